@@ -1,0 +1,43 @@
+//! What is happening now, for whoever shows progress.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::{Mutex, MutexGuard};
+
+#[derive(Default)]
+pub struct Live {
+    /// Requests in flight.
+    pub open: AtomicU64,
+    /// Those of them that have had no output yet.
+    pub silent: AtomicU64,
+    /// Tokens so far, or events where the server gives no running count.
+    pub tokens: AtomicU64,
+    standing: Mutex<Standing>,
+}
+
+#[derive(Clone, Default)]
+pub struct Standing {
+    /// The run under way, from 1. 0 before the first.
+    pub run: usize,
+    /// How many runs are planned. A search or `reps` that adapts can add more.
+    pub runs: usize,
+    pub cell: String,
+    pub stage: &'static str,
+    /// The modelled cost of the runs done, of the one under way, and of those to come.
+    pub work: [f64; 3],
+    /// Things to tell the user once.
+    pub notes: Vec<String>,
+}
+
+impl Live {
+    pub fn standing(&self) -> MutexGuard<'_, Standing> {
+        self.standing.lock().expect("no holder panics")
+    }
+
+    pub(super) fn stage(&self, stage: &'static str) {
+        self.standing().stage = stage;
+    }
+
+    pub(super) fn note(&self, note: String) {
+        self.standing().notes.push(note);
+    }
+}

@@ -1,0 +1,151 @@
+//! Performs a plan's runs: one request path, composed with an arrival rule, a concurrency limit and a stop rule.
+//!
+//! Measured requests run on a runtime of their own. Preparation, counters, telemetry and the results file stay on the
+//! calling thread, where they cannot delay a measurement.
+
+mod agenda;
+mod commands;
+mod cover;
+mod doctor;
+mod job;
+mod library;
+mod live;
+mod load;
+mod peers;
+mod reply;
+mod request;
+mod run;
+mod script;
+mod servers;
+mod session;
+mod sizing;
+mod target;
+mod watch;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+pub use doctor::{Finding, examine};
+pub use live::{Live, Standing};
+pub use peers::Meeting;
+
+use self::session::Session;
+use crate::plan::{Loaded, PlanError};
+use crate::planner::Cell;
+use crate::results::{Exit, Header, ReadError, Results, Run, WriteError, Writer};
+
+/// Why a plan stopped before its end.
+#[derive(Debug, thiserror::Error)]
+pub enum Halt {
+    /// The plan or the command is wrong, or cannot fit the server.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    NoMeasurement(String),
+    #[error("interrupted")]
+    Interrupted,
+}
+
+impl Halt {
+    pub fn exit(&self) -> Exit {
+        match self {
+            Self::Refused(_) => Exit::WrongInput,
+            Self::NoMeasurement(_) => Exit::NoMeasurement,
+            Self::Interrupted => Exit::Interrupted,
+        }
+    }
+
+    fn failed(why: impl std::fmt::Display) -> Self {
+        Self::NoMeasurement(why.to_string())
+    }
+}
+
+impl From<PlanError> for Halt {
+    fn from(error: PlanError) -> Self {
+        Self::Refused(error.0)
+    }
+}
+
+impl From<WriteError> for Halt {
+    fn from(error: WriteError) -> Self {
+        Self::failed(error)
+    }
+}
+
+impl From<ReadError> for Halt {
+    fn from(error: ReadError) -> Self {
+        Self::failed(error)
+    }
+}
+
+/// What to perform.
+pub struct Order<'a> {
+    pub loaded: &'a Loaded,
+    pub cells: &'a [Cell],
+    /// Whether the simulator stands in for every endpoint.
+    pub rehearsal: bool,
+    pub meeting: Option<Meeting>,
+    /// An earlier file of the same plan, to say how the servers and the prompts differ from.
+    pub earlier: Option<&'a Results>,
+    pub live: Arc<Live>,
+    pub on_run: &'a dyn Fn(&Run),
+}
+
+pub enum Output {
+    /// A file that is created once the servers have passed their checks.
+    New(PathBuf, Box<Header>),
+    Resumed(Box<Ledger>),
+}
+
+/// A results file, and what it holds so far.
+pub struct Ledger {
+    pub writer: Writer,
+    pub results: Results,
+}
+
+/// The file, if one was begun, and why the plan stopped, if it did not finish.
+pub fn execute(order: Order, output: Output) -> (Option<Ledger>, Result<(), Halt>) {
+    /// One thread keeps up with about this many streams of a fast server.
+    const STREAMS_PER_THREAD: usize = 2048;
+    let streams = order.cells.iter().map(|cell| cell.heaviest().concurrency.unwrap_or(1)).max().unwrap_or(1) as usize;
+    let spare_cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().saturating_sub(1).max(1));
+    let mut measuring = tokio::runtime::Builder::new_multi_thread();
+    measuring.worker_threads(streams.div_ceil(STREAMS_PER_THREAD).min(spare_cores)).thread_name("measure").enable_all();
+    let runtimes = measuring
+        .build()
+        .and_then(|measuring| Ok((measuring, tokio::runtime::Builder::new_current_thread().enable_all().build()?)));
+    let (measuring, control) = match runtimes {
+        Ok(runtimes) => runtimes,
+        Err(error) => return (None, Err(Halt::failed(format!("cannot start: {error}")))),
+    };
+    measuring.spawn(crate::wire::clock::heartbeat());
+    let mut ledger = None;
+    let outcome = control.block_on(async {
+        let mut session = Session::new(order, measuring.handle().clone(), cancel_on_signal());
+        let performed = session.perform(output, &mut ledger).await;
+        session.close(performed).await
+    });
+    measuring.shutdown_background();
+    control.shutdown_background();
+    (ledger, outcome)
+}
+
+/// Schedulers end a job with SIGTERM, which deserves the same tidy stop as Ctrl-C.
+fn cancel_on_signal() -> CancellationToken {
+    let cancel = CancellationToken::new();
+    for mut signal in
+        [SignalKind::interrupt(), SignalKind::terminate()].into_iter().filter_map(|kind| signal(kind).ok())
+    {
+        let cancel = cancel.clone();
+        tokio::spawn(async move { signal.recv().await.map(|()| cancel.cancel()) });
+    }
+    cancel
+}
+
+/// Gives up on `work` when the run is cancelled.
+async fn unless<T>(cancel: &CancellationToken, work: impl Future<Output = Result<T, Halt>>) -> Result<T, Halt> {
+    cancel.run_until_cancelled(work).await.unwrap_or(Err(Halt::Interrupted))
+}

@@ -1,0 +1,53 @@
+//! Why a request failed.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Why a request failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    /// The class of failure.
+    pub kind: FaultKind,
+    /// What happened, in the server's own words where it gave any.
+    pub message: String,
+    /// The HTTP status, when that was the failure.
+    pub status: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FaultKind {
+    /// No connection could be opened.
+    Connect,
+    /// The TLS handshake or a TLS record failed.
+    Tls,
+    /// The connection broke before the reply ended.
+    Disconnected,
+    /// The HTTP status was not a success.
+    Http,
+    /// The server reported an error inside a successful HTTP reply.
+    ErrorEvent,
+    /// The reply could not be parsed, or contradicted itself.
+    Malformed,
+    /// An event or the reply was over its size limit.
+    TooLarge,
+    /// The server gave up on the request: an `abort` or `error` finish.
+    Aborted,
+    /// The reply ended without a finish reason.
+    NoFinish,
+    /// The reply was not what the API sends, such as a sign-in page.
+    WrongKind,
+    /// One of the endpoint's timeouts passed.
+    Timeout,
+    /// The run was interrupted while the request was in flight.
+    Cancelled,
+    /// Never sent, because an earlier turn of its conversation failed.
+    Skipped,
+}
+
+impl FaultKind {
+    pub fn because(self, message: impl Into<String>) -> Fault {
+        Fault { kind: self, message: message.into(), status: None }
+    }
+}

@@ -1,0 +1,170 @@
+//! Values that a plan may write in more than one way.
+//!
+//! These are visitors, not untagged enums, so that an error inside one keeps its own message and key path.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::time::Duration;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+/// A plain value or list, or a table that says more.
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(untagged, inline)]
+pub enum Form<P, T> {
+    Plain(P),
+    Table(T),
+}
+
+/// One value, or a list of them.
+#[derive(Clone, Debug)]
+pub struct Many<T>(pub Vec<T>);
+
+/// Sends a scalar to `S`, a list to `L` and a table to `T`.
+enum Shape<S, L, T> {
+    Scalar(S),
+    List(L),
+    Table(T),
+}
+
+struct ShapeVisitor<S, L, T>(PhantomData<(S, L, T)>);
+
+macro_rules! visit_scalars {
+    ($($method:ident: $kind:ty),*) => {$(
+        fn $method<E: Error>(self, value: $kind) -> Result<Self::Value, E> {
+            S::deserialize(value.into_deserializer()).map(Shape::Scalar)
+        }
+    )*};
+}
+
+impl<'de, S: Deserialize<'de>, L: Deserialize<'de>, T: Deserialize<'de>> Visitor<'de> for ShapeVisitor<S, L, T> {
+    type Value = Shape<S, L, T>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a value")
+    }
+
+    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {
+        L::deserialize(SeqAccessDeserializer::new(items)).map(Shape::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Self::Value, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(fields)).map(Shape::Table)
+    }
+}
+
+impl<'de, P: Deserialize<'de>, T: Deserialize<'de>> Deserialize<'de> for Form<P, T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Ok(match from.deserialize_any(ShapeVisitor::<P, P, T>(PhantomData))? {
+            Shape::Scalar(plain) | Shape::List(plain) => Self::Plain(plain),
+            Shape::Table(table) => Self::Table(table),
+        })
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Many<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        match from.deserialize_any(ShapeVisitor::<T, Vec<T>, T>(PhantomData))? {
+            Shape::Scalar(one) | Shape::Table(one) => Ok(Self(vec![one])),
+            Shape::List(many) => Ok(Self(many)),
+        }
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for Many<T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        format!("Many{}", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [generator.subschema_for::<T>(), generator.subschema_for::<Vec<T>>()] })
+    }
+}
+
+impl<T> Default for Many<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> Deref for Many<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+/// A length of time, such as "500ms", "10s" or "1h 30m".
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "Value")]
+#[schemars(with = "String")]
+pub struct Time(pub Duration);
+
+impl Time {
+    /// Long enough for any benchmark, and short enough that no sum of times overflows a clock.
+    const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
+
+    pub const fn seconds(seconds: u64) -> Self {
+        Self(Duration::from_secs(seconds))
+    }
+
+    pub fn ms(self) -> f64 {
+        self.0.as_secs_f64() * 1e3
+    }
+}
+
+impl std::str::FromStr for Time {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match humantime::parse_duration(text) {
+            Ok(time) if time <= Self::LONGEST => Ok(Self(time)),
+            Ok(_) => Err(format!("`{text}` is longer than the limit of a year")),
+            Err(error) => Err(format!("`{text}` is not a time such as \"500ms\" or \"2m\": {error}")),
+        }
+    }
+}
+
+impl TryFrom<Value> for Time {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        value.as_str().ok_or_else(|| format!("a time needs a unit and quotes, as in \"{value}s\""))?.parse()
+    }
+}
+
+/// A share: "5%", or the fraction 0.05.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "Value")]
+#[schemars(with = "Form<f64, String>")]
+pub struct Percent(pub f64);
+
+impl TryFrom<Value> for Percent {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let share = match &value {
+            Value::String(text) => percentage(text),
+            other => other.as_f64().filter(|fraction| *fraction <= 1.0),
+        };
+        let share = share.filter(|share| share.is_finite() && *share >= 0.0);
+        share.map(Self).ok_or_else(|| format!("{value} is not a share; write a percentage such as \"5%\""))
+    }
+}
+
+pub fn percentage(text: &str) -> Option<f64> {
+    Some(text.trim().strip_suffix('%')?.trim().parse::<f64>().ok()? / 100.0)
+}

@@ -1,0 +1,28 @@
+//! inferplan benchmarks LLM inference servers from a TOML plan. Data flows one way:
+//!
+//! ```text
+//! plan.toml -> plan -> planner -> executor -> results.jsonl -> analysis -> report
+//! ```
+//!
+//! The command line, the plan format and the results format are the stable interfaces. This library is not one.
+
+pub mod analysis;
+pub mod api;
+pub mod cli;
+pub mod executor;
+pub mod fault;
+pub mod forms;
+pub mod json;
+pub mod metric;
+pub mod plan;
+pub mod planner;
+pub mod prompt;
+pub mod report;
+pub mod results;
+pub mod secret;
+pub mod seed;
+pub mod server;
+pub mod sim;
+pub mod telemetry;
+pub mod text;
+pub mod wire;

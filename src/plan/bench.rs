@@ -1,0 +1,196 @@
+//! `[bench.NAME]`: how much load.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Selector;
+use crate::forms::{Form, Many, Percent, Time};
+
+/// Axes that multiply into cells, and how each cell is run.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Bench {
+    /// Axis: the endpoints. Default: all of them, with their repetitions interleaved.
+    pub endpoint: Option<Many<String>>,
+    /// Axis: the workloads. May be left out when the plan has only one.
+    pub workload: Option<Many<String>>,
+    /// Axis: streams open at once. Default 1. With `rate` or a trace it is a cap, by default 4,096.
+    pub concurrency: Option<Many<u32>>,
+    /// Axis: the whole prompt in tokens, chat template included. 0, the default, adds no filler.
+    pub context: Option<Many<u64>>,
+    /// Axis: the state of the prefix cache. Default `cold`.
+    pub cache: Option<Many<Cache>>,
+    /// Axis: requests a second, sent whether or not earlier ones have finished.
+    pub rate: Option<Many<f64>>,
+    /// More axes: any workload or bench key, such as `max_tokens` or `"body.top_k"`, with its values.
+    pub vary: IndexMap<String, Many<Value>>,
+    /// Cells to leave out, each written like a gate's `where`.
+    pub skip: Many<Selector>,
+    /// Runs of each cell: a number (default 3), or a table to go on until the result is precise.
+    pub reps: Option<Form<u32, UntilPrecise>>,
+    /// Requests in a run, with each free slot refilled at once. Default: one for each stream.
+    pub requests: Option<u64>,
+    /// Requests in a run, as a multiple of the concurrency.
+    pub requests_per_stream: Option<u64>,
+    /// How long a run starts new requests. Those in flight then finish. Default "30s" with `rate`.
+    pub duration: Option<Time>,
+    /// Short unmeasured waves before a rung. Default 1.
+    pub warmup: Option<u32>,
+    /// How arrivals at a `rate` are spaced. Default `poisson`.
+    pub arrival: Option<Arrival>,
+    /// The shape of `gamma` arrivals: 1 is Poisson, less is burstier, and more is more even.
+    pub burstiness: Option<f64>,
+    /// Brings the rate up to `rate` gradually.
+    pub ramp: Option<Ramp>,
+    /// The output tokens between which `window_tps` is measured.
+    pub window: Option<Window>,
+    /// The share of a run's requests that may fail. By default one failure stops the plan.
+    pub max_errors: Percent,
+    /// Streams that are already decoding when the measured requests are sent.
+    pub background: Option<Background>,
+    /// The latency that a request must keep to, for `goodput`, `attainment` and `capacity`.
+    pub slo: Option<Slo>,
+    /// Finds the highest concurrency or rate that meets `slo`, in place of a ladder.
+    pub search: Option<Search>,
+    /// The repeating order in which endpoints take their repetitions. Default: A B B A.
+    pub order: Option<Vec<String>>,
+    /// The metrics in this bench's table.
+    pub columns: Option<Vec<String>>,
+}
+
+impl Bench {
+    /// The least and the most repetitions of a cell.
+    pub fn reps(&self) -> (u32, u32) {
+        match &self.reps {
+            None => (3, 3),
+            Some(Form::Plain(reps)) => (*reps, *reps),
+            Some(Form::Table(until)) => (until.min.unwrap_or(3), until.max),
+        }
+    }
+
+    pub fn warmup(&self) -> u32 {
+        self.warmup.unwrap_or(1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Cache {
+    /// No request finds its prompt in the prefix cache.
+    Cold,
+    /// Every prompt is sent once, unmeasured, before the run.
+    Warm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Arrival {
+    Poisson,
+    Constant,
+    Gamma,
+}
+
+/// A steady rise in the rate.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Ramp {
+    /// The rate at the start.
+    pub from: f64,
+    /// How long it takes to reach `rate`, which then holds.
+    pub over: Time,
+}
+
+/// Repeats a cell until a metric's 95% interval is narrow enough.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct UntilPrecise {
+    /// The least repetitions. Default 3.
+    pub min: Option<u32>,
+    /// The most repetitions.
+    pub max: u32,
+    /// The metric to watch.
+    pub metric: String,
+    /// How far either side of the mean the interval may reach.
+    pub within: Percent,
+}
+
+/// A range of output tokens.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Window {
+    /// The token that opens the window, counting from 1.
+    pub from: u64,
+    /// The token that closes it.
+    pub to: u64,
+}
+
+/// Streams that decode while the measured requests are prefilled.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Background {
+    /// Their workload.
+    pub workload: String,
+    /// How many there are. Default 1.
+    pub concurrency: Option<u32>,
+    /// Their prompt size in tokens. Default 0: no filler.
+    #[serde(default)]
+    pub context: u64,
+    /// How long they all decode before the measured requests are sent. Default "1s".
+    pub delay: Option<Time>,
+}
+
+impl Background {
+    pub fn streams(&self) -> u32 {
+        self.concurrency.unwrap_or(1)
+    }
+}
+
+/// A service level objective. A request meets it by keeping to every limit given; a failed one misses.
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Slo {
+    /// The limit on the time to the first token. In an open loop, send lag counts.
+    pub ttft: Option<Time>,
+    /// The limit on the time per output token.
+    pub tpot: Option<Time>,
+    /// The limit on the time to the end of the reply. In an open loop, send lag counts.
+    pub e2e: Option<Time>,
+    /// The limit on the longest gap between output events.
+    pub stall: Option<Time>,
+    /// The share of a run's requests that must meet the limits. Default "95%".
+    pub share: Option<Percent>,
+    /// Skips the higher rungs of a ladder after the first that misses.
+    pub stop_at_miss: bool,
+}
+
+/// A search for the most load that meets the SLO.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Search {
+    /// The axis to search.
+    pub axis: LoadAxis,
+    /// The least value to try. Default 1.
+    pub from: Option<f64>,
+    /// The greatest value to try.
+    pub to: f64,
+    /// How close the highest pass and the lowest miss must come. Default "5%".
+    pub within: Option<Percent>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LoadAxis {
+    Concurrency,
+    Rate,
+}
+
+impl LoadAxis {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Concurrency => "concurrency",
+            Self::Rate => "rate",
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! `[endpoint.NAME]`: where the load goes.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::api::Api;
+use crate::forms::{Form, Many, Time};
+use crate::{server, sim};
+
+/// A server, and how to talk to it.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Endpoint {
+    /// The base URL, with or without `/v1`. A path prefix and a query are kept.
+    pub url: Option<String>,
+    /// Without a `url`, `true` or a table serves the built-in simulator. With one, it shapes `--simulate`.
+    pub sim: Option<Form<bool, sim::Settings>>,
+    /// The API that requests use. Default `chat`.
+    pub api: Api,
+    /// The model to ask for. Default: the first that the server lists.
+    pub model: Option<String>,
+    /// The API key, as `{ env = "NAME" }` or `{ file = "path" }`. Empty, `none`, `off`, `dummy` or `0` sends none.
+    pub key: Option<String>,
+    /// More headers for every request. Secret ones must come from `env` or `file`.
+    pub headers: IndexMap<String, String>,
+    /// The server family. Default: detected.
+    pub server: Option<server::Kind>,
+    /// Files whose SHA-256 goes into the results, to tie them to the server's configuration.
+    pub fingerprint: Many<String>,
+    /// How long to wait.
+    pub timeout: Timeouts,
+    /// How cold requests avoid the prefix cache. Default: a salt where hits can be observed, else also a nonce.
+    pub cold_by: Option<ColdBy>,
+    /// The most tokens that a warm request may find uncached. Default: the server's block size, else 64.
+    pub cache_block: Option<u64>,
+    /// A limit on prompt plus output tokens. The server's own limit applies where it is smaller.
+    pub max_context: Option<u64>,
+    /// Where the Prometheus page is, if not at `/metrics`. It gets the key only on the endpoint's own origin.
+    pub metrics_url: Option<String>,
+    /// How often gauges such as the queue length are read during a run. Default "1s".
+    pub poll: Option<Time>,
+    /// Prometheus series to record as the metrics `server.NAME`: a counter's rise, or a gauge's peak.
+    pub series: IndexMap<String, String>,
+    /// Routes that must answer a GET with success before any load, such as `/health`.
+    pub probes: Many<String>,
+    /// Routes whose replies are saved at the start and around each run. A failure is recorded, not fatal.
+    pub snapshots: Many<String>,
+    /// A Jinja chat template, usually `{ file = "..." }`, for APIs that take bare text and for a local `tokenizer`.
+    pub chat_template: Option<String>,
+    /// A `tokenizer.json` with which prompts are sized, in place of the server's tokenize route.
+    pub tokenizer: Option<String>,
+    /// A PEM file of certificate authorities to trust besides the system's.
+    pub ca: Option<String>,
+    /// An `http://` proxy. Proxy environment variables are never used.
+    pub proxy: Option<String>,
+    /// A command, as a list of arguments, that starts this server. Needs `--allow-commands`.
+    pub start: Option<Vec<String>>,
+    /// A command that stops this server. Without one, whatever `start` left running is ended.
+    pub stop: Option<Vec<String>>,
+}
+
+impl Endpoint {
+    pub fn is_simulated(&self) -> bool {
+        self.url.is_none() && !matches!(self.sim, None | Some(Form::Plain(false)))
+    }
+
+    pub fn sim_settings(&self) -> sim::Settings {
+        match &self.sim {
+            Some(Form::Table(settings)) => settings.clone(),
+            _ => sim::Settings::default(),
+        }
+    }
+}
+
+/// How long to wait.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Timeouts {
+    /// For a connection, with its TLS handshake. Default "10s".
+    pub connect: Time,
+    /// From sending a request to its first output. Default "30m".
+    pub first_token: Time,
+    /// Between output events. Default "2m".
+    pub stall: Time,
+    /// For a whole request. Default "2h".
+    pub total: Time,
+    /// For the server to be idle before a run. Default "1m".
+    pub idle: Time,
+    /// For the server to answer after `start`, and for each command to end. Default "10m".
+    pub ready: Time,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            connect: Time::seconds(10),
+            first_token: Time::seconds(30 * 60),
+            stall: Time::seconds(2 * 60),
+            total: Time::seconds(2 * 3600),
+            idle: Time::seconds(60),
+            ready: Time::seconds(10 * 60),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ColdBy {
+    /// A request field alone: `cache_salt`, or `cache_prompt: false` on llama.cpp.
+    Salt,
+    /// A number that leads the prompt.
+    Nonce,
+    /// The server's flush route, before each run.
+    Flush,
+}

@@ -1,0 +1,23 @@
+//! Expands a plan into cells and runs, with their cost. Pure: it reads no clock, file or socket.
+
+mod arrivals;
+mod cell;
+mod check;
+mod cost;
+mod diff;
+mod expand;
+mod order;
+mod roster;
+mod selection;
+mod terms;
+
+pub use arrivals::Arrivals;
+pub use cell::{Cell, Part, cell_key, describe, varying_axes};
+pub use check::{problems, unshardable};
+pub use cost::Cost;
+pub use diff::{Diff, GateChange};
+pub use expand::expand;
+pub use order::order;
+pub use roster::{Roster, Share};
+pub use selection::Selection;
+pub use terms::terms;

@@ -1,0 +1,147 @@
+//! Splits a byte stream into server-sent events, wherever the reads happen to end.
+
+use crate::fault::{Fault, FaultKind};
+
+pub const MOST_EVENT_BYTES: usize = 64 << 20;
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+#[derive(Debug, PartialEq)]
+pub struct Frame<'a> {
+    pub data: &'a [u8],
+    /// Whether the event was named `error`.
+    pub is_error: bool,
+}
+
+#[derive(Default)]
+pub struct Framer {
+    /// A line whose end has not come.
+    line: Vec<u8>,
+    /// The data lines of the open event, each with a line feed after it.
+    data: Vec<u8>,
+    is_error: bool,
+    after_carriage_return: bool,
+    past_first_line: bool,
+}
+
+impl Framer {
+    pub fn push(&mut self, mut bytes: &[u8], mut each: impl FnMut(Frame) -> Result<(), Fault>) -> Result<(), Fault> {
+        while let [first, rest @ ..] = bytes {
+            if std::mem::take(&mut self.after_carriage_return) && *first == b'\n' {
+                bytes = rest;
+                continue;
+            }
+            let end = memchr::memchr2(b'\n', b'\r', bytes);
+            if self.line.len() + self.data.len() + end.unwrap_or(bytes.len()) > MOST_EVENT_BYTES {
+                return Err(FaultKind::TooLarge.because("an event is over the limit of 64 MiB"));
+            }
+            let Some(end) = end else {
+                self.line.extend_from_slice(bytes);
+                break;
+            };
+            let (line, ending) = bytes.split_at(end);
+            // Nearly every event is one line that came whole, and needs no copy.
+            if let (Some(data), [b'\n', b'\n', rest @ ..], true) =
+                (line.strip_prefix(b"data: "), ending, self.is_between_events())
+            {
+                self.past_first_line = true;
+                each(Frame { data, is_error: false })?;
+                bytes = rest;
+                continue;
+            }
+            self.after_carriage_return = ending[0] == b'\r';
+            self.end_line(line, &mut each)?;
+            bytes = &ending[1..];
+        }
+        Ok(())
+    }
+
+    /// Ends the stream. An event that lacks only its blank line is still given, and its parser judges it.
+    pub fn finish(&mut self, mut each: impl FnMut(Frame) -> Result<(), Fault>) -> Result<(), Fault> {
+        self.end_line(b"", &mut each)?;
+        self.end_line(b"", &mut each)
+    }
+
+    pub fn is_between_events(&self) -> bool {
+        self.line.is_empty() && self.data.is_empty() && !self.is_error
+    }
+
+    fn end_line(&mut self, last_part: &[u8], each: &mut impl FnMut(Frame) -> Result<(), Fault>) -> Result<(), Fault> {
+        self.line.extend_from_slice(last_part);
+        let is_first = !std::mem::replace(&mut self.past_first_line, true);
+        let line = self.line.strip_prefix(BYTE_ORDER_MARK).filter(|_| is_first).unwrap_or(&self.line);
+        let (field, value) = memchr::memchr(b':', line).map_or((line, &[][..]), |at| (&line[..at], &line[at + 1..]));
+        let value = value.strip_prefix(b" ").unwrap_or(value);
+        match field {
+            b"" if line.is_empty() => {
+                let is_error = std::mem::take(&mut self.is_error);
+                if self.data.pop().is_some() || is_error {
+                    each(Frame { data: &self.data, is_error })?;
+                }
+                self.data.clear();
+            }
+            // Older llama.cpp servers report a failure in a field called `error`.
+            b"data" | b"error" => {
+                self.is_error |= field == b"error";
+                self.data.extend_from_slice(value);
+                self.data.push(b'\n');
+            }
+            b"event" => self.is_error = value == b"error",
+            _ => {}
+        }
+        self.line.clear();
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn frames(parts: &[&[u8]]) -> Vec<(String, bool)> {
+        let (mut framer, mut found) = (Framer::default(), Vec::new());
+        let mut keep = |frame: Frame| {
+            found.push((String::from_utf8(frame.data.into()).unwrap(), frame.is_error));
+            Ok(())
+        };
+        parts.iter().for_each(|part| framer.push(part, &mut keep).unwrap());
+        framer.finish(&mut keep).unwrap();
+        found
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn every_spelling_gives_the_same_events_at_every_split(
+            events in prop::collection::vec((prop::collection::vec("[a-z:{}é🙂][a-z: é🙂]{0,6}", 1..3), any::<[bool; 4]>()), 1..5),
+            end in prop::sample::select(vec!["\n", "\r\n", "\r"]),
+            marked in any::<bool>(),
+        ) {
+            let mut stream = String::from(if marked { "\u{feff}" } else { "" });
+            for (lines, [is_error, spaced, commented, numbered]) in &events {
+                for line in lines {
+                    stream += &format!("data:{}{line}{end}", if *spaced { " " } else { "" });
+                }
+                for (wanted, field) in [(is_error, "event: error"), (commented, ": ping"), (numbered, "id: 7")] {
+                    stream += &if *wanted { format!("{field}{end}") } else { String::new() };
+                }
+                stream += end;
+                stream += &if *commented { format!(":{end}{end}retry{end}{end}") } else { String::new() };
+            }
+            let wanted: Vec<_> = events.iter().map(|(lines, flags)| (lines.join("\n"), flags[0])).collect();
+            let bytes = stream.as_bytes();
+            for split in 0..=bytes.len() {
+                prop_assert_eq!(&frames(&[&bytes[..split], &bytes[split..]]), &wanted, "split at {}", split);
+            }
+            prop_assert_eq!(&frames(&bytes.chunks(1).collect::<Vec<_>>()), &wanted);
+        }
+    }
+
+    #[test]
+    fn an_event_without_its_blank_line_is_given_at_the_end() {
+        assert_eq!(frames(&[b"data: a\n\ndata: b"]), [("a".into(), false), ("b".into(), false)]);
+    }
+}
