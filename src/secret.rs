@@ -98,3 +98,25 @@ impl Secrets {
         }
     }
 }
+
+/// A server's message without any stretch of text that it quotes from the request's `body`.
+pub fn without_quotes(message: &str, body: &[u8]) -> String {
+    /// Long enough that a match is a quotation, and not a field's name.
+    const STRETCH: usize = 20;
+    let (bytes, mut quoted) = (message.as_bytes(), vec![false; message.len()]);
+    for (start, stretch) in bytes.windows(STRETCH).enumerate().step_by(2) {
+        if memchr::memmem::find(body, stretch).is_some() {
+            quoted[start..start + STRETCH].fill(true);
+        }
+    }
+    let mut kept = String::new();
+    for word in message.split_inclusive(|c: char| !c.is_alphanumeric()) {
+        let start = word.as_ptr() as usize - bytes.as_ptr() as usize;
+        match quoted[start..start + word.len()].contains(&true) {
+            true if kept.ends_with(HIDDEN) => {}
+            true => kept += HIDDEN,
+            false => kept += word,
+        }
+    }
+    kept
+}

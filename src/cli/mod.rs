@@ -79,6 +79,11 @@ enum Command {
     },
 }
 
+/// The command line's grammar.
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Init(args) => init::main(args),
@@ -99,7 +104,7 @@ pub fn main() -> ExitCode {
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "inferplan", &mut script);
+            clap_complete::generate(shell, &mut command(), "inferplan", &mut script);
             emit(&String::from_utf8_lossy(&script))
         }
     };

@@ -107,11 +107,8 @@ impl Screen {
         };
         let ([done, current, later], this_run) = (standing.work, run_began.elapsed().as_secs_f64());
         let pace = run_began.duration_since(self.began).as_secs_f64() / done;
-        let left = if done > 0.0 {
-            format!(", about {} left", elapsed((current * pace - this_run).max(0.0) + later * pace))
-        } else {
-            Default::default()
-        };
+        let left = Some((current * pace - this_run).max(0.0) + later * pace).filter(|left| (1.0..1e9).contains(left));
+        let left = left.map(|left| format!(", about {} left", elapsed(left))).unwrap_or_default();
         let line = match standing.run {
             0 => format!("{doing} ({})", elapsed(this_run)),
             run => format!("run {run} of {}: {doing} ({}){left}: {}", standing.runs, elapsed(this_run), standing.cell),

@@ -19,6 +19,7 @@ use super::target::Target;
 use crate::fault::{Fault, FaultKind};
 use crate::prompt::codes_in;
 use crate::results::{Flag, Phase, Request, ms};
+use crate::secret::without_quotes;
 use crate::text::shortened;
 use crate::wire::clock::{self, Micros};
 use crate::wire::{Connection, Exchange, Pool, Step};
@@ -263,22 +264,3 @@ impl Line {
     }
 }
 
-/// A server's message without any stretch of words that it quotes from the request.
-fn without_quotes(message: &str, body: &[u8]) -> String {
-    const STRETCH: usize = 3;
-    let words: Vec<&str> = message.split(' ').collect();
-    let mut quoted = vec![false; words.len()];
-    for start in 0..words.len() {
-        let stretch = words[start..words.len().min(start + STRETCH)].join(" ");
-        // A quotation's first and last words have the server's own marks attached.
-        if stretch.split(['"', '\'']).any(|part| {
-            part.len() >= 16 && memchr::memmem::find(body, part.trim_matches(['.', ',']).as_bytes()).is_some()
-        }) {
-            quoted[start..words.len().min(start + STRETCH)].fill(true);
-        }
-    }
-    let mut kept: Vec<&str> =
-        words.into_iter().zip(quoted).map(|(word, quoted)| if quoted { "[prompt]" } else { word }).collect();
-    kept.dedup_by(|a, b| a == b && *a == "[prompt]");
-    kept.join(" ")
-}

@@ -119,25 +119,24 @@ impl Layer {
 /// Source text without secrets or control characters, with every byte still in its place.
 fn masked(text: &str) -> String {
     static SETTING: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"([A-Za-z0-9_-]+)(["']?[ \t]*[=:][ \t]*)("[^"\n]*"?|'[^'\n]*'?|[^\s{\[][^\n,}]*)"#)
-            .expect("the pattern is valid")
+        Regex::new(r#"([A-Za-z0-9_.-]+)(["']?[ \t]*[=:][ \t]*)("[^"\n]*"?|'[^'\n]*'?|\[[^\n]*|[^\s{][^\n,}]*|)"#).expect("the pattern is valid")
     });
     let stars = |secret: &str| "*".repeat(secret.len());
+    // A misspelled `key` is as secret as the real one.
+    let is_secret = |names: &str| names.split('.').any(|name| is_secret_name(name) || strsim::osa_distance(name, "key") <= 1);
+    let mut in_secret_table = false;
     let lines = text.split_inclusive('\n').map(|line| {
-        let mut secret_line = false;
-        let line = hide_in_urls(line, stars);
-        let mentions_key = line.split(['=', '{']).next().is_some_and(|name| is_secret_name(name.trim()));
+        if line.starts_with('[') {
+            in_secret_table = line.trim().trim_end_matches(']').rsplit('.').next().is_some_and(is_secret);
+        }
+        let mut in_secret = in_secret_table;
         let hide = |found: &Captures| {
-            // A misspelled `key` is as secret as the real one, and so is the `default` inside one.
-            let name = &found[1];
-            secret_line |= mentions_key;
-            let secret = is_secret_name(name) || strsim::damerau_levenshtein(name, "key") <= 1;
-            match secret || (secret_line && name == "default") {
-                true => format!("{name}{}{}", &found[2], stars(&found[3])),
-                false => found[0].to_owned(),
-            }
+            let (name, value) = (&found[1], &found[3]);
+            in_secret |= is_secret(name);
+            let is_harmless = name.ends_with("env") || name.ends_with("file") || (value.len() < 8 && value.parse::<u32>().is_ok());
+            if in_secret && !is_harmless { format!("{name}{}{}", &found[2], stars(value)) } else { found[0].to_owned() }
         };
-        SETTING.replace_all(&line, hide).into_owned()
+        SETTING.replace_all(&hide_in_urls(line, stars), hide).into_owned()
     });
     let visible = |c: char| if is_control(c) && !"\n\t".contains(c) { "?".repeat(c.len_utf8()) } else { c.to_string() };
     lines.collect::<String>().chars().map(visible).collect()

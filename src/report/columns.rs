@@ -55,11 +55,14 @@ pub fn for_bench(results: &Results, cells: &[CellRuns]) -> Vec<String> {
         ("preemptions", rises("preemptions")),
         ("joules_per_token", true),
     ];
-    wanted
-        .into_iter()
-        .filter(|(figure, is_wanted)| *is_wanted && has(figure))
-        .map(|(figure, _)| figure.into())
-        .collect()
+    let mut columns: Vec<&str> =
+        wanted.into_iter().filter(|(figure, is_wanted)| *is_wanted && has(figure)).map(|(figure, _)| figure).collect();
+    // These give way, so that the table stays one screen wide.
+    for spare in ["e2e_ms.p50", "request_rate", "output_tokens.mean", "ttft_ms.max", "acceptance", "prefill_tps.p50"] {
+        let is_crowded = columns.len() > 7;
+        columns.retain(|figure| !is_crowded || *figure != spare);
+    }
+    columns.into_iter().map(String::from).collect()
 }
 
 /// The figures of a cell whose change means something.

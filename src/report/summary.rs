@@ -84,9 +84,9 @@ pub fn bench(results: &Results, name: &str, cells: &[CellRuns], document: &mut D
         !axes.contains(axis) && *axis != "bench" && !cells[0].axes[*axis].is_null() && cells[0].axes[*axis] != 0
     };
     let fixed: Vec<String> = cells[0].axes.keys().filter(is_telling).cloned().collect();
-    let fixed: Vec<String> =
-        fixed.iter().zip(axis_values(cells[0].axes, &fixed)).map(|(axis, value)| format!("{axis} {value}")).collect();
-    document.heading(format!("Bench {name} ({})", fixed.join(", ")));
+    let values = fixed.iter().zip(axis_values(cells[0].axes, &fixed)).map(|(axis, value)| format!("{axis} {value}"));
+    let runs = same_runs(cells).map(|runs| format!("{} a cell", counted(runs, "run")));
+    document.heading(format!("Bench {name} ({})", values.chain(runs).collect::<Vec<_>>().join(", ")));
     let columns = for_bench(results, cells);
     let (whole, parts) = (table(cells, &axes, &columns, false), table(cells, &axes, &columns, true));
     let is_thin = [&whole, &parts]
@@ -107,10 +107,17 @@ pub fn bench(results: &Results, name: &str, cells: &[CellRuns], document: &mut D
     document.lines(troubles(cells, &axes));
 }
 
+/// The number of runs in each cell, if all have as many and all are valid. Then no column need say so.
+fn same_runs(cells: &[CellRuns]) -> Option<usize> {
+    let runs = cells.first()?.runs.len();
+    cells.iter().all(|cell| (cell.runs.len(), cell.valid().count()) == (runs, runs)).then_some(runs)
+}
+
 fn table(cells: &[CellRuns], axes: &[String], columns: &[String], by_part: bool) -> Table {
     fn parts_of<'a>(cell: &CellRuns<'a>) -> IndexSet<Option<&'a str>> {
         cell.valid().flat_map(|run| run.parts.keys()).map(|part| Some(part.as_str())).collect()
     }
+    let counts_runs = !by_part && same_runs(cells).is_none();
     let parts: Vec<_> = cells.iter().map(|cell| if by_part { parts_of(cell) } else { [None].into() }).collect();
     let rows = || cells.iter().zip(&parts).flat_map(|(cell, parts)| parts.iter().map(move |part| (cell, *part)));
     let columns: Vec<&String> = columns
@@ -128,11 +135,11 @@ fn table(cells: &[CellRuns], axes: &[String], columns: &[String], by_part: bool)
             valid => format!("{valid} of {}", cell.runs.len()),
         };
         let keys = axis_values(cell.axes, axes).into_iter().chain(part.map(String::from));
-        keys.chain(columns.iter().map(figure)).chain((!by_part).then_some(runs)).collect()
+        keys.chain(columns.iter().map(figure)).chain(counts_runs.then_some(runs)).collect()
     };
     let keys = axes.iter().cloned().chain(by_part.then(|| "part".into()));
     let header =
-        keys.chain(columns.iter().map(|figure| figure.to_string())).chain((!by_part).then(|| "runs".into())).collect();
+        keys.chain(columns.iter().map(|figure| figure.to_string())).chain(counts_runs.then(|| "runs".into())).collect();
     Table { header, rows: rows().map(row).collect(), keys: axes.len() + usize::from(by_part) }
 }
 
