@@ -22,6 +22,6 @@ impl Dialect for Chat {
     }
 
     fn decoder(&self, _: &Ask) -> Box<dyn Decoder> {
-        Box::new(openai::Chunks)
+        Box::<openai::Chunks>::default()
     }
 }

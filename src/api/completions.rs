@@ -20,6 +20,6 @@ impl Dialect for Completions {
     }
 
     fn decoder(&self, _: &Ask) -> Box<dyn Decoder> {
-        Box::new(openai::Chunks)
+        Box::<openai::Chunks>::default()
     }
 }

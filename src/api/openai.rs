@@ -6,6 +6,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::errors::{parse, refuse, unexpected};
+use super::mould::Mould;
 use super::{Ask, CallPiece, Decoder, Event, Speculation, Text, Usage, done, owned, text};
 use crate::fault::{Fault, FaultKind};
 use crate::json::stated;
@@ -82,14 +83,17 @@ struct Timings {
     draft_n_accepted: Option<u64>,
 }
 
-pub struct Chunks;
+#[derive(Default)]
+pub struct Chunks(Mould);
 
 impl Decoder for Chunks {
     fn event<'a>(&mut self, data: &'a str) -> Result<Event<'a>, Fault> {
-        match done(data) {
-            Some(end) => Ok(end),
-            None => decode(parse(data)?, data),
+        if let Some(event) = self.0.cast(data).or_else(|| done(data)) {
+            return Ok(event);
         }
+        let event = decode(parse(data)?, data)?;
+        self.0.learn(data, &event);
+        Ok(event)
     }
 
     fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, Fault> {

@@ -18,12 +18,12 @@ use crate::wire::clock::Micros;
 
 pub struct Job {
     /// Its record, with all that is known before it is sent.
-    pub record: Request,
+    pub record: Box<Request>,
     /// When it arrives in an open loop, from the start of the load.
     pub due: Option<Micros>,
     pub body: Vec<u8>,
     pub decoder: Box<dyn Decoder>,
-    pub terms: Terms,
+    pub terms: Box<Terms>,
     pub rest: Option<Box<Conversation>>,
 }
 
@@ -95,7 +95,7 @@ impl Job {
         };
         let (body, decoder) = (target.body(&ask, &cover), target.dialect().decoder(&ask));
         let rest = (!turns.is_empty()).then(|| Box::new(Conversation { ask, cover, turns, expect, think_time }));
-        Self { record, due: None, body, decoder, terms, rest }
+        Self { record: Box::new(record), due: None, body, decoder, terms: Box::new(terms), rest }
     }
 }
 

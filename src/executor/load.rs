@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tokio::runtime::Handle;
+use futures::future::try_join_all;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::task::JoinSet;
 
@@ -54,7 +54,7 @@ pub struct Ending {
 pub struct Load {
     line: Arc<Line>,
     shape: Shape,
-    queue: Mutex<mpsc::Receiver<Box<Job>>>,
+    queue: Mutex<mpsc::Receiver<Job>>,
     measuring_since: OnceLock<Micros>,
     /// Requests that have ended, that have failed, and that have failed since the last success.
     counts: Arc<[AtomicU64; 3]>,
@@ -74,7 +74,7 @@ impl Ready {
         let maker = tokio::task::spawn_blocking(move || {
             let mut full = Some(full);
             source(&mut |job| {
-                let sent = jobs.blocking_send(Box::new(job)).is_ok();
+                let sent = jobs.blocking_send(job).is_ok();
                 full.take_if(|_| jobs.capacity() == 0);
                 sent
             })
@@ -101,41 +101,50 @@ impl Ready {
         move || counts[0].load(Relaxed)
     }
 
-    /// Opens connections, and applies the load on `runtime` at once or at the time given.
-    pub async fn apply(self, runtime: &Handle, start: Option<Micros>) -> Result<Ending, Halt> {
+    /// Opens connections, and applies the load at once or at the time given.
+    pub async fn apply(self, start: Option<Micros>) -> Result<Ending, Halt> {
         let Self { load, maker } = self;
-        let driving = runtime.spawn(async move {
-            let queued = load.queue.lock().await.len();
-            let filling = load.line.pool.fill(if load.shape.is_open { 1 } else { load.shape.lanes }.min(queued));
-            load.line.cancel.run_until_cancelled(filling).await;
-            let start = start.unwrap_or(clock::now() + if load.shape.is_open { LEAD } else { 0 });
-            let mut lanes: JoinSet<()> = (0..load.shape.lanes).map(|_| load.clone().lane(start)).collect();
-            while let Some(lane) = lanes.join_next().await {
-                lane?;
-            }
-            Ok::<_, tokio::task::JoinError>(Ending {
-                gave_up: load.gave_up.load(Relaxed),
-                ran_dry: load.ran_dry.load(Relaxed),
-                failures: load.counts[1].load(Relaxed),
+        let (threads, queued) = (&load.line.threads, load.queue.lock().await.len());
+        let lanes_on = |thread: usize, lanes: usize| (thread..lanes).step_by(threads.len()).len();
+        let filling = threads.iter().enumerate().map(|(number, (thread, _))| {
+            let (line, count) = (
+                load.line.clone(),
+                lanes_on(number, if load.shape.is_open { 1 } else { load.shape.lanes }.min(queued)),
+            );
+            thread.spawn(async move { line.cancel.run_until_cancelled(line.threads[number].1.fill(count)).await })
+        });
+        try_join_all(filling).await.map_err(Halt::failed)?;
+        let start = start.unwrap_or(clock::now() + if load.shape.is_open { LEAD } else { 0 });
+        let driving = threads.iter().enumerate().map(|(number, (thread, _))| {
+            let (load, lanes) = (load.clone(), lanes_on(number, load.shape.lanes));
+            thread.spawn(async move {
+                (0..lanes).map(|_| load.clone().lane(number, start)).collect::<JoinSet<()>>().join_all().await
             })
         });
-        let ending = driving.await.and_then(|ending| ending).map_err(Halt::failed)?;
+        try_join_all(driving).await.map_err(Halt::failed)?;
+        let ending = Ending {
+            gave_up: load.gave_up.load(Relaxed),
+            ran_dry: load.ran_dry.load(Relaxed),
+            failures: load.counts[1].load(Relaxed),
+        };
+        // This closes the queue, which ends the maker.
+        drop(load);
         maker.await.map_err(Halt::failed)?.map_err(Halt::NoMeasurement)?;
         Ok(ending)
     }
 }
 
 impl Load {
-    async fn lane(self: Arc<Self>, start: Micros) {
+    async fn lane(self: Arc<Self>, thread: usize, start: Micros) {
         let mut free_since = start;
         while let Some(job) = self.line.cancel.run_until_cancelled(self.next_job(start, free_since)).await.flatten() {
-            let cue = Cue { scheduled: job.due.map_or(free_since, |due| start + due), free_since };
+            let cue = Cue { scheduled: job.due.map_or(free_since, |due| start + due), free_since, thread };
             // Boxed, so that the idle lanes of an open loop stay small.
-            free_since = Box::pin(self.converse(*job, cue)).await;
+            free_since = Box::pin(self.converse(job, cue)).await;
         }
     }
 
-    async fn next_job(&self, start: Micros, free_since: Micros) -> Option<Box<Job>> {
+    async fn next_job(&self, start: Micros, free_since: Micros) -> Option<Job> {
         // Holding the lock while waiting keeps arrivals in order, and the other lanes asleep.
         let mut queue = self.queue.lock().await;
         let deadline = self
@@ -176,7 +185,7 @@ impl Load {
                 .chain(skipped.into_iter().map(Box::new))
                 .for_each(|record| drop(line.records.send(record)));
             let Some(next) = next else { return ended };
-            (job, cue) = (next, Cue { scheduled: ended + pause, free_since: ended });
+            (job, cue) = (next, Cue { scheduled: ended + pause, free_since: ended, ..cue });
             if pause > LEAD {
                 line.cancel.run_until_cancelled(tokio::time::sleep_until(clock::instant(cue.scheduled - LEAD))).await;
             }

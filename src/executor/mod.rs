@@ -1,11 +1,12 @@
 //! Performs a plan's runs: one request path, composed with an arrival rule, a concurrency limit and a stop rule.
 //!
-//! Measured requests run on a runtime of their own. Preparation, counters, telemetry and the results file stay on the
+//! Measured requests run on threads of their own. Preparation, counters, telemetry and the results file stay on the
 //! calling thread, where they cannot delay a measurement.
 
 mod agenda;
 mod commands;
 mod cover;
+mod crew;
 mod doctor;
 mod job;
 mod library;
@@ -32,6 +33,7 @@ pub use doctor::{Finding, examine};
 pub use live::{Live, Standing};
 pub use peers::Meeting;
 
+use self::crew::Crew;
 use self::session::Session;
 use crate::plan::{Loaded, PlanError};
 use crate::planner::Cell;
@@ -108,27 +110,17 @@ pub struct Ledger {
 
 /// The file, if one was begun, and why the plan stopped, if it did not finish.
 pub fn execute(order: Order, output: Output) -> (Option<Ledger>, Result<(), Halt>) {
-    /// One thread keeps up with about this many streams of a fast server.
-    const STREAMS_PER_THREAD: usize = 2048;
-    let streams = order.cells.iter().map(|cell| cell.heaviest().concurrency.unwrap_or(1)).max().unwrap_or(1) as usize;
-    let spare_cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().saturating_sub(1).max(1));
-    let mut measuring = tokio::runtime::Builder::new_multi_thread();
-    measuring.worker_threads(streams.div_ceil(STREAMS_PER_THREAD).min(spare_cores)).thread_name("measure").enable_all();
-    let runtimes = measuring
-        .build()
-        .and_then(|measuring| Ok((measuring, tokio::runtime::Builder::new_current_thread().enable_all().build()?)));
-    let (measuring, control) = match runtimes {
-        Ok(runtimes) => runtimes,
+    let control = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let (control, crew) = match control.and_then(|control| Ok((control, Crew::start(order.cells)?))) {
+        Ok(started) => started,
         Err(error) => return (None, Err(Halt::failed(format!("cannot start: {error}")))),
     };
-    measuring.spawn(crate::wire::clock::heartbeat());
     let mut ledger = None;
     let outcome = control.block_on(async {
-        let mut session = Session::new(order, measuring.handle().clone(), cancel_on_signal());
+        let mut session = Session::new(order, crew, cancel_on_signal());
         let performed = session.perform(output, &mut ledger).await;
         session.close(performed).await
     });
-    measuring.shutdown_background();
     control.shutdown_background();
     (ledger, outcome)
 }

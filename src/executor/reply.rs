@@ -122,6 +122,7 @@ impl Reply {
     pub fn after_read(&mut self, connection: &mut Connection) {
         let content = &mut self.content;
         let (outputs @ 1.., followed) = std::mem::take(&mut content.in_read) else { return };
+        connection.stand_down();
         let last_is_doubtful = followed || !self.framer.is_between_events() || !connection.stamped_by_kernel();
         content.lag.last_ms = 0.0;
         if outputs > 1 || last_is_doubtful {

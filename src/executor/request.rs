@@ -6,9 +6,10 @@ use std::pin::pin;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
-use std::task::Poll;
+use std::task::{Poll, ready};
 
 use humantime::format_duration;
+use tokio::runtime::Handle;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 
@@ -28,13 +29,18 @@ use crate::wire::{Connection, Exchange, Pool, Step};
 const LINGER: Micros = 50_000;
 /// A kept-alive connection that dies this soon, unanswered, was closed before the server saw the request.
 const CROSSED_IN_FLIGHT: Micros = 1_000_000;
+/// With more streams than this, a thread can take longer to go round them than a fast server takes over a token.
+const CROWD: u64 = 512;
 const MOST_MESSAGE_CHARS: usize = 2000;
 
 /// What the requests of one run share.
 pub struct Line {
     pub target: Arc<Target>,
-    pub pool: Pool,
+    /// The threads that carry the load, each with its own idle connections.
+    pub threads: Vec<(Handle, Pool)>,
     pub url: reqwest::Url,
+    /// How many streams a closed loop opens at once.
+    pub wave: u64,
     /// The zero of the times in records.
     pub origin: Micros,
     pub live: Arc<Live>,
@@ -50,11 +56,12 @@ pub struct Line {
     pub emitting: AtomicU64,
 }
 
-/// When a request should start, and when it had a slot to start in.
+/// When a request should start, when it had a slot to start in, and which thread that slot is on.
 #[derive(Clone, Copy)]
 pub struct Cue {
     pub scheduled: Micros,
     pub free_since: Micros,
+    pub thread: usize,
 }
 
 pub struct Performed {
@@ -97,8 +104,7 @@ impl Drop for InFlight<'_> {
 
 impl Line {
     pub async fn perform(&self, job: Job, cue: Cue) -> Performed {
-        let Job { record, body, decoder, terms, rest, .. } = job;
-        let mut record = Box::new(record);
+        let Job { mut record, body, decoder, terms, rest, .. } = job;
         let keeps_text = terms.expect.is_some() || terms.code.is_some() || rest.is_some() || record.text.is_some();
         let mut reply = Reply::new(decoder, terms.stream, keeps_text);
         record.scheduled_ms = ms(cue.scheduled.saturating_sub(self.origin));
@@ -121,8 +127,8 @@ impl Line {
 
     /// Returns when the reply ended.
     async fn send(&self, body: &[u8], cue: Cue, reply: &mut Reply, record: &mut Request) -> Result<Micros, Fault> {
-        let asked = clock::now();
-        let mut connection = self.pool.take().await?;
+        let (asked, (_, pool)) = (clock::now(), &self.threads[cue.thread]);
+        let mut connection = pool.take().await?;
         let mut ready = cue.free_since + (clock::now() - asked);
         if cue.scheduled > clock::now() {
             Box::pin(clock::sleep_until(cue.scheduled)).await;
@@ -130,14 +136,17 @@ impl Line {
         let mut in_flight = InFlight::new(self, record.phase);
         loop {
             let was_reused = connection.reused;
-            let mut exchange = Exchange::post(connection, &self.pool.link, &self.url, body)?;
+            let mut exchange = Exchange::post(connection, self.target.link(), &self.url, body)?;
+            if self.wave.max(self.live.open.load(Relaxed)) > CROWD * self.threads.len() as u64 {
+                exchange.connection.post_lookout();
+            }
             reply.content.started = exchange.started;
             record.start_ms = Some(ms(exchange.started - self.origin));
             record.lag.send_ms = ms(exchange.started.saturating_sub(ready.max(cue.scheduled)));
             match self.receive(&mut exchange, reply, &mut in_flight).await {
                 Ok(ended) => {
                     record.flags.extend((!exchange.connection.stamped_by_kernel()).then_some(Flag::StampedAtRead));
-                    exchange.release().into_iter().for_each(|connection| self.pool.put(connection));
+                    exchange.release().into_iter().for_each(|connection| pool.put(connection));
                     return reply.end(ended).map(|()| ended);
                 }
                 Err(fault)
@@ -147,7 +156,7 @@ impl Line {
                         && clock::now() - exchange.started < CROSSED_IN_FLIGHT =>
                 {
                     record.flags.push(Flag::Resent);
-                    connection = Box::pin(Connection::open(&self.pool.link)).await?;
+                    connection = Box::pin(Connection::open(self.target.link())).await?;
                     ready = clock::now();
                 }
                 Err(fault) => return Err(fault),
@@ -163,7 +172,7 @@ impl Line {
         in_flight: &mut InFlight<'_>,
     ) -> Result<Micros, Fault> {
         let mut armed = self.deadline(reply).0;
-        let mut timer = pin!(tokio::time::sleep_until(clock::instant(armed)));
+        let (mut timer, mut is_set) = (pin!(tokio::time::sleep_until(clock::instant(armed))), false);
         poll_fn(|context| {
             loop {
                 let step = exchange.poll(context, reply);
@@ -179,14 +188,12 @@ impl Line {
                     }
                     Poll::Ready(Err(fault)) => return Poll::Ready(Err(fault)),
                     Poll::Ready(Ok(Step::More)) => arrived > deadline,
-                    Poll::Pending if deadline >= armed && timer.as_mut().poll(context).is_pending() => {
-                        return Poll::Pending;
-                    }
-                    Poll::Pending if deadline == armed => true,
+                    Poll::Pending if is_set && armed <= deadline && !timer.is_elapsed() => return Poll::Pending,
                     Poll::Pending => {
-                        armed = deadline;
+                        (armed, is_set) = (deadline, true);
                         timer.as_mut().reset(clock::instant(armed));
-                        false
+                        ready!(pin!(tokio::task::unconstrained(timer.as_mut())).poll(context));
+                        true
                     }
                 };
                 if is_late {
@@ -243,7 +250,7 @@ impl Line {
 
     /// Puts the server's text into the record, without any secret that it echoed.
     fn keep(&self, said: &Said, record: &mut Request) {
-        let secrets = &self.pool.link.secrets;
+        let secrets = &self.target.link().secrets;
         record
             .finish
             .iter_mut()
@@ -259,8 +266,7 @@ impl Line {
     }
 
     fn without_secrets(&self, fault: Fault, body: &[u8]) -> Fault {
-        let message = shortened(&self.pool.link.secrets.scrub(&fault.message), MOST_MESSAGE_CHARS);
+        let message = shortened(&self.target.link().secrets.scrub(&fault.message), MOST_MESSAGE_CHARS);
         Fault { message: if self.has_private_text { without_quotes(&message, body) } else { message }, ..fault }
     }
 }
-

@@ -8,7 +8,6 @@ use std::time::Duration;
 use futures::future::join_all;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::load::{Ending, Ready, Shape};
@@ -24,7 +23,6 @@ use crate::wire::clock;
 
 pub struct Stages<'a> {
     pub script: Arc<Script>,
-    pub runtime: &'a Handle,
     pub peers: &'a Peers,
     pub samplers: &'a mut [Sampler],
     pub keep_sample: &'a dyn Fn(Telemetry),
@@ -135,7 +133,7 @@ impl Stages<'_> {
         }
         line.live.stage(stage);
         let shape = Shape::wave(script.share.lanes().min(streams as usize));
-        let ending = Ready::build(line, shape, script.source(vec![stretch])).await?.apply(self.runtime, None).await?;
+        let ending = Ready::build(line, shape, script.source(vec![stretch])).await?.apply(None).await?;
         match ending.failures {
             _ if line.cancel.is_cancelled() => Err(Halt::Interrupted),
             // The failed requests' own records give the reason.
@@ -164,7 +162,7 @@ impl Stages<'_> {
 
     /// Applies the load while gauges and hosts are sampled.
     async fn measure(&mut self, decoders: Option<Ready>, measured: Ready, has_gauges: bool) -> Result<(), Halt> {
-        let (script, runtime, keep, id) = (self.script.clone(), self.runtime, self.keep_sample, self.run.id.clone());
+        let (script, keep, id) = (self.script.clone(), self.keep_sample, self.run.id.clone());
         let line = &script.line;
         // The first sample opens each host's connection, which must not happen under load.
         let first = async {
@@ -178,8 +176,8 @@ impl Stages<'_> {
         let load = async {
             let _guard = ended.drop_guard_ref();
             let ending = match decoders {
-                Some(decoders) => under_decode(&script, runtime, decoders, measured, &reasons).await,
-                None => measured.apply(runtime, start).await,
+                Some(decoders) => under_decode(&script, decoders, measured, &reasons).await,
+                None => measured.apply(start).await,
             };
             (
                 ending,
@@ -245,14 +243,14 @@ impl Stages<'_> {
 /// Starts the background streams, and sends the measured requests once all have been emitting for the delay.
 async fn under_decode(
     script: &Script,
-    runtime: &Handle,
+
     decoders: Ready,
     measured: Ready,
     reasons: &RefCell<Vec<String>>,
 ) -> Result<Ending, Halt> {
     const GLANCE: Duration = Duration::from_millis(1);
     let (line, Some(background)) = (&script.line, &script.cell.bench.background) else {
-        return measured.apply(runtime, None).await;
+        return measured.apply(None).await;
     };
     let (streams, ended) = (u64::from(background.streams()), decoders.ended());
     let prefill = async {
@@ -268,7 +266,7 @@ async fn under_decode(
             }))
             .await;
         if ended() == 0 {
-            return measured.apply(runtime, None).await;
+            return measured.apply(None).await;
         }
         reasons.borrow_mut().push(match all_emitted {
             true => "a background stream ended before the prompt was due, so it was not sent; raise their `max_tokens`, set `ignore_eos`, or shorten `delay`".into(),
@@ -276,6 +274,6 @@ async fn under_decode(
         });
         Ok(Ending::default())
     };
-    let (decoded, ending) = tokio::join!(decoders.apply(runtime, None), prefill);
+    let (decoded, ending) = tokio::join!(decoders.apply(None), prefill);
     decoded.and(ending)
 }

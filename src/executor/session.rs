@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::agenda::{Agenda, Step, is_settled, modelled_seconds, rehearsal_speed};
 use super::cover::Covers;
+use super::crew::Crew;
 use super::peers::Peers;
 use super::request::Line;
 use super::run::Stages;
@@ -25,7 +25,7 @@ use crate::wire::{Pool, clock};
 
 pub struct Session<'a> {
     order: Order<'a>,
-    runtime: Handle,
+    crew: Crew,
     cancel: CancellationToken,
     servers: Servers<'a>,
     peers: Peers,
@@ -39,7 +39,7 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(order: Order<'a>, runtime: Handle, cancel: CancellationToken) -> Self {
+    pub fn new(order: Order<'a>, crew: Crew, cancel: CancellationToken) -> Self {
         let is_local = |host: &crate::telemetry::Host| host.destination().is_none() && host.metrics_url.is_none();
         let leads = order.meeting.as_ref().is_none_or(|meeting| meeting.index == 0);
         let hosts =
@@ -56,7 +56,7 @@ impl<'a> Session<'a> {
             servers: Servers::new(order.loaded, order.cells, order.rehearsal, order.live.clone()),
             axes: axes.collect(),
             order,
-            runtime,
+            crew,
             cancel,
             peers: Peers::default(),
             met: HashSet::new(),
@@ -213,7 +213,7 @@ impl<'a> Session<'a> {
         };
         let stages = Stages {
             script,
-            runtime: &self.runtime,
+
             peers: &self.peers,
             samplers: &mut self.samplers,
             keep_sample: &keep_sample,
@@ -251,8 +251,14 @@ impl<'a> Session<'a> {
             (clock::to_unix(origin), target.server.facts.simulated, target.cache_block());
         let (shard, shards) = self.peers.shard().map_or((0, 1), |shard| (shard.index, shard.count));
         let line = Line {
-            pool: Pool::new(target.link().clone()),
+            threads: self
+                .crew
+                .for_cell(cell)
+                .iter()
+                .map(|thread| (thread.clone(), Pool::new(target.link().clone())))
+                .collect(),
             url: target.link().url(target.dialect().route()),
+            wave: if cell.is_open() { 0 } else { (cell.streams() / shards).into() },
             origin,
             live: self.order.live.clone(),
             cancel: self.cancel.child_token(),

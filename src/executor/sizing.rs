@@ -257,7 +257,7 @@ impl Voice {
         let record = line
             .perform(
                 Job::new(&self.target, Recipe::plain(record, ask, Cover::default())),
-                Cue { scheduled: now, free_since: now },
+                Cue { scheduled: now, free_since: now, thread: 0 },
             )
             .await
             .record;

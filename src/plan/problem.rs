@@ -119,11 +119,13 @@ impl Layer {
 /// Source text without secrets or control characters, with every byte still in its place.
 fn masked(text: &str) -> String {
     static SETTING: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"([A-Za-z0-9_.-]+)(["']?[ \t]*[=:][ \t]*)("[^"\n]*"?|'[^'\n]*'?|\[[^\n]*|[^\s{][^\n,}]*|)"#).expect("the pattern is valid")
+        Regex::new(r#"([A-Za-z0-9_.-]+)(["']?[ \t]*[=:][ \t]*)("[^"\n]*"?|'[^'\n]*'?|\[[^\n]*|[^\s{][^\n,}]*|)"#)
+            .expect("the pattern is valid")
     });
     let stars = |secret: &str| "*".repeat(secret.len());
     // A misspelled `key` is as secret as the real one.
-    let is_secret = |names: &str| names.split('.').any(|name| is_secret_name(name) || strsim::osa_distance(name, "key") <= 1);
+    let is_secret =
+        |names: &str| names.split('.').any(|name| is_secret_name(name) || strsim::osa_distance(name, "key") <= 1);
     let mut in_secret_table = false;
     let lines = text.split_inclusive('\n').map(|line| {
         if line.starts_with('[') {
@@ -133,7 +135,8 @@ fn masked(text: &str) -> String {
         let hide = |found: &Captures| {
             let (name, value) = (&found[1], &found[3]);
             in_secret |= is_secret(name);
-            let is_harmless = name.ends_with("env") || name.ends_with("file") || (value.len() < 8 && value.parse::<u32>().is_ok());
+            let is_harmless =
+                name.ends_with("env") || name.ends_with("file") || (value.len() < 8 && value.parse::<u32>().is_ok());
             if in_secret && !is_harmless { format!("{name}{}{}", &found[2], stars(value)) } else { found[0].to_owned() }
         };
         SETTING.replace_all(&hide_in_urls(line, stars), hide).into_owned()

@@ -121,7 +121,10 @@ fn gate_change(name: &str, old: Side, new: Side) -> Option<ChangedGate> {
             let (before, after) = (judged(a, old.1), judged(b, new.1));
             // A cell that has left the plan is reported as removed, not as a change to each gate.
             let remaining: std::collections::HashSet<String> = new.1.iter().map(Cell::key).collect();
-            let (lost, gained) = (before.difference(&after).filter(|key| remaining.contains(*key)).count(), after.difference(&before).count());
+            let (lost, gained) = (
+                before.difference(&after).filter(|key| remaining.contains(*key)).count(),
+                after.difference(&before).count(),
+            );
             details.extend((lost > 0).then(|| format!("no longer judges {}", crate::text::counted(lost, "cell"))));
             let pairs = || slack(a).into_iter().zip(slack(b));
             match () {

@@ -1,8 +1,9 @@
 //! One monotonic clock in microseconds, and a record of when the client was away from it.
 
+use std::cell::Cell;
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 /// Microseconds since the process first asked the time.
@@ -15,8 +16,11 @@ const HEARTBEAT: Micros = 10_000;
 static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 /// The wall clock less the monotonic one, in nanoseconds.
 static WALL_OFFSET: LazyLock<AtomicI64> = LazyLock::new(|| AtomicI64::new(measure_offset()));
-static BEAT_DUE: AtomicU64 = AtomicU64::new(u64::MAX);
-static BEAT_LATE: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// When this thread's next heartbeat is due, and how late its recent ones came.
+    static BEAT: Cell<(Micros, Micros)> = const { Cell::new((Micros::MAX, 0)) };
+}
 
 pub fn now() -> Micros {
     ORIGIN.elapsed().as_micros() as Micros
@@ -75,6 +79,7 @@ pub async fn sleep_until(at: Micros) {
     if at > now() + TIMER_SLACK {
         tokio::time::sleep_until(instant(at - TIMER_SLACK)).await;
     }
+    super::doze::stay_awake_until(at + TIMER_SLACK);
     if at > now() {
         let rest = move || std::thread::sleep(Duration::from_micros(at.saturating_sub(now())));
         let _ = tokio::task::spawn_blocking(rest).await;
@@ -83,18 +88,20 @@ pub async fn sleep_until(at: Micros) {
 
 /// Runs beside the measured requests. A beat that comes late shows that they were kept waiting too.
 pub async fn heartbeat() -> std::convert::Infallible {
-    BEAT_LATE.store(0, Relaxed);
+    let mut late: Micros = 0;
     loop {
         let due = now() + HEARTBEAT;
-        BEAT_DUE.store(due, Relaxed);
+        BEAT.set((due, late));
         tokio::time::sleep_until(instant(due)).await;
-        BEAT_LATE.store(now().saturating_sub(due), Relaxed);
+        // A backlog outlasts the beat that found it, by about as long as that beat was late.
+        late = now().saturating_sub(due).max(late.saturating_sub(HEARTBEAT));
     }
 }
 
-/// How long the client had been kept from its sockets, as far as the heartbeat shows.
+/// How long this thread had been kept from its sockets, as far as its heartbeat shows.
 pub fn away(now: Micros) -> Micros {
-    let late = now.saturating_sub(BEAT_DUE.load(Relaxed)).max(BEAT_LATE.load(Relaxed));
+    let (due, last_late) = BEAT.get();
+    let late = now.saturating_sub(due).max(last_late);
     // The absence began at some point in the period before the beat was due: take the middle.
     if late > TIMER_SLACK { late + HEARTBEAT / 2 } else { 0 }
 }

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, BufRead, ErrorKind, Write};
 use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
@@ -14,7 +15,8 @@ use tokio::net::TcpStream;
 
 use super::clock::{self, Micros};
 use super::link::{Link, MOST_IDLE, Proxy};
-use super::socket;
+use super::lookout::Watch;
+use super::{doze, socket};
 use crate::fault::{Fault, FaultKind};
 
 thread_local! {
@@ -30,9 +32,12 @@ struct Arrival {
     /// The arrival before this one, or the request's start.
     previous: Micros,
     by_kernel: bool,
+    by_lookout: bool,
 }
 
 pub struct Connection {
+    /// Before `stream`, so that it is dropped first.
+    watch: Option<Watch>,
     stream: TcpStream,
     tls: Option<Box<ClientConnection>>,
     outgoing: Vec<u8>,
@@ -71,8 +76,16 @@ impl Connection {
             tls = Some(Box::new(session));
         }
         let arrival = Arrival::default();
-        let mut connection =
-            Self { stream, tls, outgoing: Vec::new(), written: 0, arrival, packets_explained: 0, reused: false };
+        let mut connection = Self {
+            watch: None,
+            stream,
+            tls,
+            outgoing: Vec::new(),
+            written: 0,
+            arrival,
+            packets_explained: 0,
+            reused: false,
+        };
         while connection.tls.as_ref().is_some_and(|tls| tls.is_handshaking()) {
             if !poll_fn(|context| connection.poll_read(context, &mut |_, _| Ok(()))).await? {
                 return Err(tls_fault("the server closed the connection during the handshake"));
@@ -90,10 +103,22 @@ impl Connection {
             None => (self.outgoing, self.written) = (message, 0),
         }
         self.take_tls_output();
+        doze::note_send();
         let started = clock::now();
         self.written += self.stream.try_write(&self.outgoing[self.written..]).unwrap_or(0);
         self.arrival.at = started;
         started
+    }
+
+    /// Has the lookout take the reply's first reads, until `stand_down`.
+    pub fn post_lookout(&mut self) {
+        self.watch = Watch::begin(&self.stream);
+    }
+
+    /// Ends the lookout's watch, as soon as all that it read has been taken.
+    pub fn stand_down(&mut self) -> bool {
+        self.watch.take_if(|watch| watch.stand_down());
+        self.watch.is_none()
     }
 
     fn take_tls_output(&mut self) {
@@ -119,18 +144,30 @@ impl Connection {
 
     /// Hands one read to `sink`, with its arrival time. False at the end of the stream.
     pub(super) fn poll_read(&mut self, context: &mut Context, sink: Sink) -> Poll<Result<bool, Fault>> {
-        let _ = self.poll_flush(context);
+        if self.tls.is_some() || !self.outgoing.is_empty() {
+            let _ = self.poll_flush(context);
+        }
+        let early = self.watch.as_ref().map(Watch::early);
+        let mut early = early.as_ref().map(|early| early.lock().expect("no holder panics"));
+        if let Some(early) = &mut early {
+            match early.pieces.pop_front() {
+                Some(piece) => {
+                    return Poll::Ready(self.deliver(&piece.bytes, piece.stamp_ns, Some(piece.read_at), sink));
+                }
+                None => early.owner = Some(context.waker().clone()),
+            }
+        }
         loop {
             ready!(self.stream.poll_read_ready(context)).map_err(broken)?;
             let read = BUFFER.with_borrow_mut(|buffer| {
                 let mut received = None;
                 let attempt = self.stream.try_io(Interest::READABLE, || {
-                    let len = received.insert(socket::receive(&self.stream, buffer)?).len;
+                    let len = received.insert(socket::receive(self.stream.as_raw_fd(), buffer)?).len;
                     // A short read emptied the socket. Saying so saves the system call that would find it empty.
                     if len < buffer.len() { Err(ErrorKind::WouldBlock.into()) } else { Ok(()) }
                 });
                 match (received, attempt) {
-                    (Some(received), _) => Some(self.deliver(&buffer[..received.len], received.stamp_ns, sink)),
+                    (Some(received), _) => Some(self.deliver(&buffer[..received.len], received.stamp_ns, None, sink)),
                     (None, Err(error)) if error.kind() != ErrorKind::WouldBlock => Some(Err(broken(error))),
                     (None, _) => None,
                 }
@@ -141,11 +178,20 @@ impl Connection {
         }
     }
 
-    fn deliver(&mut self, mut bytes: &[u8], stamp_ns: Option<i64>, sink: Sink) -> Result<bool, Fault> {
-        let (read_at, previous) = (clock::now(), self.arrival.at);
-        let stamp = stamp_ns.and_then(|stamp| clock::from_kernel(stamp, read_at));
-        let at = stamp.unwrap_or(read_at).min(read_at).max(previous);
-        self.arrival = Arrival { at, read_at, previous, by_kernel: stamp.is_some() };
+    /// `early` is when the lookout read the bytes, if it did.
+    fn deliver(
+        &mut self,
+        mut bytes: &[u8],
+        stamp_ns: Option<i64>,
+        early: Option<Micros>,
+        sink: Sink,
+    ) -> Result<bool, Fault> {
+        let (now, previous) = (clock::now(), self.arrival.at);
+        let (stamp, read_at) =
+            (stamp_ns.and_then(|stamp| clock::from_kernel(stamp, now)), early.unwrap_or(now).max(previous));
+        let at = stamp.unwrap_or(read_at).clamp(previous, read_at);
+        self.arrival = Arrival { at, read_at, previous, by_kernel: stamp.is_some(), by_lookout: early.is_some() };
+        doze::note_read(stamp.is_some());
         self.packets_explained += 1;
         if bytes.is_empty() {
             return Ok(false);
@@ -174,14 +220,15 @@ impl Connection {
     /// How much earlier than its stamp the start of the last read may have arrived, through the client's own lag.
     pub fn doubt(&mut self) -> Micros {
         const NEGLIGIBLE: Micros = 100;
-        let Arrival { at, read_at, previous, by_kernel } = self.arrival;
-        let doubt = clock::away(read_at).max(read_at - at).min(at - previous);
+        let Arrival { at, read_at, previous, by_kernel, by_lookout } = self.arrival;
+        let away = if by_lookout { 0 } else { clock::away(read_at) };
+        let doubt = away.max(read_at - at).min(at - previous);
         if doubt > NEGLIGIBLE
             && let Some(packets) = socket::packets_received(&self.stream).filter(|_| by_kernel)
         {
             // What came in one packet was sent together, and its stamp is exact however late we read it.
             let shared_a_read = packets > self.packets_explained;
-            self.packets_explained = packets;
+            self.packets_explained = self.packets_explained.max(if by_lookout { 0 } else { packets });
             return if shared_a_read { doubt } else { 0 };
         }
         doubt
@@ -195,9 +242,9 @@ impl Connection {
         let mut buffer = [0; 2048];
         loop {
             let unasked: Sink = &mut |_, _| Err(FaultKind::Malformed.because("unasked"));
-            match socket::receive(&self.stream, &mut buffer) {
+            match socket::receive(self.stream.as_raw_fd(), &mut buffer) {
                 // TLS session tickets come unasked, and are harmless.
-                Ok(received) if self.deliver(&buffer[..received.len], None, unasked) == Ok(true) => {}
+                Ok(received) if self.deliver(&buffer[..received.len], None, None, unasked) == Ok(true) => {}
                 other => return other.is_err_and(|error| error.kind() == ErrorKind::WouldBlock),
             }
         }

@@ -104,7 +104,10 @@ impl Exchange {
     /// The connection, if it can carry another request.
     pub fn release(mut self) -> Option<Connection> {
         self.connection.reused = true;
-        (matches!(self.stage, Stage::Ended { reusable: true }) && self.unparsed.is_empty()).then_some(self.connection)
+        (matches!(self.stage, Stage::Ended { reusable: true })
+            && self.unparsed.is_empty()
+            && self.connection.stand_down())
+        .then_some(self.connection)
     }
 }
 

@@ -2,8 +2,10 @@
 
 pub mod clock;
 mod connection;
+pub mod doze;
 mod exchange;
 mod link;
+mod lookout;
 mod socket;
 pub mod sse;
 

@@ -16,7 +16,7 @@ pub use portable::{packets_received, receive, request_stamps};
 #[cfg(not(feature = "portable-clock"))]
 mod linux {
     use std::io::{self, IoSliceMut};
-    use std::os::fd::AsRawFd;
+    use std::os::fd::{AsRawFd, RawFd};
 
     use nix::sys::socket::{self, ControlMessageOwned, MsgFlags, sockopt};
     use nix::sys::time::TimeValLike;
@@ -33,9 +33,9 @@ mod linux {
         let _ = socket::setsockopt(stream, sockopt::ReceiveTimestampns, &true);
     }
 
-    pub fn receive(stream: &TcpStream, buffer: &mut [u8]) -> io::Result<Received> {
+    pub fn receive(socket: RawFd, buffer: &mut [u8]) -> io::Result<Received> {
         let (mut control, mut slices) = (Control([0; 64]), [IoSliceMut::new(buffer)]);
-        let message = socket::recvmsg::<()>(stream.as_raw_fd(), &mut slices, Some(&mut control.0), MsgFlags::empty())?;
+        let message = socket::recvmsg::<()>(socket, &mut slices, Some(&mut control.0), MsgFlags::empty())?;
         let stamp_ns = message.cmsgs()?.find_map(|item| match item {
             ControlMessageOwned::ScmTimestampns(stamp) => Some(stamp.num_nanoseconds()),
             _ => None,
@@ -68,15 +68,17 @@ mod linux {
 #[cfg(any(not(target_os = "linux"), feature = "portable-clock"))]
 mod portable {
     use std::io;
+    use std::os::fd::RawFd;
 
+    use nix::sys::socket::{self, MsgFlags};
     use tokio::net::TcpStream;
 
     use super::Received;
 
     pub fn request_stamps(_: &TcpStream) {}
 
-    pub fn receive(stream: &TcpStream, buffer: &mut [u8]) -> io::Result<Received> {
-        Ok(Received { len: nix::unistd::read(stream, buffer)?, stamp_ns: None })
+    pub fn receive(socket: RawFd, buffer: &mut [u8]) -> io::Result<Received> {
+        Ok(Received { len: socket::recv(socket, buffer, MsgFlags::empty())?, stamp_ns: None })
     }
 
     pub fn packets_received(_: &TcpStream) -> Option<u32> {

@@ -48,8 +48,11 @@ fn compare_gives_each_change_with_its_interval_and_checks_greedy_output() {
         "{change}"
     );
     project.edit_runs("new.jsonl", "other.jsonl", |run| {
-        if run["rep"] == 0 { run["hashes"][0]["output"] = "changed".into(); } });
-project
+        if run["rep"] == 0 {
+            run["hashes"][0]["output"] = "changed".into();
+        }
+    });
+    project
         .call("compare base.jsonl other.jsonl")
         .exits(0)
         .says("better")

@@ -30,7 +30,7 @@ fn every_layout_and_spelling_gives_the_same_literal_prompts() {
         ("d.jsonl", jsonl.into(), ""),
         ("d.JSONL", format!("\u{feff}\r\n{}", jsonl.trim().replace('\n', " \r\n\r\n")).into(), ""),
         ("d.jsonl", utf16(jsonl), ""),
-        
+
         ("d.jsonl", "{\"a\": {\"q\": \"Café, please\"}}\n{\"a\": {\"q\": \"{{ not a template }}\"}}".into(), ", field = \"a.q\""),
         ("d.json", "[{\"messages\": [{\"role\": \"user\", \"content\": \"Café, please\"}]},\n {\"conversations\": [{\"from\": \"human\", \"value\": \"{{ not a template }}\"}, {\"from\": \"gpt\", \"value\": \"x\"}]}]".into(), ""),
         ("d.csv", "id,prompt\n1,\"Café, please\"\n2,{{ not a template }}\n".into(), ""),
@@ -51,7 +51,7 @@ fn a_wrong_dataset_is_refused_with_its_line() {
         ("d.csv", b"prompt\none\ntwo, three\n", "line 3 has more fields"),
         ("d.csv", b"id,question\n1,a\n", "set `field`"),
         ("d.txt", b"\n", "has no records"),
-("d.txt", b"one\rtwo\r", "lone carriage return"),
+        ("d.txt", b"one\rtwo\r", "lone carriage return"),
     ] {
         Project::new(&sim_plan(&format!("prompts.file = \"{name}\""), ""))
             .write(name, contents)
