@@ -16,6 +16,7 @@ pub mod json;
 pub mod metric;
 pub mod plan;
 pub mod planner;
+mod prefetch;
 pub mod prompt;
 pub mod report;
 pub mod results;

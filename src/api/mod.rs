@@ -88,6 +88,8 @@ fn bearer(key: &str) -> (String, String) {
 pub trait Decoder: Send {
     /// Decodes the data of one streamed event.
     fn event<'a>(&mut self, data: &'a str) -> Result<Event<'a>, Fault>;
+    /// Starts loading whatever `event` will need.
+    fn prefetch(&self) {}
     /// Decodes a reply that was not streamed.
     fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, Fault>;
 }

@@ -60,6 +60,11 @@ impl Mould {
         Some(())
     }
 
+    pub fn prefetch(&self) {
+        crate::prefetch::prefetch(self);
+        crate::prefetch::prefetch(self.fixed.as_str());
+    }
+
     /// What a full parse of `data` would give, if it fits the mould.
     pub fn cast<'a>(&self, data: &'a str) -> Option<Event<'a>> {
         let rest = data.strip_prefix(&self.fixed[..self.text_at]).filter(|_| !self.fixed.is_empty())?;

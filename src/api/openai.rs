@@ -96,6 +96,10 @@ impl Decoder for Chunks {
         Ok(event)
     }
 
+    fn prefetch(&self) {
+        self.0.prefetch();
+    }
+
     fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, Fault> {
         match serde_json::from_str::<Chunk>(body) {
             Ok(chunk) if chunk.choices.is_some() => decode(chunk, body),

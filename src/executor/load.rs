@@ -1,5 +1,6 @@
 //! Applies load: lanes take jobs from one queue, which is all that a wave, a refilled run and an open loop are.
 
+use std::future::poll_fn;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
@@ -12,6 +13,7 @@ use tokio::task::JoinSet;
 use super::job::Job;
 use super::request::{Cue, Line, Performed};
 use super::{Halt, unless};
+use crate::prefetch::prefetch;
 use crate::results::Phase;
 use crate::wire::clock::{self, Micros};
 
@@ -140,7 +142,12 @@ impl Load {
         while let Some(job) = self.line.cancel.run_until_cancelled(self.next_job(start, free_since)).await.flatten() {
             let cue = Cue { scheduled: job.due.map_or(free_since, |due| start + due), free_since, thread };
             // Boxed, so that the idle lanes of an open loop stay small.
-            free_since = Box::pin(self.converse(job, cue)).await;
+            let mut conversation = Box::pin(self.converse(job, cue));
+            free_since = poll_fn(|context| {
+                prefetch(&*conversation);
+                conversation.as_mut().poll(context)
+            })
+            .await;
         }
     }
 

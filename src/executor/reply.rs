@@ -118,6 +118,11 @@ impl Reply {
         Self { is_streamed, refused: None, body: Vec::new(), framer: Framer::default(), content }
     }
 
+    pub fn prefetch(&self) {
+        self.content.timeline.prefetch();
+        self.content.decoder.prefetch();
+    }
+
     /// A read has only its last packet's stamp, so notes how late any earlier output event in it may be.
     pub fn after_read(&mut self, connection: &mut Connection) {
         let content = &mut self.content;

@@ -174,6 +174,7 @@ impl Line {
         let mut armed = self.deadline(reply).0;
         let (mut timer, mut is_set) = (pin!(tokio::time::sleep_until(clock::instant(armed))), false);
         poll_fn(|context| {
+            reply.prefetch();
             loop {
                 let step = exchange.poll(context, reply);
                 reply.after_read(&mut exchange.connection);
