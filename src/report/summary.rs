@@ -120,10 +120,14 @@ fn table(cells: &[CellRuns], axes: &[String], columns: &[String], by_part: bool)
     let counts_runs = !by_part && same_runs(cells).is_none();
     let parts: Vec<_> = cells.iter().map(|cell| if by_part { parts_of(cell) } else { [None].into() }).collect();
     let rows = || cells.iter().zip(&parts).flat_map(|(cell, parts)| parts.iter().map(move |part| (cell, *part)));
-    let columns: Vec<&String> = columns
-        .iter()
-        .filter(|figure| !by_part || rows().any(|(cell, part)| cell.value(figure, part).is_some()))
-        .collect();
+    // Needles at different depths differ only in whether they were found.
+    let is_by_depth = rows().all(|(_, part)| part.is_some_and(|part| part.starts_with("depth=")));
+    let is_known = |figure: &&String| rows().any(|(cell, part)| cell.value(figure, part).is_some());
+    let is_recall = |figure: &&String| {
+        *figure == "correct_rate" || !is_by_depth || !columns.iter().any(|other| other == "correct_rate")
+    };
+    let columns: Vec<&String> =
+        columns.iter().filter(|figure| !by_part || (is_known(figure) && is_recall(figure))).collect();
     let row = |(cell, part): (&CellRuns, Option<&str>)| {
         let figure = |figure: &&String| {
             cell.value(figure, part)

@@ -77,7 +77,7 @@ fn every_shipped_plan_rehearses_and_both_it_and_its_results_fit_their_schemas() 
         plans
             .validate(&written)
             .unwrap_or_else(|error| panic!("{}: {error} at {}", path.display(), error.instance_path()));
-        // An unoptimised build is too slow for the longest prompts. CI rehearses these whole with a release build.
+        // An unoptimised build is too slow for the longest prompts.
         let smaller = match path.file_stem().unwrap().to_str().unwrap() {
             "site" => continue,
             "long-context" => "--where context=0,32000 --where concurrency=2 --set 'bench.*.reps=1'",

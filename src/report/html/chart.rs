@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::escape;
-use crate::metric::show;
+use crate::metric::{Unit, show, unit_of};
 
 const SIZE: (f64, f64) = (340.0, 230.0);
 /// Left, right, top and bottom.
@@ -77,9 +77,9 @@ impl Chart {
         self.dots().nth(1)?;
         let ([left, right, top, bottom], (marks, share)) = (MARGIN, self.across());
         // A wide interval is cut off at the top, or it would flatten the lines.
-        let levels = ticks(
-            self.dots().map(|dot| dot.interval.map_or(dot.y, |[_, high]| high.min(dot.y * 1.25))).fold(0.0, f64::max),
-        );
+        let highest =
+            self.dots().map(|dot| dot.interval.map_or(dot.y, |[_, high]| high.min(dot.y * 1.25))).fold(0.0, f64::max);
+        let levels = ticks(if unit_of(&self.y) == Unit::Fraction { 1.0 } else { highest });
         let x = |value: f64| left + share(value) * (SIZE.0 - left - right);
         let y = |value: f64| top + (1.0 - value / levels[levels.len() - 1]).clamp(0.0, 1.0) * (SIZE.1 - top - bottom);
         let mut svg = String::new();
@@ -112,9 +112,9 @@ impl Chart {
             SIZE.1 - 4.0,
             escape(&self.x)
         );
-        let mut legend = String::new();
+        let (mut legend, mut labelled) = (String::new(), Vec::new());
         for (colour, series) in self.series.iter().take(COLOURS).enumerate() {
-            let _ = write!(svg, r#"<g class="series s{colour}">{}</g>"#, self.draw(series, &x, &y));
+            let _ = write!(svg, r#"<g class="series s{colour}">{}</g>"#, self.draw(series, &x, &y, &mut labelled));
             legend.extend(
                 (self.series.len() > 1)
                     .then(|| format!(r#"<span><i class="s{colour}"></i>{}</span>"#, escape(&series.name))),
@@ -136,10 +136,16 @@ impl Chart {
         ))
     }
 
-    fn draw(&self, series: &Series, x: &impl Fn(f64) -> f64, y: &impl Fn(f64) -> f64) -> String {
+    fn draw(
+        &self,
+        series: &Series,
+        x: &impl Fn(f64) -> f64,
+        y: &impl Fn(f64) -> f64,
+        labelled: &mut Vec<(f64, f64)>,
+    ) -> String {
         const MOST_MARKERS: usize = 40;
         let path: Vec<String> = series.points.iter().map(|dot| format!("{:.1},{:.1}", x(dot.x), y(dot.y))).collect();
-        let (mut svg, mut labelled) = (format!(r#"<polyline points="{}"/>"#, path.join(" ")), (f64::MIN, f64::MIN));
+        let mut svg = format!(r#"<polyline points="{}"/>"#, path.join(" "));
         for dot in series.points.iter().filter(|_| series.points.len() <= MOST_MARKERS) {
             let (cx, cy) = (x(dot.x), y(dot.y));
             if let Some([low, high]) = &dot.interval {
@@ -154,11 +160,13 @@ impl Chart {
                 show(&self.y, dot.y)
             ));
             let _ = write!(svg, r#"<circle cx="{cx:.1}" cy="{cy:.1}" r="2.6"><title>{tip}</title></circle>"#);
-            if let Some(label) =
-                dot.label.as_ref().filter(|_| self.series.len() <= 3 && (cx - labelled.0).hypot(cy - labelled.1) > 13.0)
+            if let Some(label) = dot
+                .label
+                .as_ref()
+                .filter(|_| self.series.len() <= 3 && labelled.iter().all(|at| (cx - at.0).hypot(cy - at.1) > 13.0))
             {
                 let _ = write!(svg, r#"<text x="{:.1}" y="{:.1}">{}</text>"#, cx + 6.0, cy - 3.0, escape(label));
-                labelled = (cx, cy);
+                labelled.push((cx, cy));
             }
         }
         svg

@@ -63,7 +63,7 @@ pub fn of_bench(sides: &[Side]) -> Vec<Chart> {
             };
             let series = series(&lines, |cell| rung(cell).into_iter().collect());
             charts.push(Chart {
-                title: format!("Throughput against stream speed, by {axis}"),
+                title: "Throughput against stream speed".into(),
                 x: "decode_tps.p50".into(),
                 y: "output_tps".into(),
                 has_rungs: false,

@@ -19,6 +19,18 @@ fn escape(text: &str) -> String {
     minijinja::HtmlEscape(&printable(text)).to_string()
 }
 
+/// Escaped text, with what is between backticks set as code.
+fn with_code(text: &str) -> String {
+    let piece = |(at, piece): (usize, &str)| {
+        if at % 2 == 1 { format!("<code>{}</code>", escape(piece)) } else { escape(piece) }
+    };
+    if text.matches('`').count().is_multiple_of(2) {
+        text.split('`').enumerate().map(piece).collect()
+    } else {
+        escape(text)
+    }
+}
+
 fn class(tone: Tone) -> &'static str {
     ["plain", "quiet", "good", "doubtful", "bad"][tone as usize]
 }
@@ -80,7 +92,7 @@ fn named(file: &Results, files: &[Results], fill: impl FnOnce(&mut Document)) ->
     section(|document| {
         fill(document);
         if let (Some(Block::Heading(heading)), 2..) = (document.0.first_mut(), files.len()) {
-            *heading += &format!(" in {}", file.name());
+            *heading = format!("{}: {heading}", file.name());
         }
     })
 }
@@ -89,11 +101,11 @@ fn section(fill: impl FnOnce(&mut Document)) -> String {
     let mut document = Document::default();
     fill(&mut document);
     let block = |block: &Block| match block {
-        Block::Heading(text) => match text.split_once(" (") {
+        Block::Heading(text) => match text.rsplit_once(" (").filter(|_| text.ends_with(')')) {
             Some((name, detail)) => format!("<h2>{} <small>({}</small></h2>\n", escape(name), escape(detail)),
             None => format!("<h2>{}</h2>\n", escape(text)),
         },
-        Block::Line(tone, text) => format!("<p class=\"{}\">{}</p>\n", class(*tone), escape(text)),
+        Block::Line(tone, text) => format!("<p class=\"{}\">{}</p>\n", class(*tone), with_code(text)),
         Block::Table(table) => {
             let row = |tag: &str, cells: &[String]| {
                 let cell = |(column, text): (usize, &String)| {

@@ -21,14 +21,17 @@ pub fn of_bench(file: &Results, cells: &[CellRuns]) -> Result<Option<String>, Re
     };
     let mut requests = Vec::new();
     file.each_request_while(run, |request| {
-        requests.extend(
-            (matches!(request.phase, Phase::Measure | Phase::Background) && request.timeline.events > 0)
-                .then_some(request),
-        );
+        // Requests are saved as they end, so the first in the file would be only the quickest.
+        let is_shown =
+            matches!(request.phase, Phase::Measure | Phase::Background) && request.index < MOST_STREAMS as u64;
+        requests.extend((is_shown && request.is_opening()).then_some(request));
         requests.len() < MOST_STREAMS
     })?;
-    let mut spans: Vec<(u64, u64, &Request)> =
-        requests.iter().filter_map(|request| request.span().map(|(start, end)| (start, end, request))).collect();
+    let mut spans: Vec<(u64, u64, &Request)> = requests
+        .iter()
+        .filter(|request| request.timeline.events > 0)
+        .filter_map(|request| request.span().map(|(start, end)| (start, end, request)))
+        .collect();
     spans.sort_by_key(|(start, ..)| *start);
     let (Some(&(origin, ..)), Some(last)) = (spans.first(), spans.iter().map(|(_, end, _)| *end).max()) else {
         return Ok(None);

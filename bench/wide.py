@@ -1,0 +1,150 @@
+"""Times each command and feature on large inputs. `scale` multiplies their size."""
+
+import json
+import subprocess
+import time
+from pathlib import Path
+
+from harness import (
+    BINARY,
+    RUN,
+    background,
+    free_port,
+    last_run,
+    pacer,
+    records,
+    simulator,
+    timed,
+    truth,
+    write_plan,
+)
+
+STORY = 'prompts.builtin = "prose"\nignore_eos = true\n'
+
+
+def plan(folder: Path, scale: int) -> str:
+    axes = f"concurrency = {list(range(1, 101))}\ncontext = {list(range(1000, 1000 + 100 * scale))}"
+    write_plan(folder, "http://127.0.0.1:1", STORY, axes + '\n[gate.g]\nmetric = "output_tps"\nmin = 1')
+    return f"{10_000 * scale:,} cells: {timed([BINARY, 'plan', 'plan.toml'], folder)}"
+
+
+def prompts(folder: Path, scale: int) -> str:
+    with simulator("--prefill-tps=1e9", "--step=10us", "--max-context=9000000") as url:
+        write_plan(folder, url, STORY + "max_tokens = 1", f"concurrency = 8\ncontext = {300_000 * scale}")
+        return f"eight of {300_000 * scale:,} tokens: {timed(RUN, folder)}"
+
+
+def native(folder: Path, scale: int) -> str:
+    """Longer replies come no faster, or the simulator would be what is measured."""
+    tokens, streams = 4096 * scale, 64 // scale
+    with simulator(f"--step={max(1, 5 // scale)}ms", "--step-per-stream=0s") as url:
+        write_plan(folder, url, STORY + f"max_tokens = {tokens}", f"concurrency = {streams}", 'api = "sglang"')
+        used = timed(RUN, folder)
+    return f"{streams} cumulative streams of {tokens:,} tokens: {used}; load {last_run(folder)['checks']['load']}"
+
+
+def million(folder: Path, scale: int) -> str:
+    with pacer(itl_ms=1, ttft_ms=3) as url:
+        write_plan(folder, url, 'prompt = "Hello"\nmax_tokens = 2', f'concurrency = 128\nduration = "{50 * scale}s"')
+        used = timed(RUN, folder)
+    size = (folder / "out.jsonl").stat().st_size / 1e9
+    reports = [
+        f"{kind} {timed([BINARY, 'report', 'out.jsonl', '--format', kind], folder)}" for kind in ("text", "html")
+    ]
+    return f"{last_run(folder)['requests']:,} requests: {used}. Report on {size:.2f} GB: {'; '.join(reports)}"
+
+
+def crowd(folder: Path, scale: int) -> str:
+    with simulator("--slots=4096", "--step=40ms", "--step-per-stream=0s", "--prefill-tps=1e7") as url:
+        write_plan(folder, url, STORY + f"max_tokens = {256 * scale}", "concurrency = 4096")
+        timed(RUN, folder)
+    timelines = [request["timeline"] for request in records(folder / "out.jsonl", "request")]
+    size = sum(len(line["gaps_us"] + line["tokens"] + line["channels"]) for line in timelines)
+    step = last_run(folder)["metrics"]["tpot_ms"]["p50"]
+    each = size / sum(line["events"] for line in timelines)
+    return f"the simulator takes {step:.1f} ms over a 40 ms step at 4,096 streams; {each:.2f} bytes an event"
+
+
+def rate(folder: Path, scale: int) -> str:
+    with pacer() as url:
+        bench = f'rate = 2000\narrival = "constant"\nduration = "{5 * scale}s"'
+        write_plan(folder, url, 'prompt = "Hello"\nmax_tokens = 8', bench)
+        timed(RUN, folder)
+        arrived = 1e3 / truth(url)["arrival_gap_ms"]["mean"]
+    lag = last_run(folder)["metrics"]["send_lag_ms"]["p99"]
+    return f"2,000 a second arrived at {arrived:.2f}, with p99 send lag {lag:.3f} ms"
+
+
+def inputs(folder: Path, scale: int) -> str:
+    with open(folder / "data.jsonl", "w") as data, open(folder / "trace.jsonl", "w") as trace:
+        for n in range(1_000_000 * scale):
+            data.write(f'{{"id": {n}, "prompt": "Question {n}: {"why does the tide turn " * 42}"}}\n')
+            blocks = list(range(n % 999, n % 999 + 12))
+            trace.write(
+                json.dumps({"timestamp": n, "input_length": 6000, "output_length": 2, "hash_ids": blocks}) + "\n"
+            )
+    found = []
+    for key, name in [("prompts", "data.jsonl"), ("trace", "trace.jsonl")]:
+        with pacer() as url:
+            write_plan(folder, url, f'{key}.file = "{name}"\nmax_tokens = 2', "concurrency = 64\nrequests = 500")
+            used = timed(RUN, folder)
+            waited = truth(url)["first_arrival_unix_s"] - used.began
+        found.append(
+            f"{(folder / name).stat().st_size / 1e9:.2f} GB {name} sends after {waited:.2f} s, {used.peak_mb:.0f} MB"
+        )
+        (folder / name).unlink()
+    return "; ".join(found)
+
+
+def shards(folder: Path, scale: int) -> str:
+    with pacer() as url:
+        write_plan(folder, url, STORY + "max_tokens = 128", f"concurrency = {250 * scale}\nrequests = {500 * scale}")
+        timed(RUN, folder)
+        alone = last_run(folder)
+        (folder / "out.jsonl").unlink()
+        truth(url)
+        flags = ["--rendezvous", "meet", "--out", f"{time.time_ns()}-{{shard}}.jsonl"]
+        command = [str(BINARY), "run", "plan.toml", *flags, "--shard"]
+        quiet = subprocess.DEVNULL
+        for shard in [subprocess.Popen([*command, f"{n}/4"], cwd=folder, stdout=quiet, stderr=quiet) for n in range(4)]:
+            shard.wait()
+        seen = truth(url)
+    used = timed([BINARY, "merge", *(flags[3].format(shard=n) for n in range(4)), "--out", "out.jsonl"], folder)
+    run = last_run(folder)
+    return (
+        f"four shards: same prompts {run['prompts_digest'] == alone['prompts_digest']}, "
+        f"peak {run['metrics']['peak_concurrency']:.0f}, {run['shard_skew_ms']:.1f} ms apart, "
+        f"{run['metrics']['output_tps'] * seen['span_s'] / seen['tokens']:.4f} of the pacer's throughput; merge {used}"
+    )
+
+
+def tls(folder: Path, scale: int) -> str:
+    """nginx terminates TLS, so its own delay is inside this error. The same hop without TLS shows how much."""
+    subject = "-subj /CN=localhost -addext subjectAltName=DNS:localhost -addext basicConstraints=critical,CA:FALSE"
+    create = f"openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out ca.pem {subject}"
+    subprocess.run(create.split(), cwd=folder, check=True, capture_output=True)
+    errors = []
+    for scheme, option in [("https", "ssl"), ("http", "")]:
+        with pacer() as url:
+            port = free_port()
+            scratch = "".join(f"{kind}_temp_path {kind};" for kind in "client_body proxy fastcgi uwsgi scgi".split())
+            (folder / "nginx.conf").write_text(
+                f"daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; {scratch}"
+                f"upstream pacer {{ server {url.removeprefix('http://')}; keepalive 64; }}"
+                f"server {{ listen 127.0.0.1:{port} {option}; ssl_certificate ca.pem; ssl_certificate_key key.pem;"
+                "location / { proxy_pass http://pacer; proxy_buffering off; proxy_http_version 1.1;"
+                'proxy_set_header Connection ""; } } }'
+            )
+            with background(["nginx", "-e", "stderr", "-c", "nginx.conf", "-p", folder]):
+                bench = f'rate = 50\narrival = "constant"\nrequests = {200 * scale}'
+                write_plan(
+                    folder, f"{scheme}://localhost:{port}", 'prompt = "Hello"\nmax_tokens = 1', bench, 'ca = "ca.pem"'
+                )
+                timed(RUN, folder)
+            errors.append(
+                f"{scheme} {last_run(folder)['metrics']['ttft_ms']['mean'] - truth(url)['ttft_ms']['mean']:.3f} ms"
+            )
+    return "mean TTFT error through nginx: " + ", ".join(errors)
+
+
+ALL = [plan, prompts, native, million, crowd, rate, inputs, shards, tls]
