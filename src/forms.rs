@@ -146,7 +146,7 @@ impl TryFrom<Value> for Time {
     }
 }
 
-/// A share: "5%", or the fraction 0.05.
+/// A share: "5%", or a fraction under 1 such as 0.05.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
 #[schemars(with = "Form<f64, String>")]
@@ -158,7 +158,7 @@ impl TryFrom<Value> for Percent {
     fn try_from(value: Value) -> Result<Self, String> {
         let share = match &value {
             Value::String(text) => percentage(text),
-            other => other.as_f64().filter(|fraction| *fraction <= 1.0),
+            other => other.as_f64().filter(|fraction| *fraction < 1.0),
         };
         let share = share.filter(|share| share.is_finite() && *share >= 0.0);
         share.map(Self).ok_or_else(|| format!("{value} is not a share; write a percentage such as \"5%\""))

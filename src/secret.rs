@@ -99,23 +99,55 @@ impl Secrets {
     }
 }
 
-/// A server's message without any stretch of text that it quotes from the request's `body`.
+/// The narrower test for places such as a request's body, where `stop_token` and `cache_key` are no secrets.
+pub fn is_credential_name(name: &str) -> bool {
+    const ENDINGS: [&str; 7] = ["apikey", "secret", "password", "authorization", "accesstoken", "authtoken", "hftoken"];
+    let name = name.to_lowercase().replace(['-', '_'], "");
+    ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
+/// The letters and digits of a text, each with its place. However a server escapes a quotation, these stay the same.
+fn letters(text: &str) -> impl Iterator<Item = (usize, char)> + '_ {
+    text.char_indices().filter(|(at, c)| c.is_alphanumeric() && !(text[..*at].ends_with('\\') && "nrt".contains(*c)))
+}
+
+fn texts_in<'a>(value: &'a Value, found: &mut Vec<&'a str>) {
+    match value {
+        Value::String(text) => found.push(text),
+        Value::Array(items) => items.iter().for_each(|item| texts_in(item, found)),
+        Value::Object(fields) => fields
+            .iter()
+            .filter(|(name, _)| !["model", "role", "type"].contains(&name.as_str()))
+            .for_each(|(_, field)| texts_in(field, found)),
+        _ => {}
+    }
+}
+
+/// A server's message without any text that it quotes from the request's `body`.
 pub fn without_quotes(message: &str, body: &[u8]) -> String {
-    /// Long enough that a match is a quotation, and not a field's name.
-    const STRETCH: usize = 20;
-    let (bytes, mut quoted) = (message.as_bytes(), vec![false; message.len()]);
-    for (start, stretch) in bytes.windows(STRETCH).enumerate().step_by(2) {
-        if memchr::memmem::find(body, stretch).is_some() {
-            quoted[start..start + STRETCH].fill(true);
+    /// This many letters in common are a quotation. A shorter text must match whole, and be more than a word.
+    const STRETCH: usize = 16;
+    const SHORTEST: usize = 6;
+    let (body, mut texts) = (serde_json::from_slice(body).unwrap_or(Value::Null), Vec::new());
+    texts_in(&body, &mut texts);
+    let (places, said): (Vec<usize>, Vec<char>) = letters(message).unzip();
+    let mut quoted = vec![false; message.len()];
+    // A nonce is left off, or a short prompt after one would not match whole.
+    for text in texts.iter().map(|text| text.trim_start_matches(|c: char| c.is_ascii_digit())) {
+        let sent: String = letters(text).map(|(_, c)| c).collect();
+        let len = sent.chars().take(STRETCH).count().max(SHORTEST);
+        for (start, _) in
+            said.windows(len).enumerate().filter(|(_, stretch)| sent.contains(&String::from_iter(*stretch)))
+        {
+            quoted[places[start]..=places[start + len - 1]].fill(true);
         }
     }
     let mut kept = String::new();
-    for word in message.split_inclusive(|c: char| !c.is_alphanumeric()) {
-        let start = word.as_ptr() as usize - bytes.as_ptr() as usize;
-        match quoted[start..start + word.len()].contains(&true) {
+    for (at, c) in message.char_indices() {
+        match quoted[at] {
             true if kept.ends_with(HIDDEN) => {}
             true => kept += HIDDEN,
-            false => kept += word,
+            false => kept.push(c),
         }
     }
     kept

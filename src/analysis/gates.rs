@@ -5,10 +5,10 @@ use indexmap::IndexMap;
 use super::capacity::capacities;
 use super::cells::{CellRuns, by_cell};
 use super::compare::{Agreement, Pairing, paired};
-use crate::json::Object;
+use crate::json::{Object, differences};
 use crate::metric::{self, CAPACITY, OUTPUT_MATCH};
 use crate::plan::{Bound, Gate, Plan};
-use crate::planner::{Cell, cell_key};
+use crate::planner::{Cell, cell_key, terms, wording};
 use crate::results::{CellVerdict, Exit, GateVerdict, Results, Status, Verdict};
 
 /// `planned` holds the cells that should have been run. One that was not has no data.
@@ -87,6 +87,20 @@ fn judge_cell(gate: &Gate, cell: &CellRuns, pairing: Option<&Pairing>, family: u
             |found| found.judge(metric::direction_of(figure), allowed.0, family),
         );
         (verdict.status, verdict.note) = (verdict.status.max(status), note);
+        // Shorter replies end sooner, which says nothing good about the server.
+        let depends_on_length =
+            ["e2e_ms", "request_rate", "goodput", "attainment"].iter().any(|name| figure.starts_with(name));
+        let lengths =
+            pairs().ok().and_then(|pairs| paired(&pairs, "output_tokens.mean", part)).map(|lengths| lengths.change());
+        if let Some([_, most @ ..0.0]) =
+            lengths.and_then(|change| change.interval).filter(|_| depends_on_length && verdict.status == Verdict::Pass)
+        {
+            let why = format!(
+                "replies are at least {:.0}% shorter than the baseline's; set `ignore_eos`, or gate a rate of tokens",
+                -most * 100.0
+            );
+            (verdict.status, verdict.note) = (Verdict::Inconclusive, Some(why));
+        }
     }
     if verdict.note.is_none() && cell.is_thin(figure, part) {
         verdict.note = Some("this percentile rests on too few samples in a run; raise `requests`".into());
@@ -107,6 +121,37 @@ fn judge_capacity(gate: &Gate, selected: &[&CellRuns], results: &Results) -> Vec
         .iter()
         .map(|(key, axes)| bounded(gate, axes, found.get(key).copied().ok_or("no data: no valid run".into())))
         .collect()
+}
+
+/// Takes back every pass in a cell whose runs did other work than the `recorded` plan now asks for.
+pub fn distrust_stale(gates: &mut [GateVerdict], recorded: &serde_json::Value, planned: &[Cell], results: &Results) {
+    let runs = by_cell(results);
+    let stale = |cell: &Cell| {
+        let found = runs
+            .get(cell.key().as_str())
+            .map(|cell| cell.runs[0])
+            .or_else(|| results.runs.values().find(|run| cell.covers(&run.cell)))?;
+        let load = found.cell.get(cell.load_axis().name()).and_then(serde_json::Value::as_f64);
+        let cell = load.map_or_else(|| cell.clone(), |load| cell.at_load(load));
+        let wanted: Object = terms(recorded, &cell, true).into_iter().chain(wording(recorded, &cell)).collect();
+        // What a variable will be is not known offline.
+        let is_known = |change: &String| {
+            !wanted.keys().filter_map(|key| key.strip_suffix(".env")).any(|key| change.starts_with(key))
+        };
+        let changes = differences(&found.terms.clone().into_iter().chain(found.wording.clone()).collect(), &wanted);
+        changes.into_iter().filter(is_known).reduce(|a, b| format!("{a}, {b}"))
+    };
+    for (cell, changes) in planned.iter().filter_map(|cell| Some((cell, stale(cell)?))) {
+        for gate in gates.iter_mut() {
+            for verdict in
+                gate.cells.iter_mut().filter(|verdict| verdict.status == Verdict::Pass && cell.covers(&verdict.cell))
+            {
+                (verdict.status, verdict.note) =
+                    (Verdict::Inconclusive, Some(format!("the plan has changed since these results ({changes})")));
+                gate.status = gate.status.max(Verdict::Inconclusive);
+            }
+        }
+    }
 }
 
 /// The exit code that a file and its verdicts call for.

@@ -16,7 +16,7 @@ mod windows;
 pub use capacity::{Capacity, capacities, next_probe};
 pub use cells::{CellRuns, by_cell};
 pub use compare::{Agreement, CellComparison, Comparison, Pairing};
-pub use gates::{exit_of, judge};
+pub use gates::{distrust_stale, exit_of, judge};
 pub use request::measure;
 pub use run::Conclusion;
 pub use server::deltas;

@@ -10,6 +10,7 @@ const TOGETHER: u64 = 100;
 const CLUMP: usize = 4;
 /// Clumps that span less than this are one buffered reply being unloaded, and time nothing.
 const SHORTEST_CLUMPED_SPAN: u64 = 50_000;
+const FASTEST_STEP: u64 = 1000;
 
 /// Fills in a request's metrics. A failed request keeps only its send lag and its length.
 pub fn measure(request: &mut Request, window: Option<Window>) {
@@ -38,7 +39,10 @@ pub fn measure(request: &mut Request, window: Option<Window>) {
         let reaching = |token: u64| points.iter().position(|point| point.tokens >= token as f64 - 1e-6);
         pace(points.get(reaching(window.from)?..=end_of_burst(&points, reaching(window.to)?))?).and_then(rate)
     });
-    request.flags.extend(is_clumped(&points).then_some(Flag::Clumped));
+    // Accepted drafts leave the engine in bursts too.
+    request.flags.extend(
+        (is_unloaded(&points) || (is_clumped(&points) && request.speculation.is_none())).then_some(Flag::Clumped),
+    );
     let events = if request.timeline.tokens.is_some() { CountSource::Running } else { CountSource::Spread };
     request.sources.events = first.tokens.is_finite().then_some(events);
     split_tokens(request, &points);
@@ -60,12 +64,19 @@ fn is_clumped(points: &[Point]) -> bool {
     points.len() >= CLUMP * bursts(points)
 }
 
+/// Whether the events came, faster than engines step, in a moment beside the wait before them: a buffer being emptied.
+fn is_unloaded(points: &[Point]) -> bool {
+    let [first, .., last] = points else { return false };
+    let time = last.at - first.at;
+    let is_paced = points.len() >= 2 * CLUMP && time < FASTEST_STEP * points.len() as u64 && time < first.at / 10;
+    is_paced || (is_clumped(points) && time < SHORTEST_CLUMPED_SPAN)
+}
+
 /// The tokens that came after the first burst of events, and the time from that burst to the last event.
 fn pace(points: &[Point]) -> Option<(f64, u64)> {
     let (last, first) = (points.last()?, &points[end_of_burst(points, 0)]);
     let (tokens, time) = (last.tokens - first.tokens, last.at - first.at);
-    let is_unloading = is_clumped(points) && time < SHORTEST_CLUMPED_SPAN;
-    (tokens > 0.0 && time > 0 && !is_unloading).then_some((tokens, time))
+    (tokens > 0.0 && time > 0 && !is_unloaded(points)).then_some((tokens, time))
 }
 
 /// The events from a channel's first to its last.
@@ -99,8 +110,11 @@ pub fn slo_miss(request: &Request, slo: &Slo, is_open: bool) -> Option<&'static 
     if !request.ok {
         return Some("failed");
     }
-    let waited = if is_open { request.send_lag_ms.unwrap_or_default() } else { 0.0 };
-    let has_no_gaps = request.output_tokens.is_some_and(|tokens| tokens <= 1).then_some(0.0);
+    let waited =
+        if is_open || request.flags.contains(&Flag::Resent) { request.send_lag_ms.unwrap_or_default() } else { 0.0 };
+    // One token and the end token, which has no text, make one event.
+    let has_no_gaps =
+        request.output_tokens.is_some_and(|tokens| tokens <= 2 && request.timeline.events <= 1).then_some(0.0);
     let limits = [
         ("ttft", slo.ttft, request.ttft_ms.or(request.e2e_ms).map(|time| time + waited)),
         ("tpot", slo.tpot, request.tpot_ms.or(has_no_gaps)),
@@ -158,5 +172,7 @@ mod tests {
         let flushed = measured(&clumps(&[200, 400, 600]), Some(30), None);
         assert_eq!((flushed.decode_tps, &flushed.flags[..]), (Some(50.0), &[Flag::Clumped][..]));
         assert_eq!(measured(&clumps(&[600, 601, 603]), Some(30), None).decode_tps, None);
+        let trickled: Vec<_> = (0..90).map(|event| (2000 + event * 2 / 3, 0)).collect();
+        assert_eq!(measured(&trickled, Some(90), None).decode_tps, None);
     }
 }

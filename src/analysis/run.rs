@@ -130,7 +130,7 @@ impl<'a> Conclusion<'a> {
         if windows.needs_requests() {
             again(&mut |request| windows.add(request))?;
         }
-        windows.finish(&mut run.metrics);
+        run.warnings.extend(windows.finish(&mut run.metrics));
         server::from_counters(&run.counters, &self.drafts, &mut run.metrics);
         server::from_telemetry(telemetry, extent, &mut run.metrics);
         run.slo = cell.bench.slo.zip(run.metrics.get("attainment")).map(|(slo, attainment)| SloOutcome {
@@ -160,8 +160,13 @@ impl<'a> Conclusion<'a> {
         let commonest =
             self.errors.values().filter(|group| group.error.kind != FaultKind::Skipped).max_by_key(|group| group.count);
         let words = &commonest?.error.message;
-        // With an SLO, total failure is a finding: the load is beyond the server.
-        let measured_nothing = failed > 0 && failed == requests && self.cell.bench.slo.is_none();
+        // With an SLO, total failure through overload is a finding: the load is beyond the server.
+        let is_overload = |fault: &Fault| {
+            matches!(fault.kind, FaultKind::Timeout | FaultKind::Skipped)
+                || matches!(fault.status, Some(429 | 503 | 529))
+        };
+        let is_finding = self.cell.bench.slo.is_some() && self.errors.values().all(|group| is_overload(&group.error));
+        let measured_nothing = failed > 0 && failed == requests && !is_finding;
         match self.unmeasured_failures {
             _ if failed as f64 > self.cell.bench.max_errors.0 * requests as f64 + 1e-9 || measured_nothing => {
                 Some(format!("{failed} of {} failed: {words}", counted(requests, "request")))
@@ -186,8 +191,13 @@ impl<'a> Conclusion<'a> {
         });
         let uncounted =
             (self.uncounted > 0).then_some((self.uncounted, "came with no token count, so their rates are unknown"));
+        let outside =
+            self.tally.requests - self.tally.failed - run.metrics.get("window_tps.n").unwrap_or_default() as u64;
+        let outside = (self.cell.bench.window.is_some() && outside > 0)
+            .then_some((outside, "did not span the `window`, so `window_tps` leaves them out"));
         let mut warnings: Vec<String> = flagged
             .chain(uncounted)
+            .chain(outside)
             .map(|(count, what)| format!("{count} of {} {what}", counted(run.requests, "request")))
             .collect();
         if let Some((expected, found)) = run.metrics.get("expected_hit_rate").zip(run.metrics.get("cache_hit_rate")) {

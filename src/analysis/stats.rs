@@ -56,7 +56,8 @@ impl Paired {
             Some(if difference == 0.0 { 0.0 } else { difference / self.base.abs() }).filter(|share| share.is_finite())
         };
         let reach = (self.n > 1).then(|| half_width(self.deviation, self.n, TAIL));
-        let interval = reach.and_then(|reach| Some([relative(self.mean - reach)?, relative(self.mean + reach)?]));
+        let interval =
+            reach.and_then(|reach| Some([relative(self.mean - reach)?.max(-1.0), relative(self.mean + reach)?]));
         Change { pairs: self.n, base: self.base, new: self.base + self.mean, change: relative(self.mean), interval }
     }
 

@@ -5,6 +5,7 @@ use indexmap::IndexMap;
 use super::request::slo_miss;
 use super::samples::Samples;
 use super::{per_second, ratio};
+use crate::fault::FaultKind;
 use crate::planner::Cell;
 use crate::results::{Figure, Flag, Metrics, Point, Request, micros, ms};
 
@@ -75,6 +76,9 @@ pub struct Tally {
     gaps: Samples,
     pub requests: u64,
     pub failed: u64,
+    /// Turns that were never sent. They miss an SLO, but are neither requests nor errors.
+    skipped: u64,
+    is_clumped: bool,
     judged: u64,
     correct: u64,
     short: u64,
@@ -90,10 +94,14 @@ pub struct Tally {
 
 impl Tally {
     pub fn add(&mut self, cell: &Cell, request: &Request, points: &[Point]) {
-        self.requests += 1;
         if let Some(limit) = cell.bench.slo.and_then(|slo| slo_miss(request, &slo, cell.is_open())) {
             *self.slo_misses.entry(limit.into()).or_default() += 1;
         }
+        if request.error.as_ref().is_some_and(|fault| fault.kind == FaultKind::Skipped) {
+            return self.skipped += 1;
+        }
+        self.requests += 1;
+        self.is_clumped |= request.flags.contains(&Flag::Clumped);
         let span = request.span();
         span.into_iter().flat_map(<[u64; 2]>::from).for_each(|at| self.extent.add(at));
         if !request.ok {
@@ -126,8 +134,8 @@ impl Tally {
         metrics.set("input_tps", over_run(self.prompt_tokens.get()));
         metrics.set("request_rate", over_run(Some(succeeded)));
         let span = whole.last().zip(self.first_tokens.first()).and_then(|(end, first)| end.checked_sub(first));
-        // Replies that each came all at once have no decode to time.
-        let was_streamed = metrics.get("decode_tps.n").is_some();
+        // A reply that was held back has many tokens at its first event, whose time the span would leave out.
+        let was_streamed = metrics.get("decode_tps.n").is_some() && !self.is_clumped;
         metrics.set(
             "span_tps",
             span.filter(|_| was_streamed).and_then(|span| per_second(self.output_tokens.get()?, span)),
@@ -141,9 +149,10 @@ impl Tally {
         if cell.parts.iter().any(|part| part.workload.ignore_eos == Some(true)) {
             metrics.set("short_rate", self.output_tokens.get().and(ratio(self.short as f64, succeeded)));
         }
-        let met = cell.bench.slo.map(|_| requests - self.slo_misses.values().sum::<u64>() as f64);
+        let due = requests + self.skipped as f64;
+        let met = cell.bench.slo.map(|_| due - self.slo_misses.values().sum::<u64>() as f64);
         metrics.set("goodput", over_run(met));
-        metrics.set("attainment", met.and_then(|met| ratio(met, requests)));
+        metrics.set("attainment", met.and_then(|met| ratio(met, due)));
         metrics
     }
 }

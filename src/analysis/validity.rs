@@ -52,8 +52,9 @@ impl Trial {
 
 #[derive(Default)]
 pub struct Evidence {
-    /// The output of every request between the two readings of the counters.
+    /// The most output that the requests between the two readings of the counters account for.
     received: Total,
+    is_any_unfinished: bool,
     /// The most cached tokens that those requests account for.
     explained_hits: Total,
     cache: Trial,
@@ -69,9 +70,13 @@ pub struct Evidence {
 impl Evidence {
     pub fn add(&mut self, cell: &Cell, cache_block: u64, request: &Request) {
         if matches!(request.phase, Phase::Measure | Phase::Background)
-            || (request.phase == Phase::Warmup && cell.is_refilled())
+            || (request.phase == Phase::Warmup && cell.hands_over())
         {
-            self.received.add(request.output_tokens.filter(|_| request.ok && !request.flags.contains(&Flag::Resent)));
+            // A request that did not end with a count may still have generated all that it was allowed.
+            let unseen = if request.flags.contains(&Flag::Resent) { request.asked.max_tokens } else { Some(0) };
+            let seen = request.output_tokens.filter(|_| request.ok).or(request.asked.max_tokens);
+            self.received.add(seen.zip(unseen).map(|(seen, unseen)| seen.saturating_add(unseen)));
+            self.is_any_unfinished |= !request.ok;
             self.explained_hits.add(most_hits(request));
         }
         if request.phase != Phase::Measure || !request.ok {
@@ -142,10 +147,17 @@ impl Evidence {
             ),
             (_, Some((counted, received))) if counted > received => {
                 format!(
-                    "the server generated {counted} tokens and we received {received}, so something else was using it; stop its other clients"
+                    "the server generated {counted} tokens and ours account for {received}, so something else was using it; stop its other clients"
                 )
             }
-            _ => return if counters.idle == Some(true) { Check::Verified } else { Check::Unverified },
+            _ if counters.idle_after == Some(false) && !self.is_any_unfinished => {
+                "the server was still busy after our last request had ended, so something else was using it; stop its other clients".into()
+            }
+            _ => {
+                let is_accounted = counted.is_some() || !counters.deltas.contains_key("output_tokens");
+                let was_idle = (counters.idle, counters.idle_after) == (Some(true), Some(true));
+                return if was_idle && is_accounted { Check::Verified } else { Check::Unverified };
+            }
         };
         run.reasons.push(reason);
         Check::Broken

@@ -78,6 +78,7 @@ pub struct Windows {
     /// Each background stream's rate before, during and after the prefill.
     background: [Samples; 3],
     background_stall: Option<u64>,
+    is_outlasted: bool,
 }
 
 fn tokens_by(points: &[Point], start: u64, at: u64) -> f64 {
@@ -114,11 +115,13 @@ impl Windows {
                     .and_then(|time| per_second(tokens_by(points, start, to) - tokens_by(points, start, from), time)),
             );
         }
+        self.is_outlasted |= last < answered;
         let overlapping = points.windows(2).filter(|pair| at(&pair[1]) > sent && at(&pair[0]) < answered);
         self.background_stall = self.background_stall.max(overlapping.map(|pair| pair[1].at - pair[0].at).max());
     }
 
-    pub fn finish(mut self, metrics: &mut Metrics) {
+    /// Returns a warning, if there is one.
+    pub fn finish(mut self, metrics: &mut Metrics) -> Option<String> {
         metrics.set("steady_tps", self.steady.and_then(|(from, to)| per_second(self.steady_tokens, to - from)));
         if self.prefill.is_some() {
             for (name, samples) in ["background_before_tps", "background_during_tps", "background_after_tps"]
@@ -129,5 +132,6 @@ impl Windows {
             }
             metrics.set("background_stall_ms", self.background_stall.map(ms));
         }
+        self.is_outlasted.then(|| "a background stream ended during the prefill, so its figures cover only the start of it; raise its `max_tokens`".into())
     }
 }

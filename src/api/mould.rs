@@ -49,7 +49,7 @@ impl Mould {
         let stated = counts[0].and_then(|(at, _)| take_count(&rest[at..])).map(|(count, _)| count);
         (stated == event.usage.output && counts[0].is_some() == stated.is_some()).then_some(())?;
         counts.sort();
-        let (mut fixed, whole) = (std::mem::take(&mut self.fixed), rest.len());
+        let (mut fixed, whole) = (std::mem::take(self).fixed, rest.len());
         data[..open].clone_into(&mut fixed);
         for (at, _) in counts.iter_mut().flatten() {
             let (before, after) = rest.split_at(*at - (whole - rest.len()));
@@ -144,6 +144,10 @@ mod tests {
         let (events, mut mould): (Vec<_>, _) =
             (recorded.lines().filter_map(|line| line.strip_prefix("data: ")).collect(), Mould::default());
         mould.learn(events[1], &Chunks::default().event(events[1]).unwrap());
-        assert_eq!(events.iter().filter(|data| mould.cast(data).is_some()).count(), 7);
+        assert_eq!(
+            events.iter().filter(|data| mould.cast(data).is_some()).count(),
+            6,
+            "all the text but the last piece"
+        );
     }
 }

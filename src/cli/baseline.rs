@@ -51,10 +51,11 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
         0 => {}
         left_out => say(&format!("note: left out {} that measured nothing valid", counted(left_out, "run"))),
     }
+    let is_complete = results.is_finished() && results.runs.values().all(|run| run.status.is_settled());
     let end = End {
         time: header.time.clone(),
         exit: 0,
-        stopped: (!results.is_finished()).then(|| "taken from unfinished results".into()),
+        stopped: (!is_complete).then(|| "taken from results that were not all valid".into()),
     };
     let records = [Record::Header(&header)].into_iter().chain(runs.iter().map(Record::Run)).chain([Record::End(&end)]);
     let Some(out) = args.out else {

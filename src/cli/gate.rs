@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::loading::{Checked, Sets, read_baseline, read_whole};
 use super::{emit_beside, recorded, refused};
-use crate::analysis::{exit_of, judge};
+use crate::analysis::{distrust_stale, exit_of, judge};
 use crate::executor::Halt;
 use crate::plan::{Access, Origin};
 use crate::planner::Selection;
@@ -37,6 +37,11 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
         None => recorded::load(&results, &args.sets, Access::Offline)?,
     };
     results.gates = judge(&checked.loaded.plan, &checked.cells, &results, baseline.as_ref());
+    if args.plan.is_some() {
+        let mut gates = std::mem::take(&mut results.gates);
+        distrust_stale(&mut gates, &checked.loaded.recorded, &checked.cells, &results);
+        results.gates = gates;
+    }
     let exit = exit_of(&results, &results.gates);
     results.end.iter_mut().for_each(|end| end.exit = exit.code());
     Ok(emit_beside(exit, &report::render(args.format, &[results]).map_err(refused)?))

@@ -7,7 +7,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use serde_json::{Value, json};
 
-use super::loading::{Checked, Sets};
+use super::loading::{Checked, Sets, read_baseline};
 use super::run::MOST_SHARDS;
 use super::{emit, quoted, refused};
 use crate::executor::Halt;
@@ -43,6 +43,9 @@ pub struct Args {
     /// Kubernetes: an existing PersistentVolumeClaim that every pod can write to [default: a new one]
     #[arg(long)]
     claim: Option<String>,
+    /// The results that `max_regression` gates compare with
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
     #[command(flatten)]
     sets: Sets,
 }
@@ -74,6 +77,11 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
             "a URL in --set may hold a secret, which would be printed; have the plan read it from a variable",
         ));
     }
+    read_baseline(args.baseline.as_ref())?;
+    if args.scheduler == "kubernetes" && checked.loaded.has_variable_layers() {
+        return Err(refused("INFERPLAN_* variables would not reach the pods; give those settings with --set"));
+    }
+    let baseline = args.baseline.as_ref().map(std::path::absolute).transpose().map_err(refused)?;
     let sets: Vec<&str> = args.sets.all.iter().flat_map(|set| ["--set", set]).collect();
     let (template, mut variables) = match args.scheduler.as_str() {
         "slurm" => (
@@ -82,7 +90,10 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
         ),
         _ => (include_str!("job/kubernetes.yaml.j2"), kubernetes(&args, &checked)?),
     };
-    crate::json::merge(&mut variables, &json!({ "name": name, "shards": args.shards, "sets": sets }));
+    crate::json::merge(
+        &mut variables,
+        &json!({ "name": name, "shards": args.shards, "sets": sets, "baseline": baseline }),
+    );
     let mut engine = minijinja::Environment::new();
     engine.set_syntax(
         SyntaxConfig::builder()
@@ -122,9 +133,11 @@ fn kubernetes(args: &Args, checked: &Checked) -> Result<Value, Halt> {
         })
     };
     let (mut files, mut bytes) = (Vec::new(), 0);
-    for (number, name) in shipped.iter().enumerate() {
-        let (path, unreadable) =
-            (loaded.folder().join(name), |error| refused(format!("cannot read {}: {error}", name.display())));
+    let baseline = args.baseline.iter().map(|path| (path.clone(), PathBuf::from("inferplan-baseline.jsonl")));
+    for (number, (path, placed)) in
+        shipped.iter().map(|name| (loaded.folder().join(name), place(name))).chain(baseline).enumerate()
+    {
+        let (name, unreadable) = (&path, |error| refused(format!("cannot read {}: {error}", path.display())));
         bytes += path.metadata().map_err(unreadable)?.len();
         if bytes > MOST_CONFIG_MAP_BYTES {
             return Err(refused(format!(
@@ -132,7 +145,7 @@ fn kubernetes(args: &Args, checked: &Checked) -> Result<Value, Halt> {
                 name.display()
             )));
         }
-        files.push(json!({ "key": format!("file-{number}"), "path": place(name), "base64": BASE64_STANDARD.encode(std::fs::read(&path).map_err(unreadable)?) }));
+        files.push(json!({ "key": format!("file-{number}"), "path": placed, "base64": BASE64_STANDARD.encode(std::fs::read(&path).map_err(unreadable)?) }));
     }
     let key_file = |name: &String| json!({ "key": Path::new(name).file_name().map(|name| name.to_string_lossy()), "path": place(Path::new(name)), "optional": needs.optional_files.contains(Path::new(name)) });
     let plan = Path::new("/plan").join(place(Path::new(args.plan.file_name().unwrap_or_default())));

@@ -45,7 +45,11 @@ impl Checked {
         problems.extend(planner::problems(&loaded.plan, &cells));
         problems.extend(crate::prompt::problems(&loaded.plan, &cells));
         loaded.verify(problems)?;
-        Ok(Self { cells: selection.apply(cells).map_err(refused)?, loaded })
+        let cells = selection.apply(cells).map_err(refused)?;
+        match &planner::underfilled(&cells)[..] {
+            [] => Ok(Self { cells, loaded }),
+            problems => Err(loaded.refuse(problems).into()),
+        }
     }
 
     /// The SHA-256 of each input file.

@@ -161,7 +161,7 @@ fn merge_run(cell: &Cell, parts: &[Part], writer: &mut Writer) -> Result<Run, Ha
         } else {
             request.start_ms
         };
-        let counts = request.phase == Phase::Measure || (request.phase == Phase::Warmup && cell.is_refilled());
+        let counts = request.phase == Phase::Measure || (request.phase == Phase::Warmup && cell.hands_over());
         firsts[number] = firsts[number].into_iter().chain(start.filter(|_| counts)).reduce(f64::min);
         if written.is_ok() {
             written = writer.write(Record::Request(request));

@@ -127,7 +127,7 @@ fn complain(halt: &Halt) {
             .split('\n')
             .enumerate()
             .for_each(|(at, line)| say(&format!("{}{line}", if at == 0 { "error: " } else { "" }))),
-        Halt::NoMeasurement(why) => say(&format!("error: {why}")),
+        Halt::NoMeasurement(why) | Halt::Untidy(why) => say(&format!("error: {why}")),
         Halt::Interrupted => say("interrupted"),
     }
 }

@@ -109,8 +109,12 @@ pub fn conclude(checked: &Checked, ledger: Ledger, baseline: Option<&Results>, h
     let Ledger { mut writer, mut results } = ledger;
     let is_whole = results.header.shard.is_none();
     results.gates = if is_whole { judge(&checked.loaded.plan, &checked.cells, &results, baseline) } else { Vec::new() };
-    let mut end =
-        End { time: time_now(), exit: 0, stopped: halt.map(|halt| crate::text::shortened(&halt.to_string(), 2000)) };
+    let cut_short = halt.filter(|halt| !matches!(halt, Halt::Untidy(_)));
+    let mut end = End {
+        time: time_now(),
+        exit: 0,
+        stopped: cut_short.map(|halt| crate::text::shortened(&halt.to_string(), 2000)),
+    };
     results.end = Some(end.clone());
     let mut exit = exit_of(&results, &results.gates).max(halt.map_or(Exit::Passed, Halt::exit));
     end.exit = exit.code();

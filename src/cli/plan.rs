@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::loading::{Checked, PlanArgs, read_baseline};
+use super::loading::{Checked, PlanArgs, read_baseline, sha256_of};
 use super::{emit, refused};
 use crate::executor::Halt;
 use crate::plan::{Access, Files, Loaded, Origin, Overrides};
@@ -34,10 +34,14 @@ pub struct Args {
 
 pub fn main(args: Args) -> Result<Exit, Halt> {
     let Checked { loaded, cells } = args.plan.load(Access::Offline)?;
-    let diff = args.diff.as_ref().map(|old| old_plan(old, &args.plan)).transpose()?.map(|old| {
-        let old_cells = args.plan.selection.apply(planner::expand(&old.plan).0).unwrap_or_default();
-        Diff::between((&old, &old_cells), (&loaded, &cells))
-    });
+    let diff = args.diff.as_ref().map(|name| Ok::<_, Halt>((name, old_plan(name, &args.plan)?))).transpose()?.map(
+        |(name, old)| {
+            let edited: Vec<&String> =
+                loaded.needs.inputs.iter().filter(|input| is_edited(input, name, &old, &loaded)).collect();
+            let old_cells = args.plan.selection.apply(planner::expand(&old.plan).0).unwrap_or_default();
+            Diff::between((&old, &old_cells), (&loaded, &cells), &edited)
+        },
+    );
     let review = Review::new(&loaded.plan, &cells, diff, read_baseline(args.baseline.as_ref())?.as_ref());
     emit(&args.format.render(|| &review, || review.document()))
 }
@@ -52,23 +56,38 @@ fn old_plan(old: &str, new: &PlanArgs) -> Result<Loaded, Halt> {
     let folder = Path::new(".").join(new.plan.parent().unwrap_or(Path::new("")));
     let commit = git(&folder, &["rev-parse", "--verify", "--end-of-options", &format!("{old}^{{commit}}")]);
     let commit = commit.map_err(|_| refused(format!("--diff: `{old}` is neither a file nor a git revision")))?;
-    let revision = Revision { commit: commit.trim().into(), plan: &new.plan, folder };
-    match revision.read(&new.plan) {
+    let revision = Revision { commit: commit.trim().into(), folder };
+    match revision.read(Path::new(new.plan.file_name().unwrap_or_default())) {
         Ok(_) => read(Origin::Elsewhere(&new.plan, &revision)),
         // The plan is new, so all of it is the change.
         Err(_) => read(Origin::Recorded(&serde_json::json!({}), Path::new(""))),
     }
 }
 
-struct Revision<'a> {
+/// Whether an input is there on both sides, and differs. Only hashes are compared, so nothing private is shown.
+fn is_edited(input: &str, revision: &str, old: &Loaded, new: &Loaded) -> bool {
+    let hashes = match Path::new(revision).is_file() {
+        true => [old, new].map(|side| sha256_of(&side.path(input))),
+        false if new.path(input).is_file() => {
+            let folder = Path::new(".").join(new.folder());
+            [
+                git(&folder, &["rev-parse", "--verify", "--end-of-options", &format!("{revision}:./{input}")]),
+                git(&folder, &["hash-object", "--", input]),
+            ]
+        }
+        false => return false,
+    };
+    matches!(hashes, [Ok(old), Ok(new)] if old != new)
+}
+
+struct Revision {
     commit: String,
-    plan: &'a Path,
     folder: PathBuf,
 }
 
-impl Files for Revision<'_> {
+impl Files for Revision {
     fn read(&self, path: &Path) -> io::Result<String> {
-        let inside = path.strip_prefix(self.plan.parent().unwrap_or(Path::new(""))).unwrap_or(path);
+        let inside = path.strip_prefix(self.folder.strip_prefix(".").unwrap_or(&self.folder)).unwrap_or(path);
         git(&self.folder, &["cat-file", "blob", &format!("{}:./{}", self.commit, inside.display())])
     }
 }

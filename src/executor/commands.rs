@@ -1,7 +1,7 @@
 //! The commands that a plan names: `start`, `stop` and `finally`.
 
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
@@ -26,30 +26,49 @@ fn spawn(words: &[String], folder: &Path) -> Result<Child, String> {
     command.spawn().map_err(|error| format!("cannot start `{program}`: {error}"))
 }
 
+/// A command, and whatever it starts.
+struct Group {
+    leader: Child,
+    id: Option<Pid>,
+}
+
+impl Group {
+    fn new(leader: Child) -> Self {
+        Self { id: leader.id().map(|id| Pid::from_raw(id as i32)), leader }
+    }
+
+    /// How the command ended, if it has. An empty group is forgotten at once, since its number may be reused.
+    fn status(&mut self) -> Option<ExitStatus> {
+        let status = self.leader.try_wait().ok().flatten();
+        self.id.take_if(|id| killpg(*id, None).is_err());
+        status
+    }
+
+    async fn end(&mut self) {
+        for (signal, patience) in [(Signal::SIGTERM, GRACE), (Signal::SIGKILL, GLANCE)] {
+            self.status();
+            let (_, deadline) = (self.id.map(|id| killpg(id, signal)), Instant::now() + patience);
+            while self.id.is_some() && Instant::now() < deadline {
+                sleep(GLANCE / 10).await;
+                self.status();
+            }
+        }
+    }
+}
+
 /// Runs a command to its end.
 pub async fn complete(what: &str, words: &[String], folder: &Path, patience: Duration) -> Result<(), String> {
-    let mut child = spawn(words, folder)?;
-    match timeout(patience, child.wait()).await {
+    let mut group = Group::new(spawn(words, folder)?);
+    match timeout(patience, group.leader.wait()).await {
         Ok(Ok(status)) if status.success() => Ok(()),
         Ok(ended) => Err(format!(
             "`{what}` failed: {}",
             ended.map_or_else(|error| error.to_string(), |status| status.to_string())
         )),
         Err(_) => {
-            end(&mut child).await;
+            group.end().await;
             Err(format!("`{what}` did not end within {}", humantime::format_duration(patience)))
         }
-    }
-}
-
-/// Ends a command that is still running, with all that it started.
-async fn end(child: &mut Child) {
-    // Once the child has been reaped it has no id, and its number may be someone else's.
-    let Some(group) = child.try_wait().ok().and_then(|_| child.id()).map(|id| Pid::from_raw(id as i32)) else { return };
-    let _ = killpg(group, Signal::SIGTERM);
-    if timeout(GRACE, child.wait()).await.is_err() {
-        let _ = killpg(group, Signal::SIGKILL);
-        let _ = child.wait().await;
     }
 }
 
@@ -63,7 +82,7 @@ pub struct Started {
     pub name: String,
     endpoint: Endpoint,
     http: Http,
-    child: Option<Child>,
+    child: Option<Group>,
     /// Whether something answered at its URL before it was started.
     was_taken: bool,
 }
@@ -71,27 +90,34 @@ pub struct Started {
 impl Started {
     pub async fn launch(name: &str, endpoint: &Endpoint, http: Http, folder: &Path) -> Result<Self, String> {
         let was_taken = answers(&http).await;
-        let child = endpoint.start.as_ref().map(|words| spawn(words, folder)).transpose()?;
+        let child = endpoint.start.as_ref().map(|words| spawn(words, folder).map(Group::new)).transpose()?;
         Ok(Self { name: name.into(), endpoint: endpoint.clone(), http, child, was_taken })
     }
 
     /// `start` may be the server itself, or may end once it has launched one.
-    pub async fn until_ready(&mut self) -> Result<(), String> {
-        let patience = self.endpoint.timeout.ready.0;
-        let deadline = Instant::now() + patience;
-        while Instant::now() < deadline {
-            let status = self.child.as_mut().map(Child::try_wait).transpose().map_err(|error| error.to_string())?;
-            match status {
+    /// When it `follows_another`, a URL that never stops answering is still that other server.
+    pub async fn until_ready(&mut self, follows_another: bool) -> Result<(), String> {
+        let (patience, began) = (self.endpoint.timeout.ready.0, Instant::now());
+        while began.elapsed() < patience {
+            match self.child.as_mut().map(Group::status) {
                 Some(Some(status)) if !status.success() => return Err(format!("`start` failed: {status}")),
-                // While the command runs, what answers may be the server that it is replacing.
-                Some(None) if self.was_taken => self.was_taken = answers(&self.http).await,
+                Some(Some(_)) if self.was_taken && follows_another && began.elapsed() > GRACE => break,
+                // What answers may be the server that the command is replacing.
+                Some(status) if self.was_taken && (status.is_none() || follows_another) => {
+                    self.was_taken = answers(&self.http).await
+                }
                 _ if answers(&self.http).await => return Ok(()),
                 _ => {}
             }
             sleep(GLANCE).await;
         }
-        let why = if self.was_taken { "another server was already answering at its URL" } else { "it did not answer" };
-        Err(format!("it was not ready within {}: {why}", humantime::format_duration(patience)))
+        Err(match self.was_taken {
+            true => {
+                "the server that was already at its URL never stopped answering; give that one a `stop` that ends it"
+                    .into()
+            }
+            false => format!("it did not answer within {}", humantime::format_duration(patience)),
+        })
     }
 
     pub async fn stop(&mut self, folder: &Path) -> Result<(), String> {
@@ -100,7 +126,7 @@ impl Started {
             None => Ok(()),
         };
         if let Some(child) = &mut self.child {
-            end(child).await;
+            child.end().await;
         }
         stopped.map_err(|why| format!("endpoint `{}`: {why}", self.name))
     }

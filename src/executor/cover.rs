@@ -56,7 +56,7 @@ impl Covers {
     }
 
     /// Requests with the same `number` get the same cover.
-    pub fn cover(&self, sharing: Sharing, number: u64) -> Cover {
+    pub fn cover(&self, sharing: Sharing, number: u64, needs_nonce: bool) -> Cover {
         let number = if sharing == Sharing::Run { 0 } else { number };
         let has_salt = self.isolation == Isolation::Salt && sharing != Sharing::Prefix;
         let has_nonce = match sharing {
@@ -67,7 +67,7 @@ impl Covers {
         };
         Cover {
             salt: has_salt.then(|| sha256(format!("{} {number}", self.run))[..32].to_owned()),
-            nonce: has_nonce.then(|| format!("{:08}", self.nonces.at(number))),
+            nonce: (has_nonce || needs_nonce).then(|| format!("{:08}", self.nonces.at(number))),
             bypass: self.isolation == Isolation::Bypass && matches!(sharing, Sharing::Cold | Sharing::Aside),
         }
     }

@@ -57,7 +57,7 @@ async fn endpoint(target: &Target, loaded: &Loaded, cells: &[Cell], library: &Li
     let (facts, watch, fine, broken) =
         (&target.server.facts, Watch(target), Some(Exit::Passed), Some(Exit::NoMeasurement));
     let mut found = vec![(fine, facts.summary())];
-    if !target.server.models.contains(&facts.model) && target.server.serves(&facts.model) {
+    if !target.server.models.contains(&target.server.model) && target.server.serves(&target.server.model) {
         found.push((None, format!("the server does not list `{}`, and may still serve it", facts.model)));
     }
     found.push(match (&target.problems(cells, library)[..], facts.max_context.or(target.endpoint.max_context)) {

@@ -47,6 +47,9 @@ pub enum Halt {
     Refused(String),
     #[error("{0}")]
     NoMeasurement(String),
+    /// The runs are done, and `stop` or `finally` failed.
+    #[error("{0}")]
+    Untidy(String),
     #[error("interrupted")]
     Interrupted,
 }
@@ -55,7 +58,7 @@ impl Halt {
     pub fn exit(&self) -> Exit {
         match self {
             Self::Refused(_) => Exit::WrongInput,
-            Self::NoMeasurement(_) => Exit::NoMeasurement,
+            Self::NoMeasurement(_) | Self::Untidy(_) => Exit::NoMeasurement,
             Self::Interrupted => Exit::Interrupted,
         }
     }
@@ -125,11 +128,23 @@ pub fn execute(order: Order, output: Output) -> (Option<Ledger>, Result<(), Halt
     (ledger, outcome)
 }
 
-/// Schedulers end a job with SIGTERM, which deserves the same tidy stop as Ctrl-C.
+/// Whether `nohup` has asked that hang-ups be ignored.
+#[allow(unsafe_code)]
+fn ignores_hangups() -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and with no new action the call only reads the present one.
+    unsafe {
+        let mut present: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut present) == 0 && present.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// A scheduler's SIGTERM and a dropped login deserve the same tidy stop as Ctrl-C.
 fn cancel_on_signal() -> CancellationToken {
-    let cancel = CancellationToken::new();
-    for mut signal in
-        [SignalKind::interrupt(), SignalKind::terminate()].into_iter().filter_map(|kind| signal(kind).ok())
+    let (cancel, hangup) = (CancellationToken::new(), (!ignores_hangups()).then(SignalKind::hangup));
+    for mut signal in [SignalKind::interrupt(), SignalKind::terminate()]
+        .into_iter()
+        .chain(hangup)
+        .filter_map(|kind| signal(kind).ok())
     {
         let cancel = cancel.clone();
         tokio::spawn(async move { signal.recv().await.map(|()| cancel.cancel()) });

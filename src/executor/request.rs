@@ -27,8 +27,8 @@ use crate::wire::{Connection, Exchange, Pool, Step};
 
 /// How long to wait after a stream's last event for the end of its HTTP body, which lets the connection be reused.
 const LINGER: Micros = 50_000;
-/// A kept-alive connection that dies this soon, unanswered, was closed before the server saw the request.
-const CROSSED_IN_FLIGHT: Micros = 1_000_000;
+/// A kept-alive connection that dies unanswered within a round trip and this long was closed before the server saw the request.
+const CROSSED_IN_FLIGHT: Micros = 100_000;
 /// With more streams than this, a thread can take longer to go round them than a fast server takes over a token.
 const CROWD: u64 = 512;
 const MOST_MESSAGE_CHARS: usize = 2000;
@@ -153,7 +153,8 @@ impl Line {
                     if fault.kind == FaultKind::Disconnected
                         && was_reused
                         && !exchange.answered
-                        && clock::now() - exchange.started < CROSSED_IN_FLIGHT =>
+                        && clock::now() - exchange.started
+                            < CROSSED_IN_FLIGHT + exchange.connection.opened_in + clock::away(clock::now()) =>
                 {
                     record.flags.push(Flag::Resent);
                     connection = Box::pin(Connection::open(self.target.link())).await?;
@@ -225,13 +226,17 @@ impl Line {
     fn judge(&self, terms: &Terms, said: &Said, record: &mut Request) {
         /// Ordinary text has about four, so this understates the tokens of nearly any prompt.
         const MOST_BYTES_PER_TOKEN: u64 = 12;
+        const USUAL_TEMPLATE_TOKENS: u64 = 64;
         if !record.ok {
             return;
         }
-        // Without a tokenize route, any token that our own text cannot account for may be the template's.
+        // Without a tokenize route, any token that our own text cannot account for may be the template's. After a
+        // nonce nothing else can be a hit; without one, only a template of the usual size is believed.
         if record.asked.cached_tokens.is_some() && record.asked.template_tokens.is_none() {
-            record.asked.template_tokens =
-                record.prompt_tokens.map(|tokens| tokens.saturating_sub(terms.prompt_bytes / MOST_BYTES_PER_TOKEN));
+            let most = if record.nonce.is_some() { u64::MAX } else { USUAL_TEMPLATE_TOKENS };
+            record.asked.template_tokens = record
+                .prompt_tokens
+                .map(|tokens| tokens.saturating_sub(terms.prompt_bytes / MOST_BYTES_PER_TOKEN).min(most));
         }
         let is_short = record.output_tokens.zip(record.asked.max_tokens).is_some_and(|(tokens, cap)| tokens < cap);
         record.flags.extend((terms.must_fill && is_short).then_some(Flag::Short));

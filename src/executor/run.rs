@@ -46,15 +46,14 @@ impl Stages<'_> {
         self.peers.meet(&line.cancel).await?;
         let (decoders, ready) = self.prepare().await?;
         self.peers.meet(&line.cancel).await?;
-        let expected = |look: &Look| {
-            look.output_tokens()
-                .map(|tokens| tokens + line.received.swap(0, Relaxed) as f64)
-                .filter(|_| self.peers.is_alone())
-        };
-        if leads && (line.received.load(Relaxed) > 0 || !self.peers.is_alone()) {
-            before = watch.settled(expected(&before)).await;
-        }
+        // Some routes generate a token, so they are asked before the counters are read.
         self.snapshot("before").await;
+        let is_all_ours = self.peers.is_alone() && line.target.endpoint.snapshots.is_empty();
+        let received = line.received.swap(0, Relaxed) as f64;
+        if leads && (received > 0.0 || !is_all_ours) {
+            before =
+                watch.settled(before.output_tokens().map(|tokens| tokens + received).filter(|_| is_all_ours)).await;
+        }
         let applied = self.measure(decoders, ready, before.counters.is_some()).await;
         line.cancel.is_cancelled().then_some(Halt::Interrupted).map_or(applied, Err)?;
         line.live.stage("reading the server's counters");
@@ -91,7 +90,7 @@ impl Stages<'_> {
             if cell.is_open() { streams.min(cell.rate.map_or(1, |rate| rate.ceil() as u64)).min(16) } else { streams };
         let warmup = (
             Phase::Warmup,
-            0..wave * u64::from(if self.warms_up || cell.is_refilled() { cell.bench.warmup() } else { 0 }),
+            0..wave * u64::from(if self.warms_up || cell.hands_over() { cell.bench.warmup() } else { 0 }),
         );
         let background =
             (Phase::Background, 0..cell.bench.background.as_ref().map_or(0, |background| background.streams().into()));
@@ -101,7 +100,7 @@ impl Stages<'_> {
             unless(&line.cancel, script.prepare(stretch)).await?;
         }
         let mut measured = vec![(Phase::Measure, 0..script.roster.requests.unwrap_or(u64::MAX))];
-        match cell.is_refilled() {
+        match cell.hands_over() {
             true => measured.insert(0, warmup),
             false => self.unmeasured("warming up", warmup, wave).await?,
         }
@@ -234,9 +233,9 @@ impl Stages<'_> {
             .zip(after.counters.as_ref())
             .map(|(before, after)| deltas(before, after))
             .unwrap_or_default();
+        counters.idle_after = after.busy.map(|busy| busy == 0.0);
         (counters.before, counters.after) = (before.counters, after.counters);
-        counters.truncates_at =
-            target.server.family().truncates_at(&target.server.http, &target.server.facts.model).await;
+        counters.truncates_at = target.server.family().truncates_at(&target.server.http, &target.server.model).await;
     }
 }
 

@@ -13,6 +13,7 @@ use super::load::Source;
 use super::request::Line;
 use super::sizing::{Calibrator, Composed, Voice};
 use crate::api::{Api, Input};
+use crate::forms::Form;
 use crate::plan::Cache;
 use crate::planner::{Arrivals, Cell, Roster, Share};
 use crate::prompt::{Draft, Key};
@@ -53,19 +54,23 @@ impl Script {
     pub fn pool(&self) -> Option<u64> {
         /// About this many tokens are fitted, so that preparation takes seconds.
         const TOKENS: u64 = 2_000_000;
+        /// Enough sizes to stand for their distribution.
+        const ENOUGH_DRAWS: u64 = 64;
         let (streams, voices) = (u64::from(self.cell.streams()), &self.voices[..self.cell.parts.len()]);
         let size = |voice: &Arc<Voice>| {
             voice.part.workload.input_tokens.as_ref().map_or(self.cell.context, |length| length.typical())
         };
         let largest = voices.iter().map(size).max().unwrap_or_default();
-        let least = streams.max(voices.len() as u64);
-        match () {
-            () if self.roster.requests.is_some() || self.cell.is_trace() => None,
-            () if self.cell.cache == Cache::Warm => Some(least),
-            () if largest == 0 && !self.line.target.needs_token_ids() => None,
-            () if voices.iter().any(|voice| voice.calibrates()) => Some(2 * least),
-            () => Some((TOKENS / largest.max(1)).min(1024).max(2 * least)),
-        }
+        let is_drawn = voices.iter().any(|voice| matches!(voice.part.workload.input_tokens, Some(Form::Table(_))));
+        let least = streams.max(if is_drawn { ENOUGH_DRAWS } else { 0 });
+        let pool = match () {
+            () if self.roster.requests.is_some() || self.cell.is_trace() => return None,
+            () if self.cell.cache == Cache::Warm => least,
+            () if largest == 0 && !self.line.target.needs_token_ids() => return None,
+            () if voices.iter().any(|voice| voice.calibrates()) => least.max(2 * streams),
+            () => (TOKENS / largest.max(1)).min(1024).max(least).max(2 * streams),
+        };
+        Some(pool.next_multiple_of(self.roster.round))
     }
 
     /// The requests that put prompts, or shared prefixes, in the cache.
@@ -222,7 +227,8 @@ impl Script {
         max_tokens: Option<u64>,
         (sharing, number): (Sharing, u64),
     ) -> Result<Recipe, String> {
-        let (target, cover) = (&self.line.target, self.covers.cover(sharing, number));
+        let is_calibrated = voice.calibrates() && (self.cell.context > 0 || voice.part.workload.input_tokens.is_some());
+        let (target, cover) = (&self.line.target, self.covers.cover(sharing, number, is_calibrated));
         let is_batch = target.dialect().input() == Input::Batch;
         // A nonce's first digits can match another's, and a prefix is fitted only to within a few tokens.
         let leeway = u64::from(cover.nonce.is_some()) * NONCE_TOKENS + u64::from(sharing == Sharing::Prefix) * 16;

@@ -122,7 +122,7 @@ impl<'a> Servers<'a> {
             let http = http_for(name, endpoint, endpoint.url.as_deref().unwrap_or_default(), self.loaded)?;
             let started = Started::launch(name, endpoint, http, self.loaded.folder()).await.map_err(failed)?;
             self.starts += 1;
-            self.started.insert(started).until_ready().await.map_err(failed)?;
+            self.started.insert(started).until_ready(self.starts > 1).await.map_err(failed)?;
             if !self.targets.contains_key(name) {
                 self.check(name).await?;
             }
@@ -153,7 +153,7 @@ impl<'a> Servers<'a> {
     }
 
     pub async fn close(mut self) -> Result<(), Halt> {
-        let stopped = self.stop().await;
+        let stopped = self.stop().await.map_err(|halt| Halt::Untidy(halt.to_string()));
         let Some(words) = self.loaded.plan.finally.as_ref().filter(|_| !self.rehearsal) else { return stopped };
         self.live.stage("running `finally`");
         let patience = self
@@ -164,9 +164,6 @@ impl<'a> Servers<'a> {
             .map(|endpoint| endpoint.timeout.ready.0)
             .max()
             .unwrap_or(Timeouts::default().ready.0);
-        commands::complete("finally", words, self.loaded.folder(), patience)
-            .await
-            .map_err(Halt::NoMeasurement)
-            .and(stopped)
+        commands::complete("finally", words, self.loaded.folder(), patience).await.map_err(Halt::Untidy).and(stopped)
     }
 }

@@ -17,7 +17,7 @@ use super::script::Script;
 use super::servers::Servers;
 use super::{Halt, Ledger, Order, Output, unless};
 use crate::analysis::{self, Conclusion};
-use crate::planner::{Cell, Roster, Share, describe, terms, varying_axes};
+use crate::planner::{Cell, Roster, Share, describe, terms, varying_axes, wording};
 use crate::results::{self, Record, Request, Results, Run, ServerMet, Status, Telemetry, Writer};
 use crate::seed::sha256;
 use crate::telemetry::Sampler;
@@ -87,7 +87,13 @@ impl<'a> Session<'a> {
         let Some(ledger) = ledger else { return Ok(()) };
         self.plan_progress(&ledger.results);
         for cells in benches(self.order.cells) {
-            self.bench(cells, ledger).await?;
+            match self.bench(cells, ledger).await {
+                // Exit code 2 promises that no load was sent.
+                Err(Halt::Refused(why)) if ledger.results.runs.values().any(|run| run.requests > 0) => {
+                    return Err(Halt::NoMeasurement(why));
+                }
+                performed => performed?,
+            }
         }
         Ok(())
     }
@@ -139,8 +145,6 @@ impl<'a> Session<'a> {
             let failure = (run.status == Status::Failed).then(|| Halt::failed(run.reasons.join("; ")));
             ledger.results.add_run(run);
             match performed {
-                // Exit code 2 promises that no load was sent.
-                Err(Halt::Refused(why)) if ledger.results.runs.len() > 1 => return Err(Halt::NoMeasurement(why)),
                 Err(halt @ (Halt::Interrupted | Halt::Refused(_))) => return Err(halt),
                 performed => failure.map_or(performed, Err)?,
             }
@@ -168,6 +172,7 @@ impl<'a> Session<'a> {
             status: Status::Ok,
             rehearsal_speed,
             terms,
+            wording: wording(&self.order.loaded.recorded, cell),
             ..Run::default()
         }
     }

@@ -17,7 +17,7 @@ use crate::api::{Api, Ask, Input};
 use crate::planner::Part;
 use crate::prompt::{Fit, Key, Next, Prompter};
 use crate::results::{Phase, Request};
-use crate::seed::sha256;
+use crate::seed::{sha256, sha256_json};
 use crate::text::grouped;
 use crate::wire::clock;
 
@@ -72,7 +72,7 @@ impl Composed {
             [only] if only["content"].is_string() && self.prefix.is_empty() => {
                 sha256(only["content"].as_str().unwrap_or_default())
             }
-            messages => sha256([self.prefix.as_bytes(), &serde_json::to_vec(messages).unwrap_or_default()].concat()),
+            messages => sha256_json(&json!([self.prefix, messages])),
         }
     }
 }
@@ -117,10 +117,9 @@ impl Voice {
             // A local count can be a token or two off where the text meets the template.
             return (size.saturating_sub(MOST_UNDER - 2)..=size.saturating_sub(NONCE_TOKENS + 1), [under, size]);
         }
-        // Calibration counts a nonce too, and a real one may be a token or two longer.
-        let most = (size + slack).saturating_sub(2);
-        let least = (size - slack + NONCE_TOKENS).min(most.saturating_sub(4));
-        (least..=most, [(size - slack).min(least.saturating_sub(NONCE_TOKENS)), size + slack])
+        // Calibration counts a nonce, as a calibrated prompt always has one. A real one may differ by a token or two.
+        let slack = slack.max(4);
+        (size.saturating_sub(slack - 2)..=size + slack - 2, [size.saturating_sub(slack), size + slack])
     }
 
     /// The key of the prefix that a request shares, and the prefix's size.

@@ -119,7 +119,8 @@ impl Target {
             };
             (self.sim.is_none() && !self.server.serves(model)).then(problem)
         };
-        let mut found: Vec<Problem> = unknown(&facts.model, ["endpoint", &self.name, "model"]).into_iter().collect();
+        let mut found: Vec<Problem> =
+            unknown(&self.server.model, ["endpoint", &self.name, "model"]).into_iter().collect();
         for (cell, (part, context)) in cells
             .iter()
             .filter(|cell| cell.endpoint == self.name)
@@ -174,11 +175,7 @@ impl Target {
             stated(json!({ "name": tool.name, "description": tool.description, "parameters": tool.parameters }))
         };
         let mut ask = Ask {
-            model: workload
-                .model
-                .clone()
-                .filter(|_| self.sim.is_none())
-                .unwrap_or_else(|| self.server.facts.model.clone()),
+            model: workload.model.clone().filter(|_| self.sim.is_none()).unwrap_or_else(|| self.server.model.clone()),
             messages,
             templated: None,
             stream: workload.stream != Some(false) && self.dialect().input() != Input::Batch,

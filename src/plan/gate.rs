@@ -39,6 +39,7 @@ impl Bound {
     pub fn in_unit(&self, unit: Unit) -> Result<f64, String> {
         match (&self.0, unit) {
             (Value::String(text), Unit::Milliseconds) => Ok(text.parse::<Time>()?.ms()),
+            (value, Unit::Fraction) if value.as_f64() == Some(1.0) => Ok(1.0),
             (value, Unit::Fraction) => Ok(Percent::try_from(value.clone())?.0),
             (Value::String(text), _) if percentage(text).is_some() => {
                 Err("this metric is not a share; for a change against a baseline, use `max_regression`".into())

@@ -86,18 +86,32 @@ impl Layers {
                 Self { stack: vec![layer], folder: folder.into(), files: Vec::new() }
             }
         };
+        let written = layers.merged();
         if overrides.variables {
             layers.add_variables();
         }
         for set in &overrides.sets {
             layers.add_set(set)?;
         }
+        // A misspelled name would add a bench, and leave the one that was meant unchanged.
+        let (merged, known) = (layers.merged(), written["bench"].as_object().cloned().unwrap_or_default());
+        let mut added = merged["bench"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| !known.is_empty() && !known.contains_key(*name));
+        if let Some((name, _)) = added.find(|(_, bench)| bench["workload"] == merged["defaults"]["bench"]["workload"]) {
+            let help = format!("{}; to add one, set its `workload` too", crate::text::suggest(name, known.keys()));
+            return Err(layers.refuse(&[Problem::at(&["bench", name], format!("there is no bench `{name}`"))
+                .about_key()
+                .help(help)]));
+        }
         Ok(layers)
     }
 
     fn from_file(path: &Path, files: &dyn Files) -> Result<Self, PlanError> {
         let mut layers =
-            Self { stack: Vec::new(), files: Vec::new(), folder: path.parent().unwrap_or(Path::new("")).into() };
+            Self { stack: Vec::new(), files: Vec::new(), folder: tidy(path.parent().unwrap_or(Path::new(""))) };
         let text = files.read(path).map_err(|error| PlanError(format!("cannot read {}: {error}", path.display())))?;
         layers.add_file(&mut vec![path.file_name().unwrap_or_default().into()], text, files)?;
         Ok(layers)

@@ -115,6 +115,11 @@ impl Loaded {
         &self.layers.files
     }
 
+    /// Whether any `INFERPLAN_*` variable applies.
+    pub fn has_variable_layers(&self) -> bool {
+        self.layers.stack.iter().any(|layer| !layer.is_file && layer.text.is_none())
+    }
+
     pub fn folder(&self) -> &Path {
         &self.layers.folder
     }
@@ -140,7 +145,8 @@ pub fn explain(path: &[String], message: &str, value: &Value) -> Problem {
             true => Problem::at(path, format!("unknown key `{name}`")).about_key(),
             false => Problem::at(path, format!("unknown value `{name}`")),
         };
-        return problem.help(suggest(name, known));
+        let is_key = known.contains(&"key") && crate::secret::is_secret_name(name);
+        return problem.help(suggest(if is_key { "key" } else { name }, known));
     }
     if let Some((thousands, binary)) = value.as_str().and_then(both_sizes) {
         return Problem::at(path, format!("the size {value} is ambiguous"))

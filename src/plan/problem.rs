@@ -119,8 +119,10 @@ impl Layer {
 /// Source text without secrets or control characters, with every byte still in its place.
 fn masked(text: &str) -> String {
     static SETTING: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"([A-Za-z0-9_.-]+)(["']?[ \t]*[=:][ \t]*)("[^"\n]*"?|'[^'\n]*'?|\[[^\n]*|[^\s{][^\n,}]*|)"#)
-            .expect("the pattern is valid")
+        Regex::new(
+            r#"([A-Za-z0-9_.-]+)(["']?[ \t]*[=:][ \t]*|["'],[ \t]*)("[^"\n]*"?|'[^'\n]*'?|\[[^\n]*|[^\s{][^\n,}]*|)"#,
+        )
+        .expect("the pattern is valid")
     });
     let stars = |secret: &str| "*".repeat(secret.len());
     // A misspelled `key` is as secret as the real one.

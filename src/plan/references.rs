@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::load::Access;
 use super::paths::{holds_paths, inside_table, source_of};
 use super::problem::Problem;
-use crate::secret::{HIDDEN, is_secret_name, means_no_key, public_url};
+use crate::secret::{HIDDEN, is_credential_name, is_secret_name, means_no_key, public_url};
 
 const MOST_VALUE_MIB: u64 = 64;
 
@@ -65,11 +65,25 @@ fn privacy(path: &[String]) -> Privacy {
     }
 }
 
+/// Whether text at `path` is a secret by its name.
+fn is_credential(privacy: Privacy, path: &[String]) -> bool {
+    match (privacy, &inside_table(path).1[..]) {
+        (Privacy::Secret, inside) => inside.iter().any(|key| is_secret_name(key)),
+        (Privacy::Private, ["body", .., name]) => is_credential_name(name),
+        _ => false,
+    }
+}
+
 impl Resolver<'_> {
     /// Turns `recorded` into what results may hold, and returns what the run uses.
     pub fn resolve(&mut self, recorded: &mut Value, path: &mut Vec<String>) -> Value {
         if let Some(source) = source_of(recorded, path) {
             return self.follow(recorded, source, path);
+        }
+        if let Some(words) =
+            recorded.as_array().filter(|_| privacy(path) == Privacy::Private && inside_table(path).0 != "workload")
+        {
+            self.check_command(words, path);
         }
         let mut child = |key: String, value: &mut Value| {
             path.push(key);
@@ -95,10 +109,7 @@ impl Resolver<'_> {
     fn literal(&mut self, recorded: &mut String, path: &[String]) -> String {
         let text = recorded.clone();
         match privacy(path) {
-            Privacy::Secret if path.iter().skip(2).any(|key| is_secret_name(key)) && !means_no_key(&text) => {
-                let help = "use { env = \"NAME\" } or { file = \"path\" }: plans are committed and reviewed";
-                self.problems.push(Problem::at(path, "a secret cannot be written in a plan").help(help));
-            }
+            privacy if is_credential(privacy, path) && !means_no_key(&text) => self.refuse_literal(path),
             Privacy::Url if text.contains(HIDDEN) && self.access == Access::Run => {
                 let help = format!("give it again with --set {}=URL", path.join("."));
                 self.problems.push(Problem::at(path, "this URL's credentials were not recorded").help(help));
@@ -107,6 +118,24 @@ impl Resolver<'_> {
             _ => {}
         }
         text
+    }
+
+    fn refuse_literal(&mut self, path: &[String]) {
+        let help = "use { env = \"NAME\" } or { file = \"path\" }: plans are committed and reviewed";
+        self.problems.push(Problem::at(path, "a secret cannot be written in a plan").help(help));
+    }
+
+    /// Refuses a command that spells out a secret, as in `--api-key X` or `HF_TOKEN=X`.
+    fn check_command(&mut self, words: &[Value], path: &[String]) {
+        let after_flag = words
+            .windows(2)
+            .filter_map(|pair| pair[0].as_str().filter(|flag| flag.starts_with('-')).zip(pair[1].as_str()));
+        let mut settings = words.iter().filter_map(|word| word.as_str()?.split_once('=')).chain(after_flag);
+        if settings
+            .any(|(name, value)| is_credential_name(name) && !means_no_key(value) && !value.starts_with(['$', '"']))
+        {
+            self.refuse_literal(path);
+        }
     }
 
     fn follow(&mut self, recorded: &mut Value, source: &str, path: &mut Vec<String>) -> Value {
@@ -146,8 +175,8 @@ impl Resolver<'_> {
         // A file ends with a line end that is not part of a key, a name or a prompt.
         let value = if privacy == Privacy::Private && source == "env" { &value } else { value.trim() };
         let sounds_secret = is_secret_name(&name) || path.last().is_some_and(|key| is_secret_name(key));
-        let is_credential = privacy == Privacy::Secret || (privacy == Privacy::Private && sounds_secret);
-        self.needs.secret_values.extend((is_credential && !means_no_key(value)).then(|| value.to_owned()));
+        let must_hide = privacy == Privacy::Secret || (privacy == Privacy::Private && sounds_secret);
+        self.needs.secret_values.extend((must_hide && !means_no_key(value)).then(|| value.to_owned()));
         self.needs.private_text |= privacy == Privacy::Private;
         Self::keep(recorded, value.into(), source, privacy)
     }

@@ -78,10 +78,13 @@ impl Cell {
         self.bench.requests.or(self.bench.requests_per_stream.map(|each| each * streams)).or(Some(one_wave))
     }
 
-    /// Whether slots are refilled, so that warm-up can hand over to measurement without draining.
-    pub fn is_refilled(&self) -> bool {
+    /// Whether warm-up leads into measurement without draining. That needs slots that are refilled, and nothing
+    /// primed that the warm-up could evict.
+    pub fn hands_over(&self) -> bool {
         let is_asked = self.bench.requests.is_some() || self.bench.requests_per_stream.is_some();
-        !self.is_open() && self.requests().is_none_or(|requests| is_asked && requests > u64::from(self.streams()))
+        let is_refilled = self.requests().is_none_or(|requests| is_asked && requests > u64::from(self.streams()));
+        let is_primed = self.cache == Cache::Warm || self.parts.iter().any(|part| part.workload.prefix.is_some());
+        is_refilled && !self.is_open() && !is_primed
     }
 
     /// The axis along which load rises.

@@ -9,7 +9,7 @@ use crate::api::{Api, Input};
 use crate::json::plain;
 use crate::metric::CAPACITY;
 use crate::plan::{Cache, Gate, Plan, Problem, Selector, among};
-use crate::text::suggest;
+use crate::text::{counted, suggest};
 
 pub fn problems(plan: &Plan, cells: &[Cell]) -> Vec<Problem> {
     let mut found = Vec::new();
@@ -99,6 +99,12 @@ fn conflicts(plan: &Plan, cell: &Cell) -> Vec<(&'static str, String)> {
             workload.images.is_some() && is_sized,
             "workload",
             "has images, whose tokens cannot be fitted to a size",
+        );
+        let needs_stream = bench.slo.is_some_and(|slo| slo.tpot.is_some() || slo.stall.is_some());
+        forbid(
+            needs_stream && (workload.stream == Some(false) || input == Input::Batch),
+            "slo",
+            "is not streamed, so it has no `tpot` or `stall`",
         );
         let needs_messages = converses || workload.images.is_some() || !workload.tools.is_empty();
         let only_tools = !converses && workload.images.is_none() && input == Input::Templated;
@@ -191,4 +197,16 @@ pub fn unshardable(plan: &Plan, cells: &[Cell]) -> Vec<Problem> {
         forbid(endpoint.is_simulated(), &["endpoint", &cell.endpoint, "sim"], "the embedded simulator");
     }
     found
+}
+
+/// Closed loops with too few requests to fill their streams. The load would not be the one that their rows name.
+pub fn underfilled(cells: &[Cell]) -> Vec<Problem> {
+    let problem = |cell: &Cell| {
+        let (requests, streams) = (cell.bench.requests?, cell.heaviest().concurrency.filter(|_| !cell.is_open())?);
+        let why = || format!("{} cannot fill {streams} streams", counted(requests, "request"));
+        (requests < streams.into()).then(|| {
+            Problem::at(&["bench", &cell.bench_name, "requests"], why()).help("raise it, or use `requests_per_stream`")
+        })
+    };
+    cells.iter().filter_map(problem).collect()
 }

@@ -59,7 +59,8 @@ fn flat(prefix: &str, value: &Value) -> Object {
 }
 
 impl Diff {
-    pub fn between(old: Side, new: Side) -> Self {
+    /// `edited` names the input files whose contents have changed.
+    pub fn between(old: Side, new: Side, edited: &[&String]) -> Self {
         let [before, after] =
             [old, new].map(|(_, cells)| cells.iter().map(|cell| (cell.key(), cell)).collect::<IndexMap<_, _>>());
         let only_in = |ours: &IndexMap<String, &Cell>, theirs: &IndexMap<String, &Cell>| {
@@ -67,8 +68,14 @@ impl Diff {
         };
         let changed = after.iter().filter_map(|(key, cell)| {
             let earlier = before.get(key)?;
-            let mut changes =
-                differences(&terms(&old.0.recorded, earlier, false), &terms(&new.0.recorded, cell, false));
+            let now = terms(&new.0.recorded, cell, false);
+            let mut changes = differences(&terms(&old.0.recorded, earlier, false), &now);
+            let reads = |file: &&&String| {
+                now.values().any(|value| {
+                    value == **file || value.as_array().is_some_and(|all| all.iter().any(|one| one == **file))
+                })
+            };
+            changes.extend(edited.iter().filter(reads).map(|file| format!("{file} was edited")));
             let comparable = changes.is_empty();
             changes.extend(differences(&conduct(&old.0.recorded, earlier), &conduct(&new.0.recorded, cell)));
             (!changes.is_empty()).then(|| ChangedCell { cell: cell.axes.clone(), changes, comparable })

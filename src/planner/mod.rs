@@ -13,11 +13,11 @@ mod terms;
 
 pub use arrivals::Arrivals;
 pub use cell::{Cell, Part, cell_key, describe, varying_axes};
-pub use check::{problems, unshardable};
+pub use check::{problems, underfilled, unshardable};
 pub use cost::Cost;
 pub use diff::{Diff, GateChange};
 pub use expand::expand;
 pub use order::order;
 pub use roster::{Roster, Share};
 pub use selection::Selection;
-pub use terms::terms;
+pub use terms::{terms, wording};

@@ -8,6 +8,8 @@ const CYCLE: usize = 2520;
 pub struct Roster {
     /// Requests in the run, where that is known before it starts.
     pub requests: Option<u64>,
+    /// The fewest requests in which every part has its share.
+    pub round: u64,
     /// For each request of one cycle: its part, and how many of that part came before.
     cycle: Vec<(usize, u64)>,
     per_cycle: Vec<u64>,
@@ -29,7 +31,14 @@ impl Roster {
             (part, per_cycle[part] - 1)
         };
         let cycle = (0..if cell.parts.len() == 1 { 1 } else { CYCLE }).map(next).collect();
-        Self { requests: cell.requests().or_else(scheduled), cycle, per_cycle }
+        let is_fair = |len: &usize| {
+            cell.parts
+                .iter()
+                .map(|part| *len as f64 * part.weight / total)
+                .all(|share| share > 0.9 && (share - share.round()).abs() < 0.1)
+        };
+        let round = (1..CYCLE).find(is_fair).unwrap_or(CYCLE) as u64;
+        Self { requests: cell.requests().or_else(scheduled), round, cycle, per_cycle }
     }
 
     /// The part that sends a request, and the request's place among that part's.

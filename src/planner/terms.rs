@@ -37,13 +37,40 @@ pub fn terms(recorded: &Value, cell: &Cell, for_results: bool) -> Object {
     if let Some(mix) = cell.axes["workload"].as_str().and_then(|name| recorded["workload"][name].get("mix")) {
         terms.insert("mix".into(), mix.clone());
     }
-    if for_results {
-        terms.retain(|key, _| !key.ends_with(".file") && !key.contains(".file."));
-        let is_long = |value: &Value| value.is_array() || value.as_str().is_some_and(|text| text.len() > 24);
-        terms
-            .values_mut()
-            .filter(|value| is_long(value))
-            .for_each(|value| *value = format!("#{}", &sha256_json(value)[..12]).into());
+    // A default that is spelled out is the same work.
+    terms.retain(|key, value| {
+        let is_default = key.rsplit('.').next() == Some("stream") && *value == true;
+        !is_default && !key.starts_with("requests")
+    });
+    terms.extend(
+        cell.requests()
+            .filter(|requests| *requests != u64::from(cell.streams()))
+            .map(|requests| ("requests".into(), requests.into())),
+    );
+    if for_results { abridged(terms) } else { terms }
+}
+
+/// What a cell's workloads say and expect, as results hold it. It shows whether results came from a given plan.
+pub fn wording(recorded: &Value, cell: &Cell) -> Object {
+    let mut wording = Object::new();
+    for (part, key) in
+        cell.parts.iter().flat_map(|part| PROMPT_TEXT.iter().chain(&["expect"]).map(move |key| (part, key)))
+    {
+        let written = &recorded["workload"][&part.name][key];
+        if !written.is_null() {
+            json::flatten(&format!("{}.{key}", part.name), written, &mut wording);
+        }
     }
+    abridged(wording)
+}
+
+/// Without paths, and with long values hashed.
+fn abridged(mut terms: Object) -> Object {
+    terms.retain(|key, _| !key.ends_with(".file") && !key.contains(".file."));
+    let is_long = |value: &Value| value.is_array() || value.as_str().is_some_and(|text| text.len() > 24);
+    terms
+        .values_mut()
+        .filter(|value| is_long(value))
+        .for_each(|value| *value = format!("#{}", &sha256_json(value)[..12]).into());
     terms
 }

@@ -54,6 +54,9 @@ pub fn field_of(mut record: Value, field: Option<&str>, usual: &[&str]) -> Resul
     {
         return Ok(value);
     }
+    if let Some(name) = names.iter().find(|name| fields.contains_key(**name)) {
+        return Err(format!("its `{name}` is null"));
+    }
     let advice = suggest(field.unwrap_or_default(), fields.keys());
     let nested = field.and_then(|field| record.pointer_mut(&format!("/{}", field.replace('.', "/"))));
     nested.map(Value::take).ok_or_else(|| format!("it has no `{}`; set `field`: {advice}", names.join("` or `")))
@@ -76,7 +79,8 @@ pub fn messages_of(record: Value, field: Option<&str>) -> Result<Vec<Value>, Str
 }
 
 fn message_of(mut turn: Value) -> Result<Value, String> {
-    if turn["role"].is_string() {
+    if let Some(role) = turn["role"].as_str().map(|role| role.trim().to_lowercase()) {
+        turn["role"] = role.into();
         return Ok(turn);
     }
     if turn.is_string() {

@@ -68,9 +68,17 @@ impl Sample {
     /// `columns` are the names, any one of which marks a spreadsheet's header row.
     pub fn read(&mut self, path: &Path, columns: &[&str], unit: TextUnit) -> io::Result<()> {
         let mut reader = text::open(path)?;
-        let is_array = reader.fill_buf()?.trim_ascii_start().starts_with(b"[");
+        let start = reader.fill_buf()?.trim_ascii_start();
+        let is_array = start.starts_with(b"[");
+        // A line of JSONL can be a list of messages, but then it ends where it began.
+        let spans_lines = start
+            .split(|byte| *byte == b'\n')
+            .next()
+            .is_some_and(|line| !line.trim_ascii().ends_with(b"]") && line.len() < start.len());
         match path.extension().unwrap_or_default().to_ascii_lowercase().to_str().unwrap_or_default() {
-            "json" if is_array => Ok(serde_json::Deserializer::from_reader(reader).deserialize_seq(self)?),
+            ending @ ("json" | "jsonl") if is_array && (ending == "json" || spans_lines) => {
+                Ok(serde_json::Deserializer::from_reader(reader).deserialize_seq(self)?)
+            }
             "json" | "jsonl" | "ndjson" => {
                 each_line(reader, |number, line| self.offer(number, false, || Ok(text::utf8(line, number)?.into())))
             }
@@ -130,10 +138,19 @@ impl Sample {
     }
 
     fn read_table(&mut self, mut reader: impl BufRead, columns: &[&str]) -> io::Result<()> {
+        /// Follows the file. A quote that never closes swallows it, which the parser would not report.
+        const LAST_ROW: &[u8] = b"\n\0end";
         let (header, delimiter, above) = find_header(&mut reader, columns)?;
-        let (mut rows, mut row) = (table(reader, delimiter), csv::ByteRecord::new());
+        let (mut rows, mut row) = (table(reader.chain(LAST_ROW), delimiter), csv::ByteRecord::new());
         while rows.read_byte_record(&mut row)? {
             let line = above + row.position().map_or(0, csv::Position::line);
+            match row.as_slice() {
+                whole if whole == &LAST_ROW[1..] => break,
+                whole if whole.ends_with(LAST_ROW) => {
+                    return Err(io::Error::other(format!("a quote on line {line} is never closed")));
+                }
+                _ => {}
+            }
             let Some(last) = row.iter().rposition(|field| !field.trim_ascii().is_empty()) else { continue };
             if last >= header.len() {
                 return Err(io::Error::other(format!(
@@ -160,7 +177,7 @@ fn table<R: Read>(bytes: R, delimiter: u8) -> csv::Reader<R> {
 fn find_header(reader: &mut impl BufRead, columns: &[&str]) -> io::Result<(Vec<String>, u8, u64)> {
     let mut first = None;
     for (number, line) in (1..).zip(reader.take(1 << 20).lines().take(MOST_TITLE_ROWS)) {
-        let line = line?;
+        let line = Some(line?).filter(|line| !line.trim_end().contains('\r')).ok_or_else(|| lone_return(number))?;
         for delimiter in *b",;\t|" {
             let row = table(line.as_bytes(), delimiter).into_records().next().transpose()?.unwrap_or_default();
             let wanted = |name: &str| columns.iter().find(|column| column.eq_ignore_ascii_case(name.trim()));
@@ -179,6 +196,10 @@ fn find_header(reader: &mut impl BufRead, columns: &[&str]) -> io::Result<(Vec<S
         columns.join("` or `"),
         first.unwrap_or_default()
     )))
+}
+
+fn lone_return(line: u64) -> io::Error {
+    io::Error::other(format!("line {line} ends with a lone carriage return; save the file with LF or CRLF"))
 }
 
 /// Gives `each` every line that is not blank, trimmed, with its number.
@@ -213,10 +234,7 @@ impl<R: BufRead> Lines<R> {
                 _ if self.line.trim_ascii().is_empty() => {}
                 // Split on line feeds alone, a file from an old Mac would be read as one long record.
                 _ if memchr::memchr(b'\r', self.line.trim_ascii()).is_some() && !self.line.ends_with(b"\n") => {
-                    return Err(io::Error::other(format!(
-                        "line {} ends with a lone carriage return; save the file with LF or CRLF",
-                        self.number
-                    )));
+                    return Err(lone_return(self.number));
                 }
                 _ => return Ok(Some((self.number, self.line.trim_ascii()))),
             }

@@ -20,12 +20,23 @@ use crate::text;
 struct Line<'a, Ids> {
     /// Milliseconds, or an RFC 3339 time.
     timestamp: Value,
+    #[serde(default, deserialize_with = "length")]
     input_length: Option<u64>,
-    #[serde(alias = "max_tokens")]
+    #[serde(default, deserialize_with = "length", alias = "max_tokens")]
     output_length: Option<u64>,
     hash_ids: Option<Ids>,
     #[serde(borrow, alias = "prompt", alias = "text")]
     messages: Option<&'a RawValue>,
+}
+
+/// Data frames write a whole number as `1100.0`.
+fn length<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    match Option::<f64>::deserialize(from)? {
+        Some(length) if length < 0.0 || length.fract() != 0.0 => {
+            Err(serde::de::Error::custom(format!("{length} is not a number of tokens")))
+        }
+        length => Ok(length.map(|length| length as u64)),
+    }
 }
 
 impl<Ids> Line<'_, Ids> {

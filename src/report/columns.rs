@@ -68,11 +68,17 @@ pub fn for_bench(results: &Results, cells: &[CellRuns]) -> Vec<String> {
 /// The figures of a cell whose change means something.
 pub fn for_comparison(results: &Results, cell: &CellRuns) -> Vec<String> {
     let gated = results.gates.iter().map(|gate| gate.metric.clone());
-    let figures: indexmap::IndexSet<String> =
-        for_bench(results, std::slice::from_ref(cell)).into_iter().chain(gated).collect();
+    let figures: indexmap::IndexSet<String> = for_bench(results, std::slice::from_ref(cell))
+        .into_iter()
+        .chain(gated)
+        .chain(["output_tokens.mean".into()])
+        .collect();
     figures
         .into_iter()
-        .filter(|figure| metric::direction_of(figure) != Better::Neither && figure != "send_lag_ms.p95")
+        .filter(|figure| {
+            (metric::direction_of(figure) != Better::Neither || figure == "output_tokens.mean")
+                && figure != "send_lag_ms.p95"
+        })
         .collect()
 }
 

@@ -25,18 +25,17 @@ pub fn change_words(change: &Change) -> String {
 
 pub fn add(comparison: &Comparison, document: &mut Document) {
     document.heading(format!("{} against {}", comparison.new, comparison.base));
-    let mut axes = varying_axes(comparison.cells.iter().map(|cell| &cell.cell));
+    let mut axes = varying_axes(comparison.cells.iter().map(|cell| &cell.cell).chain(&comparison.only_in_base));
     if axes.is_empty() {
         axes.push("bench".into());
     }
     let row = |cell, (figure, change): (&String, &Change)| {
-        let sense =
-            match change.interval {
-                Some([low, high]) if low > 0.0 || high < 0.0 => {
-                    if (low > 0.0) == (direction_of(figure) == Better::Higher) { "better" } else { "worse" }
-                }
-                _ => "",
-            };
+        let sense = match change.interval {
+            Some([low, high]) if (low > 0.0 || high < 0.0) && direction_of(figure) != Better::Neither => {
+                if (low > 0.0) == (direction_of(figure) == Better::Higher) { "better" } else { "worse" }
+            }
+            _ => "",
+        };
         let numbers = [
             show(figure, change.base),
             show(figure, change.new),

@@ -86,6 +86,8 @@ pub struct Run {
     pub client: Client,
     /// Settings that must be equal for two runs to be compared. Long values are hashed.
     pub terms: Object,
+    /// Its workloads' prompt and `expect` keys, likewise. They show whether it came from a given plan.
+    pub wording: Object,
     /// A digest of every measured request's index, turn and prompt hash, whatever their order.
     pub prompts_digest: String,
     /// Short hashes of the first 64 measured requests.
@@ -231,6 +233,8 @@ pub struct SloOutcome {
 pub struct Counters {
     /// Whether it said that it was idle before the run. Null if it cannot say.
     pub idle: Option<bool>,
+    /// The same, once the run had ended.
+    pub idle_after: Option<bool>,
     /// Counters before the run, after they settled.
     pub before: Option<IndexMap<String, f64>>,
     /// Counters after the run, after they settled.

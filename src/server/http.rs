@@ -38,18 +38,13 @@ impl Http {
         Self { patience: patience.min(QUICK), ..self }
     }
 
-    /// A JSON reply, without secrets.
     pub async fn get(&self, route: &str) -> Result<Value, Fault> {
         let body = self.get_text(self.link.url(route), MOST_PAGE_MIB).await?;
-        let mut reply =
-            serde_json::from_str(&body).map_err(|_| self.scrubbed(unexpected(&format!("JSON from {route}"), &body)))?;
-        self.link.secrets.scrub_json(&mut reply);
-        Ok(reply)
+        serde_json::from_str(&body).map_err(|_| self.scrubbed(unexpected(&format!("JSON from {route}"), &body)))
     }
 
     pub async fn page(&self, url: &Url) -> Result<Page, Fault> {
-        let text = self.get_text(url.clone(), MOST_PAGE_MIB).await?;
-        Page::parse(&self.link.secrets.scrub(&text)).map_err(|why| FaultKind::Malformed.because(why))
+        Page::parse(&self.get_text(url.clone(), MOST_PAGE_MIB).await?).map_err(|why| FaultKind::Malformed.because(why))
     }
 
     pub async fn probe(&self, route: &str) -> Result<String, Fault> {

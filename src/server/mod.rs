@@ -197,7 +197,10 @@ impl Family for Generic {}
 /// A server that has answered.
 pub struct Server {
     pub http: Http,
+    /// Without secrets, and so only for showing and recording.
     pub facts: Facts,
+    /// The model that requests name.
+    pub model: String,
     /// The ids in its model list. Empty if it has none.
     pub models: Vec<String>,
     /// Where its Prometheus page is, if it has one.
@@ -234,10 +237,15 @@ impl Server {
         }
         let kind = kind.unwrap_or_default();
         let page = page.or_else(|| kind.family().series().map(|_| (http.clone(), http.link.url("/metrics"))));
-        let mut facts = Facts { kind, model, url: Some(http.link.shown()), ..Facts::default() };
-        let mut server = Self { http, facts: Facts::default(), models: listed.iter().flat_map(names).collect(), page };
+        let mut facts =
+            Facts { kind, model: http.link.secrets.scrub(&model), url: Some(http.link.shown()), ..Facts::default() };
+        let mut server =
+            Self { http, model, facts: Facts::default(), models: listed.iter().flat_map(names).collect(), page };
         let page = server.page().await.and_then(Result::ok);
         kind.family().describe(&server.http, entry, page.as_ref(), &mut facts).await;
+        let secrets = &server.http.link.secrets;
+        facts.version = facts.version.map(|version| secrets.scrub(&version));
+        facts.settings.values_mut().for_each(|setting| secrets.scrub_json(setting));
         server.facts = facts;
         Ok(server)
     }

@@ -47,6 +47,8 @@ pub struct Connection {
     packets_explained: u32,
     /// Whether it has carried a whole reply before.
     pub reused: bool,
+    /// How long it took to open, which is at least a round trip.
+    pub opened_in: Micros,
 }
 
 type Sink<'a> = &'a mut dyn FnMut(&[u8], Micros) -> Result<(), Fault>;
@@ -62,6 +64,7 @@ impl Connection {
     async fn open_untimed(link: &Link) -> Result<Self, Fault> {
         let refused =
             |error: io::Error| FaultKind::Connect.because(format!("cannot connect to {}: {error}", link.shown()));
+        let began = clock::now();
         let mut stream = dial(link).await.map_err(refused)?;
         stream.set_nodelay(true).map_err(refused)?;
         socket::request_stamps(&stream);
@@ -85,6 +88,7 @@ impl Connection {
             arrival,
             packets_explained: 0,
             reused: false,
+            opened_in: 0,
         };
         while connection.tls.as_ref().is_some_and(|tls| tls.is_handshaking()) {
             if !poll_fn(|context| connection.poll_read(context, &mut |_, _| Ok(()))).await? {
@@ -93,6 +97,7 @@ impl Connection {
         }
         poll_fn(|context| connection.poll_flush(context)).await;
         connection.arrival.at = clock::now();
+        connection.opened_in = connection.arrival.at - began;
         Ok(connection)
     }
 

@@ -37,7 +37,10 @@ fn a_busy_server_is_not_measured() {
 #[test]
 fn other_traffic_and_counters_that_fall_make_a_run_invalid() {
     let pages: [(Page, &str); 3] = [
-        (|requests| format!("vllm:generation_tokens_total {}", requests * 50), "generated 50 tokens and we received 2"),
+        (
+            |requests| format!("vllm:generation_tokens_total {}", requests * 50),
+            "generated 50 tokens and ours account for 2",
+        ),
         (|requests| format!("vllm:generation_tokens_total {}", 900 - requests), "fell or vanished"),
         (
             |requests| if requests == 0 { "vllm:num_preemptions_total 3".into() } else { String::new() },
