@@ -53,3 +53,11 @@ fn finally_runs_after_ctrl_c() {
     Outcome::new(child.wait_with_output().unwrap(), String::new()).exits(130).says("resume out.jsonl --allow-commands");
     assert_eq!(log(&project), "start a, stop a, finally");
 }
+
+#[test]
+fn what_a_start_command_leaves_running_is_ended_with_it() {
+    let port = free_port();
+    let start = format!("start = [\"sh\", \"-c\", \"{BINARY} sim --port {port} --speed 20 >/dev/null 2>&1 &\"]");
+    Project::new(&plan(&format!("http://127.0.0.1:{port}"), &start, "", "")).run_with("--allow-commands").measured();
+    assert!(std::net::TcpStream::connect(("127.0.0.1", port)).is_err());
+}

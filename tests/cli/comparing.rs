@@ -129,3 +129,27 @@ fn endpoints_take_turns_and_are_compared() {
     );
     assert_eq!(order(&chosen), json!(["slow", "e", "slow", "e"]));
 }
+
+#[test]
+fn results_of_an_older_plan_pass_no_gate_of_the_new_one() {
+    let text = |workload| sim_plan(workload, "[gate.g]\nmetric = \"output_tps\"\nmin = 1");
+    let project = Project::new(&text(""));
+    project.simulate().exits(0);
+    let gate = |workload| project.write("plan.toml", text(workload)).call("gate 0.jsonl --plan plan.toml");
+    gate("stream = true").exits(0);
+    gate("max_tokens = 64").exits(4).says("the plan has changed since these results (max_tokens: 32 -> 64)");
+    gate("prompt = \"another\"").exits(4).says("the plan has changed");
+}
+
+#[test]
+fn shorter_replies_do_not_pass_for_a_faster_server() {
+    let project = Project::new(&sim_plan("", "reps = 3\n[gate.g]\nmetric = \"e2e_ms.p50\"\nmax_regression = \"2%\""));
+    project.simulate().exits(4);
+    for (name, e2e, tokens) in [("base.jsonl", 100, 32), ("short.jsonl", 90, 16), ("fast.jsonl", 90, 32)] {
+        project.edit_runs("0.jsonl", name, |run| {
+            (run["metrics"]["e2e_ms"]["p50"], run["metrics"]["output_tokens"]["mean"]) = (e2e.into(), tokens.into());
+        });
+    }
+    project.call("gate short.jsonl --baseline base.jsonl").exits(4).says("at least 50% shorter");
+    project.call("gate fast.jsonl --baseline base.jsonl").exits(0);
+}

@@ -49,6 +49,8 @@ fn a_wrong_dataset_is_refused_with_its_line() {
         ("d.jsonl", b"{\"question\": \"a\"}\n", "line 1: it has no `messages`"),
         ("d.jsonl", b"{\"prompt\": \"a\"}\n{\"prompt\": \"caf\xe9\"}\n", "line 2 is not UTF-8"),
         ("d.csv", b"prompt\none\ntwo, three\n", "line 3 has more fields"),
+        ("d.csv", b"prompt\none\n\"two\nthree\n", "a quote on line 3 is never closed"),
+        ("d.jsonl", b"{\"prompt\": null}\n", "its `prompt` is null"),
         ("d.csv", b"id,question\n1,a\n", "set `field`"),
         ("d.txt", b"\n", "has no records"),
         ("d.txt", b"one\rtwo\r", "lone carriage return"),
@@ -123,4 +125,19 @@ fn corpus_and_synthetic_filler_differ_by_stream_and_stay_out_of_the_results() {
         );
         assert_eq!(outcome.runs()[0]["checks"]["size"], "verified");
     }
+}
+
+#[test]
+fn a_record_is_the_same_prompt_however_it_is_spelled() {
+    let prompts = |contents: &str| {
+        Project::new(&sim_plan("prompts.file = \"d.jsonl\"", ""))
+            .write("d.jsonl", contents)
+            .simulate()
+            .exits(0)
+            .prompts()
+    };
+    let clean = prompts(r#"{"messages":[{"role":"system","content":"a"},{"role":"user","content":"b"}]}"#);
+    let reordered = r#"{"messages":[{"content":"a","role":"System"},{"content":"b","role":"USER"}]}"#;
+    assert_eq!(prompts(reordered), clean);
+    assert_eq!(prompts(&format!("[\n{reordered}\n]\n")), clean);
 }

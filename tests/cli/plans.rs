@@ -37,6 +37,15 @@ fn every_problem_is_reported_together_with_its_place_and_a_suggestion() {
 fn a_wrong_plan_exits_2_and_names_the_cause() {
     for (workload, bench, words) in [
         ("", "concurrency = 0", "must be from 1 to 100,000"),
+        ("", "concurrency = 8\nrequests = 4", "4 requests cannot fill 8 streams"),
+        ("", "max_errors = 1", "not a share"),
+        ("stream = false", "slo = { tpot = \"1s\" }", "is not streamed"),
+        ("body.api_key = \"abcdefgh\"", "", "a secret cannot be written in a plan"),
+        (
+            "",
+            "[endpoint.x]\nurl = \"http://127.0.0.1:1\"\nstart = [\"serve\", \"--api-key\", \"abcdefgh\"]",
+            "a secret cannot be written",
+        ),
         ("", "concurrency = [2, 2]", "listed twice"),
         ("", "concurrency = []", "at least one value"),
         ("", "context = 99_000_000", "16,000,000"),
@@ -219,4 +228,9 @@ fn init_writes_a_plan_that_runs_and_overwrites_nothing() {
     assert!(
         outcome.records("header")[0]["simulated"] == true && outcome.runs().iter().all(|run| run["simulated"] == true)
     );
+}
+
+#[test]
+fn a_misspelled_bench_in_an_override_is_refused() {
+    Project::new(&sim_plan("", "")).call("plan plan.toml --set bench.bb.reps=9").exits(2).says("did you mean `b`?");
 }

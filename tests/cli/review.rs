@@ -64,3 +64,10 @@ fn a_diff_reads_a_git_revision_with_its_includes_and_estimates_time() {
     project.write("plans/new.toml", sim_plan("", "")).call("plan plans/new.toml --diff HEAD").exits(0).says("1 added");
     project.call("plan plans/p.toml --diff=--output=x").exits(2).says("neither a file nor a git revision");
 }
+
+#[test]
+fn a_diff_sees_an_edited_input() {
+    let (project, text) = (Project::new(""), sim_plan("prompts.file = \"d.txt\"", ""));
+    project.write("old/p.toml", &text).write("old/d.txt", "one").write("new/p.toml", &text).write("new/d.txt", "two");
+    project.call("plan new/p.toml --diff old/p.toml").exits(0).says("d.txt was edited");
+}

@@ -90,13 +90,10 @@ fn a_private_prompt_stays_out_of_the_results_even_when_the_server_quotes_it() {
     let mock =
         Mock::generating(|seen| reply(422, "", json!({ "detail": [{ "msg": "too spicy", "input": seen.prompt() }] })));
     let project = Project::new(&plan(&mock.url, "", "prompt.file = \"p.txt\"", ""));
-    project
-        .write("p.txt", "Project Nightingale will launch in Lisbon next spring")
-        .run()
-        .exits(3)
-        .says("too spicy")
-        .has_no("Nightingale")
-        .has_no("Lisbon");
+    for text in ["Project Nightingale will launch in Lisbon next spring", "Nightingale", "\"Lisbon\"\n\tNightingale\n"]
+    {
+        project.write("p.txt", text).run().exits(3).says("too spicy").has_no("Nightingale").has_no("Lisbon");
+    }
 }
 
 #[test]

@@ -97,8 +97,9 @@ fn a_failed_turn_marks_the_rest_skipped() {
         json!({ "conversations": turns.map(|(text, from)| json!({ "from": from, "value": text })).collect::<Value>() })
             .to_string(),
     );
-    let kinds: Value =
-        project.run().exits(3).requests().iter().map(|request| request["error"]["kind"].clone()).collect();
+    let outcome = project.run().exits(3);
+    assert_eq!(outcome.runs()[0]["metrics"]["error_rate"], 0.5, "a turn that was never sent is no error");
+    let kinds: Value = outcome.requests().iter().map(|request| request["error"]["kind"].clone()).collect();
     assert_eq!((kinds, mock.generated().len()), (json!([null, "http", "skipped", "skipped"]), 2));
 }
 
@@ -215,4 +216,14 @@ fn a_chat_template_file_is_applied_for_the_native_api() {
     ));
     project.write("t.jinja", "{% for m in messages %}\n[{{ m.role.upper() }}]{{ m.content }}{% endfor %}\n{% if enable_thinking %}<think>{% endif %}").run().measured();
     assert_eq!(mock.generated()[0].body["text"], "[USER]Describe harbour 0.<think>");
+}
+
+#[test]
+fn a_server_that_fails_everything_is_a_finding_only_when_it_is_overloaded() {
+    let run = |status| {
+        let mock = Mock::generating(move |_| reply(status, "", "no"));
+        Project::new(&plan(&mock.url, "", "", "slo.ttft = \"1s\"\nmax_errors = \"100%\"")).run()
+    };
+    assert_eq!(run(429).exits(0).metric("attainment"), 0.0);
+    run(400).exits(3);
 }

@@ -223,3 +223,20 @@ fn a_starved_client_is_caught() {
         .says("the client's own lag could have moved the median TTFT");
     assert_eq!(outcome.runs()[0]["checks"]["load"], "broken");
 }
+
+#[test]
+fn a_failed_request_does_not_excuse_other_traffic() {
+    let page: Page = |requests| format!("vllm:generation_tokens_total {}", requests * 500);
+    let mock = vllm_with(page, |seen| if seen.index() == 0 { reply(500, "", "no") } else { honest(seen) });
+    Project::new(&plan(&mock.url, "", "", "requests = 2\nmax_errors = \"50%\""))
+        .run()
+        .exits(3)
+        .says("generated 1000 tokens");
+}
+
+#[test]
+fn a_server_that_is_busy_after_the_run_was_not_ours_alone() {
+    let mock =
+        vllm_with(|requests| format!("vllm:num_requests_running {requests}\nvllm:num_requests_waiting 0"), honest);
+    Project::new(&plan(&mock.url, "", "", "")).run().exits(3).says("still busy after our last request");
+}
