@@ -94,8 +94,13 @@ pub async fn heartbeat() -> std::convert::Infallible {
         BEAT.set((due, late));
         tokio::time::sleep_until(instant(due)).await;
         // A backlog outlasts the beat that found it, by about as long as that beat was late.
-        late = now().saturating_sub(due).max(late.saturating_sub(HEARTBEAT));
+        late = now().saturating_sub(due).max(BEAT.get().1.saturating_sub(HEARTBEAT));
     }
+}
+
+/// The thread has had to wait for its sockets, so nothing is left of a backlog that an earlier beat found.
+pub(super) fn caught_up() {
+    BEAT.set((BEAT.get().0, 0));
 }
 
 /// How long this thread had been kept from its sockets, as far as its heartbeat shows.
@@ -104,4 +109,17 @@ pub fn away(now: Micros) -> Micros {
     let late = now.saturating_sub(due).max(last_late);
     // The absence began at some point in the period before the beat was due: take the middle.
     if late > TIMER_SLACK { late + HEARTBEAT / 2 } else { 0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn catching_up_ends_an_old_absence_but_not_a_present_one() {
+        BEAT.set((100_000, 30_000));
+        assert_eq!(away(95_000), 30_000 + HEARTBEAT / 2);
+        caught_up();
+        assert_eq!((away(95_000), away(120_000)), (0, 20_000 + HEARTBEAT / 2));
+    }
 }

@@ -43,5 +43,9 @@ pub fn before_idling() {
 }
 
 pub fn after_idling() {
-    IDLE.set((0, clock::now() - IDLE.get().0 < DENSE));
+    let is_dense = clock::now() - IDLE.get().0 < DENSE;
+    IDLE.set((0, is_dense));
+    if !is_dense {
+        clock::caught_up();
+    }
 }
