@@ -69,9 +69,7 @@ pub struct Evidence {
 
 impl Evidence {
     pub fn add(&mut self, cell: &Cell, cache_block: u64, request: &Request) {
-        if matches!(request.phase, Phase::Measure | Phase::Background)
-            || (request.phase == Phase::Warmup && cell.hands_over())
-        {
+        if request.is_in_measured_load(cell) || request.phase == Phase::Background {
             // A request that did not end with a count may still have generated all that it was allowed.
             let unseen = if request.flags.contains(&Flag::Resent) { request.asked.max_tokens } else { Some(0) };
             let seen = request.output_tokens.filter(|_| request.ok).or(request.asked.max_tokens);

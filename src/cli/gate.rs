@@ -36,12 +36,11 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
         Some(plan) => Checked::new(Origin::File(plan), &args.sets, &Selection::default(), Access::Offline)?,
         None => recorded::load(&results, &args.sets, Access::Offline)?,
     };
-    results.gates = judge(&checked.loaded.plan, &checked.cells, &results, baseline.as_ref());
+    let mut gates = judge(&checked.loaded.plan, &checked.cells, &results, baseline.as_ref());
     if args.plan.is_some() {
-        let mut gates = std::mem::take(&mut results.gates);
         distrust_stale(&mut gates, &checked.loaded.recorded, &checked.cells, &results);
-        results.gates = gates;
     }
+    results.gates = gates;
     let exit = exit_of(&results, &results.gates);
     results.end.iter_mut().for_each(|end| end.exit = exit.code());
     Ok(emit_beside(exit, &report::render(args.format, &[results]).map_err(refused)?))

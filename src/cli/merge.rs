@@ -13,9 +13,7 @@ use crate::executor::{Halt, Ledger};
 use crate::forms::Time;
 use crate::plan::Access;
 use crate::planner::Cell;
-use crate::results::{
-    Exit, Header, Phase, ReadError, Record, Request, Results, Run, Status, Telemetry, Writer, micros, ms,
-};
+use crate::results::{Exit, Header, ReadError, Record, Request, Results, Run, Status, Telemetry, Writer, micros, ms};
 
 /// Join the shards of one job into one results file, and judge its gates
 #[derive(clap::Args)]
@@ -161,7 +159,7 @@ fn merge_run(cell: &Cell, parts: &[Part], writer: &mut Writer) -> Result<Run, Ha
         } else {
             request.start_ms
         };
-        let counts = request.phase == Phase::Measure || (request.phase == Phase::Warmup && cell.hands_over());
+        let counts = request.is_in_measured_load(cell);
         firsts[number] = firsts[number].into_iter().chain(start.filter(|_| counts)).reduce(f64::min);
         if written.is_ok() {
             written = writer.write(Record::Request(request));

@@ -132,8 +132,13 @@ impl Voice {
         ))
     }
 
+    /// Repetitions that have the same text share one fit.
+    fn fit_key(&self, key: Key) -> Key {
+        Key { rep: self.prompter.text_rep(key.rep), ..key }
+    }
+
     fn fitted(&self, key: Key) -> Option<usize> {
-        self.fits.lock().expect("no holder panics").get(&Key { rep: self.prompter.text_rep(key.rep), ..key }).copied()
+        self.fits.lock().expect("no holder panics").get(&self.fit_key(key)).copied()
     }
 
     fn filler(&self, key: Key) -> Result<String, String> {
@@ -204,7 +209,7 @@ impl Voice {
                 }
             };
         };
-        self.fits.lock().expect("no holder panics").insert(Key { rep: self.prompter.text_rep(key.rep), ..key }, len);
+        self.fits.lock().expect("no holder panics").insert(self.fit_key(key), len);
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{Point, Timeline, micros};
 use crate::api::Speculation;
 use crate::fault::Fault;
+use crate::planner::Cell;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -140,6 +141,11 @@ impl Request {
     /// Whether it opens a conversation, or stands alone.
     pub fn is_opening(&self) -> bool {
         self.turn.is_none_or(|turn| turn == 1)
+    }
+
+    /// Whether it is measured, or is warm-up that leads into measurement without draining.
+    pub fn is_in_measured_load(&self, cell: &Cell) -> bool {
+        self.phase == Phase::Measure || (self.phase == Phase::Warmup && cell.hands_over())
     }
 }
 
