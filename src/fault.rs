@@ -48,6 +48,10 @@ pub enum FaultKind {
 
 impl FaultKind {
     pub fn because(self, message: impl Into<String>) -> Fault {
-        Fault { kind: self, message: message.into(), status: None }
+        Fault {
+            kind: self,
+            message: message.into(),
+            status: None,
+        }
     }
 }

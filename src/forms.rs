@@ -43,7 +43,9 @@ macro_rules! visit_scalars {
     )*};
 }
 
-impl<'de, S: Deserialize<'de>, L: Deserialize<'de>, T: Deserialize<'de>> Visitor<'de> for ShapeVisitor<S, L, T> {
+impl<'de, S: Deserialize<'de>, L: Deserialize<'de>, T: Deserialize<'de>> Visitor<'de>
+    for ShapeVisitor<S, L, T>
+{
     type Value = Shape<S, L, T>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -63,10 +65,12 @@ impl<'de, S: Deserialize<'de>, L: Deserialize<'de>, T: Deserialize<'de>> Visitor
 
 impl<'de, P: Deserialize<'de>, T: Deserialize<'de>> Deserialize<'de> for Form<P, T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Ok(match from.deserialize_any(ShapeVisitor::<P, P, T>(PhantomData))? {
-            Shape::Scalar(plain) | Shape::List(plain) => Self::Plain(plain),
-            Shape::Table(table) => Self::Table(table),
-        })
+        Ok(
+            match from.deserialize_any(ShapeVisitor::<P, P, T>(PhantomData))? {
+                Shape::Scalar(plain) | Shape::List(plain) => Self::Plain(plain),
+                Shape::Table(table) => Self::Table(table),
+            },
+        )
     }
 }
 
@@ -133,7 +137,9 @@ impl std::str::FromStr for Time {
         match humantime::parse_duration(text) {
             Ok(time) if time <= Self::LONGEST => Ok(Self(time)),
             Ok(_) => Err(format!("`{text}` is longer than the limit of a year")),
-            Err(error) => Err(format!("`{text}` is not a time such as \"500ms\" or \"2m\": {error}")),
+            Err(error) => Err(format!(
+                "`{text}` is not a time such as \"500ms\" or \"2m\": {error}"
+            )),
         }
     }
 }
@@ -142,7 +148,10 @@ impl TryFrom<Value> for Time {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
-        value.as_str().ok_or_else(|| format!("a time needs a unit and quotes, as in \"{value}s\""))?.parse()
+        value
+            .as_str()
+            .ok_or_else(|| format!("a time needs a unit and quotes, as in \"{value}s\""))?
+            .parse()
     }
 }
 
@@ -161,7 +170,9 @@ impl TryFrom<Value> for Percent {
             other => other.as_f64().filter(|fraction| *fraction < 1.0),
         };
         let share = share.filter(|share| share.is_finite() && *share >= 0.0);
-        share.map(Self).ok_or_else(|| format!("{value} is not a share; write a percentage such as \"5%\""))
+        share
+            .map(Self)
+            .ok_or_else(|| format!("{value} is not a share; write a percentage such as \"5%\""))
     }
 }
 

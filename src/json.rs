@@ -20,7 +20,9 @@ pub fn merge(base: &mut Value, over: &Value) {
 
 /// `value`, inside a table for each key of `path`.
 pub fn nested<S: AsRef<str>>(path: &[S], value: Value) -> Value {
-    path.iter().rev().fold(value, |inner, key| Object::from_iter([(key.as_ref().to_owned(), inner)]).into())
+    path.iter().rev().fold(value, |inner, key| {
+        Object::from_iter([(key.as_ref().to_owned(), inner)]).into()
+    })
 }
 
 /// What lies at `path`, whose keys are numbers where they index a list.
@@ -36,7 +38,15 @@ pub fn flatten(prefix: &str, value: &Value, into: &mut Object) {
     match value {
         Value::Object(fields) => {
             for (key, field) in fields {
-                flatten(&if prefix.is_empty() { key.clone() } else { format!("{prefix}.{key}") }, field, into);
+                flatten(
+                    &if prefix.is_empty() {
+                        key.clone()
+                    } else {
+                        format!("{prefix}.{key}")
+                    },
+                    field,
+                    into,
+                );
             }
         }
         leaf => drop(into.insert(prefix.to_owned(), leaf.clone())),
@@ -66,8 +76,10 @@ pub fn differences(old: &Object, new: &Object) -> Vec<String> {
     let spelled = |value: Option<&Value>| value.map_or("unset".into(), plain);
     let differs = |key: &String| {
         let (old, new) = (spelled(old.get(key)), spelled(new.get(key)));
-        let same_time = humantime::parse_duration(&old).is_ok_and(|time| humantime::parse_duration(&new) == Ok(time));
-        (old != new && !same_time).then(|| format!("{key}: {} -> {}", shortened(&old, 40), shortened(&new, 40)))
+        let same_time = humantime::parse_duration(&old)
+            .is_ok_and(|time| humantime::parse_duration(&new) == Ok(time));
+        (old != new && !same_time)
+            .then(|| format!("{key}: {} -> {}", shortened(&old, 40), shortened(&new, 40)))
     };
     keys.into_iter().filter_map(differs).collect()
 }

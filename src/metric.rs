@@ -45,7 +45,12 @@ pub const CAPACITY: &str = "capacity";
 pub const OUTPUT_MATCH: &str = "output_match";
 
 const fn metric(name: &'static str, scope: Scope, unit: Unit, better: Better) -> Metric {
-    Metric { name, scope, unit, better }
+    Metric {
+        name,
+        scope,
+        unit,
+        better,
+    }
 }
 
 const SERIES: Metric = metric(SERIES_PREFIX, Scope::Run, Unit::Number, Better::Neither);
@@ -110,7 +115,9 @@ pub fn find(figure: &str) -> Result<&'static Metric, String> {
     if figure.starts_with(SERIES_PREFIX) {
         return Ok(&SERIES);
     }
-    let (name, part) = figure.split_once('.').map_or((figure, None), |(name, part)| (name, Some(part)));
+    let (name, part) = figure
+        .split_once('.')
+        .map_or((figure, None), |(name, part)| (name, Some(part)));
     let Some(metric) = CATALOGUE.iter().find(|metric| metric.name == name) else {
         let spelled = |metric: &Metric| match metric.scope {
             Scope::Request => format!("{}.{}", metric.name, part.unwrap_or("p50")),
@@ -120,7 +127,10 @@ pub fn find(figure: &str) -> Result<&'static Metric, String> {
     };
     match (metric.scope, part) {
         (Scope::Request, Some(part)) if STATISTICS.contains(&part) => Ok(metric),
-        (Scope::Request, _) => Err(format!("name one of {}, as in `{name}.p50`", STATISTICS.join(", "))),
+        (Scope::Request, _) => Err(format!(
+            "name one of {}, as in `{name}.p50`",
+            STATISTICS.join(", ")
+        )),
         (Scope::Position, Some(part)) if part.parse::<usize>().is_ok() => Ok(metric),
         (Scope::Position, _) => Err(format!("name a position, as in `{name}.0`")),
         (_, None) => Ok(metric),
@@ -129,11 +139,19 @@ pub fn find(figure: &str) -> Result<&'static Metric, String> {
 }
 
 pub fn unit_of(figure: &str) -> Unit {
-    if figure.ends_with(".n") { Unit::Number } else { find(figure).map_or(Unit::Number, |metric| metric.unit) }
+    if figure.ends_with(".n") {
+        Unit::Number
+    } else {
+        find(figure).map_or(Unit::Number, |metric| metric.unit)
+    }
 }
 
 pub fn direction_of(figure: &str) -> Better {
-    if figure.ends_with(".n") { Better::Neither } else { find(figure).map_or(Better::Neither, |metric| metric.better) }
+    if figure.ends_with(".n") {
+        Better::Neither
+    } else {
+        find(figure).map_or(Better::Neither, |metric| metric.better)
+    }
 }
 
 /// A figure to three significant digits or so, without its unit.
@@ -141,7 +159,11 @@ pub fn show(figure: &str, value: f64) -> String {
     match value.abs() {
         _ if unit_of(figure) == Unit::Fraction => format!("{}%", (value * 1e3).round() / 10.0),
         size if size >= 100.0 || value.fract() == 0.0 => {
-            format!("{}{}", if value < 0.0 { "-" } else { "" }, crate::text::grouped(size.round() as u64))
+            format!(
+                "{}{}",
+                if value < 0.0 { "-" } else { "" },
+                crate::text::grouped(size.round() as u64)
+            )
         }
         10.0.. => format!("{value:.1}"),
         0.1.. => format!("{value:.2}"),
@@ -151,5 +173,9 @@ pub fn show(figure: &str, value: f64) -> String {
 
 /// A limit exactly as it was set.
 pub fn show_limit(figure: &str, limit: f64) -> String {
-    if unit_of(figure) == Unit::Fraction { format!("{}%", (limit * 1e8).round() / 1e6) } else { limit.to_string() }
+    if unit_of(figure) == Unit::Fraction {
+        format!("{}%", (limit * 1e8).round() / 1e6)
+    } else {
+        limit.to_string()
+    }
 }

@@ -6,8 +6,9 @@
 pub fn prefetch<T: ?Sized>(value: &T) {
     const LINE: usize = 64;
     let start = std::ptr::from_ref(value).cast::<i8>();
-    for _line in
-        (0..size_of_val(value).next_multiple_of(LINE) + LINE).step_by(LINE).map(|offset| start.wrapping_add(offset))
+    for _line in (0..size_of_val(value).next_multiple_of(LINE) + LINE)
+        .step_by(LINE)
+        .map(|offset| start.wrapping_add(offset))
     {
         // SAFETY: a prefetch is a hint that reads nothing and cannot fault, and every x86-64 processor has it.
         #[cfg(target_arch = "x86_64")]

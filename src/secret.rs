@@ -9,7 +9,9 @@ pub const HIDDEN: &str = "[hidden]";
 
 /// Values that launch scripts use to mean that a server needs no key.
 pub fn means_no_key(key: &str) -> bool {
-    ["", "none", "off", "dummy", "0"].iter().any(|word| key.trim().eq_ignore_ascii_case(word))
+    ["", "none", "off", "dummy", "0"]
+        .iter()
+        .any(|word| key.trim().eq_ignore_ascii_case(word))
 }
 
 /// Whether a header, field or variable of this name is likely to hold a secret.
@@ -36,8 +38,11 @@ pub const PUBLIC_PARAMETER: &str = "api-version";
 /// Replaces the user information and the query values of every URL in `text`.
 pub fn hide_in_urls(text: &str, cover: impl Fn(&str) -> String) -> String {
     static PARTS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-        [r#"(://)([^/ \t\n"']*)(@)"#, r#"([?&][A-Za-z0-9_.-]+=)([^& \t\n"']+)()"#]
-            .map(|pattern| Regex::new(pattern).expect("the pattern is valid"))
+        [
+            r#"(://)([^/ \t\n"']*)(@)"#,
+            r#"([?&][A-Za-z0-9_.-]+=)([^& \t\n"']+)()"#,
+        ]
+        .map(|pattern| Regex::new(pattern).expect("the pattern is valid"))
     });
     if !text.contains(['@', '=']) {
         return text.to_owned();
@@ -71,14 +76,21 @@ impl Secrets {
             .ok()
             .and_then(|url| Some(url.query()?[1..].to_owned()))
             .unwrap_or_else(|| secret.to_owned());
-        self.0.extend([secret.to_owned(), json.to_owned(), json.replace('/', "\\/"), percent]);
+        self.0.extend([
+            secret.to_owned(),
+            json.to_owned(),
+            json.replace('/', "\\/"),
+            percent,
+        ]);
         // Longest first, so that a secret that contains another is hidden whole.
         self.0.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
         self.0.dedup();
     }
 
     pub fn scrub(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, HIDDEN))
+        self.0
+            .iter()
+            .fold(text.to_owned(), |text, secret| text.replace(secret, HIDDEN))
     }
 
     /// Also hides text under any name that sounds secret: servers list their own keys among their settings.
@@ -101,14 +113,24 @@ impl Secrets {
 
 /// The narrower test for places such as a request's body, where `stop_token` and `cache_key` are no secrets.
 pub fn is_credential_name(name: &str) -> bool {
-    const ENDINGS: [&str; 7] = ["apikey", "secret", "password", "authorization", "accesstoken", "authtoken", "hftoken"];
+    const ENDINGS: [&str; 7] = [
+        "apikey",
+        "secret",
+        "password",
+        "authorization",
+        "accesstoken",
+        "authtoken",
+        "hftoken",
+    ];
     let name = name.to_lowercase().replace(['-', '_'], "");
     ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
 /// The letters and digits of a text, each with its place. However a server escapes a quotation, these stay the same.
 fn letters(text: &str) -> impl Iterator<Item = (usize, char)> + '_ {
-    text.char_indices().filter(|(at, c)| c.is_alphanumeric() && !(text[..*at].ends_with('\\') && "nrt".contains(*c)))
+    text.char_indices().filter(|(at, c)| {
+        c.is_alphanumeric() && !(text[..*at].ends_with('\\') && "nrt".contains(*c))
+    })
 }
 
 fn texts_in<'a>(value: &'a Value, found: &mut Vec<&'a str>) {
@@ -128,16 +150,24 @@ pub fn without_quotes(message: &str, body: &[u8]) -> String {
     /// This many letters in common are a quotation. A shorter text must match whole, and be more than a word.
     const STRETCH: usize = 16;
     const SHORTEST: usize = 6;
-    let (body, mut texts) = (serde_json::from_slice(body).unwrap_or(Value::Null), Vec::new());
+    let (body, mut texts) = (
+        serde_json::from_slice(body).unwrap_or(Value::Null),
+        Vec::new(),
+    );
     texts_in(&body, &mut texts);
     let (places, said): (Vec<usize>, Vec<char>) = letters(message).unzip();
     let mut quoted = vec![false; message.len()];
     // A nonce is left off, or a short prompt after one would not match whole.
-    for text in texts.iter().map(|text| text.trim_start_matches(|c: char| c.is_ascii_digit())) {
+    for text in texts
+        .iter()
+        .map(|text| text.trim_start_matches(|c: char| c.is_ascii_digit()))
+    {
         let sent: String = letters(text).map(|(_, c)| c).collect();
         let len = sent.chars().take(STRETCH).count().max(SHORTEST);
-        for (start, _) in
-            said.windows(len).enumerate().filter(|(_, stretch)| sent.contains(&String::from_iter(*stretch)))
+        for (start, _) in said
+            .windows(len)
+            .enumerate()
+            .filter(|(_, stretch)| sent.contains(&String::from_iter(*stretch)))
         {
             quoted[places[start]..=places[start + len - 1]].fill(true);
         }

@@ -9,7 +9,11 @@ use sha2::{Digest, Sha256};
 
 pub fn hex(bytes: &[u8]) -> String {
     const DIGITS: &[u8; 16] = b"0123456789abcdef";
-    bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|digit| char::from(DIGITS[usize::from(digit)])).collect()
+    bytes
+        .iter()
+        .flat_map(|byte| [byte >> 4, byte & 15])
+        .map(|digit| char::from(DIGITS[usize::from(digit)]))
+        .collect()
 }
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
@@ -88,11 +92,18 @@ impl Shuffle {
             if b == 0 { a } else { gcd(b, a % b) }
         }
         // A stride that shares no factor with the length visits every item once.
-        let stride = (len / 4 + rng.below(len / 2 + 1)..).find(|&stride| gcd(stride, len) == 1).unwrap_or(1);
-        Self { len, start: rng.below(len), stride }
+        let stride = (len / 4 + rng.below(len / 2 + 1)..)
+            .find(|&stride| gcd(stride, len) == 1)
+            .unwrap_or(1);
+        Self {
+            len,
+            start: rng.below(len),
+            stride,
+        }
     }
 
     pub fn at(self, position: u64) -> u64 {
-        ((u128::from(self.start) + u128::from(position) * u128::from(self.stride)) % u128::from(self.len)) as u64
+        ((u128::from(self.start) + u128::from(position) * u128::from(self.stride))
+            % u128::from(self.len)) as u64
     }
 }

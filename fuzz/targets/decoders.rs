@@ -5,9 +5,18 @@ use inferplan::api::{Api, Ask, server_words};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let new = |api: Api| api.dialect().decoder(&Ask::default());
-    for api in [Api::Chat, Api::Sglang, Api::Responses, Api::Messages, Api::Embeddings] {
+    for api in [
+        Api::Chat,
+        Api::Sglang,
+        Api::Responses,
+        Api::Messages,
+        Api::Embeddings,
+    ] {
         let mut stream = new(api);
-        for data in text.lines().map(|line| line.strip_prefix("data: ").unwrap_or(line)) {
+        for data in text
+            .lines()
+            .map(|line| line.strip_prefix("data: ").unwrap_or(line))
+        {
             let event = stream.event(data);
             assert!(api != Api::Chat || event == new(api).event(data));
         }

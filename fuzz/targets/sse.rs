@@ -9,7 +9,9 @@ fn frames(bytes: &[u8], size: usize) -> Vec<(Vec<u8>, bool)> {
         found.push((frame.data.to_vec(), frame.is_error));
         Ok(())
     };
-    bytes.chunks(size).for_each(|part| framer.push(part, &mut keep).unwrap());
+    bytes
+        .chunks(size)
+        .for_each(|part| framer.push(part, &mut keep).unwrap());
     framer.finish(&mut keep).unwrap();
     found
 }

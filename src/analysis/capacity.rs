@@ -37,10 +37,14 @@ impl Capacity {
                 .filter_map(|rung| Some((rung.load(axis.name())?, rung)))
         };
         let miss = judged(false).min_by(|a, b| a.0.total_cmp(&b.0));
-        let best =
-            judged(true).filter(|(load, _)| miss.is_none_or(|miss| *load < miss.0)).max_by(|a, b| a.0.total_cmp(&b.0));
-        let limits =
-            miss.iter().flat_map(|(_, rung)| rung.valid()).flat_map(|run| &run.slo).flat_map(|slo| &slo.missed);
+        let best = judged(true)
+            .filter(|(load, _)| miss.is_none_or(|miss| *load < miss.0))
+            .max_by(|a, b| a.0.total_cmp(&b.0));
+        let limits = miss
+            .iter()
+            .flat_map(|(_, rung)| rung.valid())
+            .flat_map(|run| &run.slo)
+            .flat_map(|slo| &slo.missed);
         (miss.is_some() || best.is_some()).then(|| Self {
             cell,
             axis,
@@ -48,7 +52,9 @@ impl Capacity {
             loads: rungs.len(),
             runs: best.map_or(0, |(_, rung)| rung.valid().count()),
             missed_at: miss.map(|(load, _)| load),
-            missed: limits.max_by_key(|(_, count)| **count).map(|(limit, _)| limit.clone()),
+            missed: limits
+                .max_by_key(|(_, count)| **count)
+                .map(|(limit, _)| limit.clone()),
         })
     }
 }
@@ -56,13 +62,27 @@ impl Capacity {
 /// The capacity of every ladder and search that has an SLO.
 pub fn capacities(results: &Results) -> Vec<Capacity> {
     let mut ladders = IndexMap::new();
-    for rung in by_cell(results).into_values().filter(|rung| rung.met_slo().is_some()) {
-        let axis = if rung.axes.contains_key("rate") { LoadAxis::Rate } else { LoadAxis::Concurrency };
+    for rung in by_cell(results)
+        .into_values()
+        .filter(|rung| rung.met_slo().is_some())
+    {
+        let axis = if rung.axes.contains_key("rate") {
+            LoadAxis::Rate
+        } else {
+            LoadAxis::Concurrency
+        };
         let mut shared = rung.axes.clone();
         shared.insert(axis.name().into(), serde_json::Value::Null);
-        ladders.entry(cell_key(&shared)).or_insert((shared, axis, Vec::new())).2.push(rung);
+        ladders
+            .entry(cell_key(&shared))
+            .or_insert((shared, axis, Vec::new()))
+            .2
+            .push(rung);
     }
-    ladders.into_values().filter_map(|(shared, axis, rungs)| Capacity::of(shared, axis, &rungs)).collect()
+    ladders
+        .into_values()
+        .filter_map(|(shared, axis, rungs)| Capacity::of(shared, axis, &rungs))
+        .collect()
 }
 
 /// The load that a search tries next, given what it has found. None when it is done.
@@ -75,11 +95,16 @@ pub fn next_probe(search: &Search, reps: u32, found: Option<&Capacity>) -> Optio
         LoadAxis::Concurrency => load.round(),
         LoadAxis::Rate => format!("{load:.3e}").parse().unwrap_or(load),
     };
-    let Some(found) = found else { return Some(tidy(search.from.unwrap_or(1.0))) };
+    let Some(found) = found else {
+        return Some(tidy(search.from.unwrap_or(1.0)));
+    };
     let (best, within) = (found.capacity, search.within.map_or(0.05, |share| share.0));
     let further = match found.missed_at {
         None => Some(tidy((best * GROWTH).min(search.to))),
-        Some(miss) => Some(tidy((best * miss).sqrt())).filter(|load| *load < miss && miss > best * (1.0 + within)),
+        Some(miss) => Some(tidy((best * miss).sqrt()))
+            .filter(|load| *load < miss && miss > best * (1.0 + within)),
     };
-    further.filter(|load| *load > best).or((best > 0.0 && found.runs < reps as usize).then_some(best))
+    further
+        .filter(|load| *load > best)
+        .or((best > 0.0 && found.runs < reps as usize).then_some(best))
 }

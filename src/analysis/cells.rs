@@ -17,23 +17,36 @@ pub struct CellRuns<'a> {
 pub fn by_cell(results: &Results) -> IndexMap<&str, CellRuns<'_>> {
     let mut cells = IndexMap::new();
     for ((key, _), run) in &results.runs {
-        cells.entry(key.as_str()).or_insert_with(|| CellRuns { axes: &run.cell, runs: Vec::new() }).runs.push(run);
+        cells
+            .entry(key.as_str())
+            .or_insert_with(|| CellRuns {
+                axes: &run.cell,
+                runs: Vec::new(),
+            })
+            .runs
+            .push(run);
     }
     cells
 }
 
 /// A figure of a run, or of one part of its requests.
 pub fn figure_of(run: &Run, figure: &str, part: Option<&str>) -> Option<f64> {
-    part.map_or(Some(&run.metrics), |part| run.parts.get(part))?.get(figure)
+    part.map_or(Some(&run.metrics), |part| run.parts.get(part))?
+        .get(figure)
 }
 
 impl<'a> CellRuns<'a> {
     pub fn valid(&self) -> impl Iterator<Item = &'a Run> + '_ {
-        self.runs.iter().copied().filter(|run| run.status == Status::Ok)
+        self.runs
+            .iter()
+            .copied()
+            .filter(|run| run.status == Status::Ok)
     }
 
     pub fn values(&self, figure: &str, part: Option<&str>) -> Vec<f64> {
-        self.valid().filter_map(|run| figure_of(run, figure, part)).collect()
+        self.valid()
+            .filter_map(|run| figure_of(run, figure, part))
+            .collect()
     }
 
     /// The median of the valid runs. A worst case is the worst of them, and a share is their mean,
@@ -56,18 +69,28 @@ impl<'a> CellRuns<'a> {
 
     /// Whether a tail percentile is only an interpolation toward the extreme, for want of samples beyond it.
     pub fn is_thin(&self, figure: &str, part: Option<&str>) -> bool {
-        let needed = [(".p10", 10.0), (".p90", 10.0), (".p95", 20.0), (".p99", 100.0)];
-        let Some((name, needed)) =
-            needed.iter().find_map(|(ending, needed)| Some((figure.strip_suffix(ending)?, *needed)))
+        let needed = [
+            (".p10", 10.0),
+            (".p90", 10.0),
+            (".p95", 20.0),
+            (".p99", 100.0),
+        ];
+        let Some((name, needed)) = needed
+            .iter()
+            .find_map(|(ending, needed)| Some((figure.strip_suffix(ending)?, *needed)))
         else {
             return false;
         };
-        self.values(&format!("{name}.n"), part).iter().any(|n| *n < needed)
+        self.values(&format!("{name}.n"), part)
+            .iter()
+            .any(|n| *n < needed)
     }
 
     /// Whether every run met the SLO. None until one has been judged.
     pub fn met_slo(&self) -> Option<bool> {
-        self.valid().filter_map(|run| Some(run.slo.as_ref()?.met)).reduce(|a, b| a && b)
+        self.valid()
+            .filter_map(|run| Some(run.slo.as_ref()?.met))
+            .reduce(|a, b| a && b)
     }
 
     pub fn load(&self, axis: &str) -> Option<f64> {

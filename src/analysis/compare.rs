@@ -30,18 +30,34 @@ impl<'a> Pairing<'a> {
     /// Against another file. Two files of one endpoint each pair up whatever the endpoints are called.
     pub fn with_file(base: &'a Results, new: &Results) -> Self {
         let has_one_endpoint = |results: &Results| {
-            results.runs.values().all(|run| run.axis("endpoint") == results.runs[0].axis("endpoint"))
+            results
+                .runs
+                .values()
+                .all(|run| run.axis("endpoint") == results.runs[0].axis("endpoint"))
         };
-        Self::of(by_cell(base).into_values(), has_one_endpoint(base) && has_one_endpoint(new))
+        Self::of(
+            by_cell(base).into_values(),
+            has_one_endpoint(base) && has_one_endpoint(new),
+        )
     }
 
     /// Against one endpoint of the same file.
     pub fn with_endpoint(results: &'a Results, endpoint: &str) -> Self {
-        Self::of(by_cell(results).into_values().filter(|cell| cell.runs[0].axis("endpoint") == endpoint), true)
+        Self::of(
+            by_cell(results)
+                .into_values()
+                .filter(|cell| cell.runs[0].axis("endpoint") == endpoint),
+            true,
+        )
     }
 
     fn of(cells: impl Iterator<Item = CellRuns<'a>>, ignores_endpoint: bool) -> Self {
-        Self { base: cells.map(|cell| (key(cell.axes, ignores_endpoint), cell)).collect(), ignores_endpoint }
+        Self {
+            base: cells
+                .map(|cell| (key(cell.axes, ignores_endpoint), cell))
+                .collect(),
+            ignores_endpoint,
+        }
     }
 
     fn base_of(&self, axes: &Object) -> Option<&CellRuns<'a>> {
@@ -54,9 +70,13 @@ impl<'a> Pairing<'a> {
 
     /// A cell's valid runs, each after the baseline's run of the same repetition; or why there are none.
     pub fn pairs<'b>(&self, cell: &CellRuns<'b>) -> Result<Vec<(&'a Run, &'b Run)>, String> {
-        let base = self.base_of(cell.axes).ok_or("the baseline has no such cell")?;
-        let pairs: Vec<_> =
-            cell.valid().filter_map(|new| Some((base.valid().find(|base| base.rep == new.rep)?, new))).collect();
+        let base = self
+            .base_of(cell.axes)
+            .ok_or("the baseline has no such cell")?;
+        let pairs: Vec<_> = cell
+            .valid()
+            .filter_map(|new| Some((base.valid().find(|base| base.rep == new.rep)?, new)))
+            .collect();
         match pairs.iter().find_map(|(base, new)| unlike(base, new)) {
             Some(why) => Err(format!("not comparable: {why}")),
             None if pairs.is_empty() => Err("no repetition is valid on both sides".into()),
@@ -67,13 +87,27 @@ impl<'a> Pairing<'a> {
     /// How often the baseline gave one prompt the same output twice. Only that much agreement can be expected.
     pub fn self_agreement(&self) -> Agreement {
         let mut first_outputs = std::collections::HashMap::new();
-        let runs = self.base.values().flat_map(CellRuns::valid).filter(|run| is_greedy(run));
+        let runs = self
+            .base
+            .values()
+            .flat_map(CellRuns::valid)
+            .filter(|run| is_greedy(run));
         let outputs = runs.flat_map(|run| {
-            let terms = (run.axis("endpoint"), run.terms.get("max_tokens"), run.axis("workload"));
-            run.hashes.iter().filter_map(move |hashes| Some(((terms, &hashes.prompt), hashes.output.as_ref()?)))
+            let terms = (
+                run.axis("endpoint"),
+                run.terms.get("max_tokens"),
+                run.axis("workload"),
+            );
+            run.hashes
+                .iter()
+                .filter_map(move |hashes| Some(((terms, &hashes.prompt), hashes.output.as_ref()?)))
         });
         outputs
-            .filter_map(|(prompt, output)| first_outputs.insert(prompt, output).map(|earlier| earlier == output))
+            .filter_map(|(prompt, output)| {
+                first_outputs
+                    .insert(prompt, output)
+                    .map(|earlier| earlier == output)
+            })
             .collect()
     }
 }
@@ -93,7 +127,11 @@ fn unlike(base: &Run, new: &Run) -> Option<String> {
 }
 
 fn is_greedy(run: &Run) -> bool {
-    let mut temperatures = run.terms.iter().filter(|(key, _)| key.ends_with("temperature")).peekable();
+    let mut temperatures = run
+        .terms
+        .iter()
+        .filter(|(key, _)| key.ends_with("temperature"))
+        .peekable();
     temperatures.peek().is_some() && temperatures.all(|(_, value)| value.as_f64() == Some(0.0))
 }
 
@@ -106,7 +144,10 @@ pub struct Agreement {
 
 impl FromIterator<bool> for Agreement {
     fn from_iter<I: IntoIterator<Item = bool>>(pairs: I) -> Self {
-        pairs.into_iter().fold(Self::default(), |sum, same| Self { same: sum.same + u64::from(same), of: sum.of + 1 })
+        pairs.into_iter().fold(Self::default(), |sum, same| Self {
+            same: sum.same + u64::from(same),
+            of: sum.of + 1,
+        })
     }
 }
 
@@ -132,7 +173,9 @@ pub fn paired(pairs: &[(&Run, &Run)], figure: &str, part: Option<&str>) -> Optio
     Paired::new(
         &pairs
             .iter()
-            .filter_map(|(base, new)| figure_of(base, figure, part).zip(figure_of(new, figure, part)))
+            .filter_map(|(base, new)| {
+                figure_of(base, figure, part).zip(figure_of(new, figure, part))
+            })
             .collect::<Vec<_>>(),
     )
 }
@@ -168,15 +211,23 @@ impl Comparison {
         let compare = |cell: &CellRuns| {
             let pairs = pairing.pairs(cell);
             let changes = pairs.iter().flat_map(|pairs| {
-                figures(cell).into_iter().filter_map(|figure| Some((paired(pairs, &figure, None)?.change(), figure)))
+                figures(cell)
+                    .into_iter()
+                    .filter_map(|figure| Some((paired(pairs, &figure, None)?.change(), figure)))
             });
             let changes = changes.map(|(change, figure)| (figure, change)).collect();
             all_pairs.push(pairs.as_deref().map(Agreement::between).unwrap_or_default());
-            CellComparison { cell: cell.axes.clone(), changes, refused: pairs.err() }
+            CellComparison {
+                cell: cell.axes.clone(),
+                changes,
+                refused: pairs.err(),
+            }
         };
         let compared = cells.iter().map(compare).collect();
-        let matched: std::collections::HashSet<String> =
-            cells.iter().map(|cell| key(cell.axes, pairing.ignores_endpoint)).collect();
+        let matched: std::collections::HashSet<String> = cells
+            .iter()
+            .map(|cell| key(cell.axes, pairing.ignores_endpoint))
+            .collect();
         let [base, new] = names;
         Self {
             base,
@@ -190,7 +241,10 @@ impl Comparison {
                 .collect(),
             outputs: all_pairs
                 .iter()
-                .fold(Agreement::default(), |a, b| Agreement { same: a.same + b.same, of: a.of + b.of }),
+                .fold(Agreement::default(), |a, b| Agreement {
+                    same: a.same + b.same,
+                    of: a.of + b.of,
+                }),
             base_with_itself: pairing.self_agreement(),
         }
     }

@@ -30,12 +30,18 @@ fn rounded(value: f64) -> f64 {
     let decimals = 4 - value.abs().log10().floor() as i32;
     // Only whole powers of ten are exact, so never multiply by a fractional one.
     let scale = 10f64.powi(decimals.abs());
-    if decimals >= 0 { (value * scale).round() / scale } else { (value / scale).round() * scale }
+    if decimals >= 0 {
+        (value * scale).round() / scale
+    } else {
+        (value / scale).round() * scale
+    }
 }
 
 /// `amount` a second, over `micros`.
 fn per_second(amount: f64, micros: u64) -> Option<f64> {
-    Some(amount * 1e6 / micros as f64).filter(|rate| rate.is_finite() && *rate >= 0.0).map(rounded)
+    Some(amount * 1e6 / micros as f64)
+        .filter(|rate| rate.is_finite() && *rate >= 0.0)
+        .map(rounded)
 }
 
 fn ratio(part: f64, whole: f64) -> Option<f64> {

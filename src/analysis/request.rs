@@ -14,18 +14,31 @@ const FASTEST_STEP: u64 = 1000;
 
 /// Fills in a request's metrics. A failed request keeps only its send lag and its length.
 pub fn measure(request: &mut Request, window: Option<Window>) {
-    request.send_lag_ms = request.start_ms.map(|start| ms(micros(start).saturating_sub(micros(request.scheduled_ms))));
+    request.send_lag_ms = request
+        .start_ms
+        .map(|start| ms(micros(start).saturating_sub(micros(request.scheduled_ms))));
     if !request.ok {
         return;
     }
     let points = request.points();
-    request.e2e_tps =
-        request.output_tokens.zip(request.e2e_ms).and_then(|(tokens, time)| per_second(tokens as f64, micros(time)));
+    request.e2e_tps = request
+        .output_tokens
+        .zip(request.e2e_ms)
+        .and_then(|(tokens, time)| per_second(tokens as f64, micros(time)));
     let Some(first) = points.first() else { return };
     request.ttft_ms = Some(ms(first.at));
-    request.first_answer_ms = points.iter().find(|point| point.channel.answers()).map(|point| ms(point.at));
-    request.stall_ms = points.windows(2).map(|pair| pair[1].at - pair[0].at).max().map(ms);
-    let cached = request.cached_tokens.or(request.asked.cached_tokens.filter(|&tokens| tokens == 0));
+    request.first_answer_ms = points
+        .iter()
+        .find(|point| point.channel.answers())
+        .map(|point| ms(point.at));
+    request.stall_ms = points
+        .windows(2)
+        .map(|pair| pair[1].at - pair[0].at)
+        .max()
+        .map(ms);
+    let cached = request
+        .cached_tokens
+        .or(request.asked.cached_tokens.filter(|&tokens| tokens == 0));
     request.prefill_tps = request
         .prompt_tokens
         .zip(cached)
@@ -36,14 +49,24 @@ pub fn measure(request: &mut Request, window: Option<Window>) {
     request.reasoning_tps = pace(within(&points, Channel::reasons)).and_then(rate);
     request.answer_tps = pace(within(&points, Channel::answers)).and_then(rate);
     request.window_tps = window.and_then(|window| {
-        let reaching = |token: u64| points.iter().position(|point| point.tokens >= token as f64 - 1e-6);
-        pace(points.get(reaching(window.from)?..=end_of_burst(&points, reaching(window.to)?))?).and_then(rate)
+        let reaching = |token: u64| {
+            points
+                .iter()
+                .position(|point| point.tokens >= token as f64 - 1e-6)
+        };
+        pace(points.get(reaching(window.from)?..=end_of_burst(&points, reaching(window.to)?))?)
+            .and_then(rate)
     });
     // Accepted drafts leave the engine in bursts too.
     request.flags.extend(
-        (is_unloaded(&points) || (is_clumped(&points) && request.speculation.is_none())).then_some(Flag::Clumped),
+        (is_unloaded(&points) || (is_clumped(&points) && request.speculation.is_none()))
+            .then_some(Flag::Clumped),
     );
-    let events = if request.timeline.tokens.is_some() { CountSource::Running } else { CountSource::Spread };
+    let events = if request.timeline.tokens.is_some() {
+        CountSource::Running
+    } else {
+        CountSource::Spread
+    };
     request.sources.events = first.tokens.is_finite().then_some(events);
     split_tokens(request, &points);
 }
@@ -53,11 +76,17 @@ fn rate((tokens, time): (f64, u64)) -> Option<f64> {
 }
 
 fn end_of_burst(points: &[Point], from: usize) -> usize {
-    from + points[from..].windows(2).take_while(|pair| pair[1].at - pair[0].at < TOGETHER).count()
+    from + points[from..]
+        .windows(2)
+        .take_while(|pair| pair[1].at - pair[0].at < TOGETHER)
+        .count()
 }
 
 fn bursts(points: &[Point]) -> usize {
-    1 + points.windows(2).filter(|pair| pair[1].at - pair[0].at >= TOGETHER).count()
+    1 + points
+        .windows(2)
+        .filter(|pair| pair[1].at - pair[0].at >= TOGETHER)
+        .count()
 }
 
 fn is_clumped(points: &[Point]) -> bool {
@@ -66,9 +95,13 @@ fn is_clumped(points: &[Point]) -> bool {
 
 /// Whether the events came, faster than engines step, in a moment beside the wait before them: a buffer being emptied.
 fn is_unloaded(points: &[Point]) -> bool {
-    let [first, .., last] = points else { return false };
+    let [first, .., last] = points else {
+        return false;
+    };
     let time = last.at - first.at;
-    let is_paced = points.len() >= 2 * CLUMP && time < FASTEST_STEP * points.len() as u64 && time < first.at / 10;
+    let is_paced = points.len() >= 2 * CLUMP
+        && time < FASTEST_STEP * points.len() as u64
+        && time < first.at / 10;
     is_paced || (is_clumped(points) && time < SHORTEST_CLUMPED_SPAN)
 }
 
@@ -85,15 +118,22 @@ fn within(points: &[Point], is_ours: fn(Channel) -> bool) -> &[Point] {
         points.iter().position(|point| is_ours(point.channel)),
         points.iter().rposition(|point| is_ours(point.channel)),
     );
-    first.zip(last).map_or(&[], |(first, last)| &points[first..=last])
+    first
+        .zip(last)
+        .map_or(&[], |(first, last)| &points[first..=last])
 }
 
 /// Counts reasoning and answer apart where the server's usage did not.
 fn split_tokens(request: &mut Request, points: &[Point]) {
-    let Some(output) = request.output_tokens else { return };
+    let Some(output) = request.output_tokens else {
+        return;
+    };
     let last_thought = points.iter().rfind(|point| point.channel.reasons());
     // A server without a reasoning parser reports 0 whatever it sent.
-    if request.reasoning_tokens.is_none_or(|tokens| tokens == 0 && last_thought.is_some()) {
+    if request
+        .reasoning_tokens
+        .is_none_or(|tokens| tokens == 0 && last_thought.is_some())
+    {
         (request.reasoning_tokens, request.sources.reasoning) = match last_thought {
             None => (Some(0), Some(CountSource::Difference)),
             Some(_) if !points.iter().any(|point| point.channel.answers()) => {
@@ -102,7 +142,9 @@ fn split_tokens(request: &mut Request, points: &[Point]) {
             Some(point) => (Some(point.tokens.round() as u64), request.sources.events),
         };
     }
-    request.answer_tokens = request.reasoning_tokens.and_then(|reasoning| output.checked_sub(reasoning));
+    request.answer_tokens = request
+        .reasoning_tokens
+        .and_then(|reasoning| output.checked_sub(reasoning));
 }
 
 /// The first limit of `slo` that a request missed. A limit that it cannot be shown to have kept is missed.
@@ -110,20 +152,38 @@ pub fn slo_miss(request: &Request, slo: &Slo, is_open: bool) -> Option<&'static 
     if !request.ok {
         return Some("failed");
     }
-    let waited =
-        if is_open || request.flags.contains(&Flag::Resent) { request.send_lag_ms.unwrap_or_default() } else { 0.0 };
+    let waited = if is_open || request.flags.contains(&Flag::Resent) {
+        request.send_lag_ms.unwrap_or_default()
+    } else {
+        0.0
+    };
     // One token and the end token, which has no text, make one event.
-    let has_no_gaps =
-        request.output_tokens.is_some_and(|tokens| tokens <= 2 && request.timeline.events <= 1).then_some(0.0);
+    let has_no_gaps = request
+        .output_tokens
+        .is_some_and(|tokens| tokens <= 2 && request.timeline.events <= 1)
+        .then_some(0.0);
     let limits = [
-        ("ttft", slo.ttft, request.ttft_ms.or(request.e2e_ms).map(|time| time + waited)),
+        (
+            "ttft",
+            slo.ttft,
+            request.ttft_ms.or(request.e2e_ms).map(|time| time + waited),
+        ),
         ("tpot", slo.tpot, request.tpot_ms.or(has_no_gaps)),
-        ("stall", slo.stall, request.stall_ms.or((request.timeline.events == 1).then_some(0.0)).or(has_no_gaps)),
+        (
+            "stall",
+            slo.stall,
+            request
+                .stall_ms
+                .or((request.timeline.events == 1).then_some(0.0))
+                .or(has_no_gaps),
+        ),
         ("e2e", slo.e2e, request.e2e_ms.map(|time| time + waited)),
     ];
     limits
         .into_iter()
-        .find(|(_, limit, time)| limit.is_some_and(|limit| time.is_none_or(|time| time > limit.ms())))
+        .find(|(_, limit, time)| {
+            limit.is_some_and(|limit| time.is_none_or(|time| time > limit.ms()))
+        })
         .map(|(name, ..)| name)
 }
 
@@ -135,11 +195,19 @@ mod tests {
     /// Events as milliseconds and a running count, where 0 is none.
     fn measured(events: &[(u64, u64)], output: Option<u64>, window: Option<Window>) -> Request {
         let mut timeline = TimelineBuilder::default();
-        events
-            .iter()
-            .for_each(|&(at, count)| timeline.push(at * 1000, Some(count).filter(|&count| count > 0), Channel::Answer));
-        let mut request =
-            Request { ok: true, output_tokens: output, timeline: timeline.finish(output), ..Request::default() };
+        events.iter().for_each(|&(at, count)| {
+            timeline.push(
+                at * 1000,
+                Some(count).filter(|&count| count > 0),
+                Channel::Answer,
+            )
+        });
+        let mut request = Request {
+            ok: true,
+            output_tokens: output,
+            timeline: timeline.finish(output),
+            ..Request::default()
+        };
         measure(&mut request, window);
         request
     }
@@ -147,7 +215,10 @@ mod tests {
     #[test]
     fn tokens_in_the_first_event_are_not_decode() {
         let request = measured(&[(100, 20), (120, 21), (140, 22)], Some(23), None);
-        assert_eq!((request.ttft_ms, request.decode_tps, request.tpot_ms), (Some(100.0), Some(50.0), Some(20.0)));
+        assert_eq!(
+            (request.ttft_ms, request.decode_tps, request.tpot_ms),
+            (Some(100.0), Some(50.0), Some(20.0))
+        );
         assert_eq!(request.sources.events, Some(CountSource::Running));
     }
 
@@ -155,23 +226,43 @@ mod tests {
     fn a_final_count_is_spread_and_no_count_gives_no_rate() {
         let events = [(100, 0), (150, 0), (200, 0)];
         let spread = measured(&events, Some(6), None);
-        assert_eq!((spread.decode_tps, spread.sources.events), (Some(40.0), Some(CountSource::Spread)));
+        assert_eq!(
+            (spread.decode_tps, spread.sources.events),
+            (Some(40.0), Some(CountSource::Spread))
+        );
         assert_eq!(measured(&events, None, None).decode_tps, None);
     }
 
     #[test]
     fn a_window_uses_the_counts_at_its_edges() {
         let events = [(0, 10), (100, 20), (200, 30), (250, 40), (900, 50)];
-        assert_eq!(measured(&events, Some(50), Some(Window { from: 11, to: 35 })).window_tps, Some(133.33));
-        assert_eq!(measured(&events, Some(50), Some(Window { from: 11, to: 51 })).window_tps, None);
+        assert_eq!(
+            measured(&events, Some(50), Some(Window { from: 11, to: 35 })).window_tps,
+            Some(133.33)
+        );
+        assert_eq!(
+            measured(&events, Some(50), Some(Window { from: 11, to: 51 })).window_tps,
+            None
+        );
     }
 
     #[test]
     fn clumps_never_look_like_a_fast_decode() {
-        let clumps = |times: &[u64]| times.iter().flat_map(|&at| [(at, 0); 10]).collect::<Vec<_>>();
+        let clumps = |times: &[u64]| {
+            times
+                .iter()
+                .flat_map(|&at| [(at, 0); 10])
+                .collect::<Vec<_>>()
+        };
         let flushed = measured(&clumps(&[200, 400, 600]), Some(30), None);
-        assert_eq!((flushed.decode_tps, &flushed.flags[..]), (Some(50.0), &[Flag::Clumped][..]));
-        assert_eq!(measured(&clumps(&[600, 601, 603]), Some(30), None).decode_tps, None);
+        assert_eq!(
+            (flushed.decode_tps, &flushed.flags[..]),
+            (Some(50.0), &[Flag::Clumped][..])
+        );
+        assert_eq!(
+            measured(&clumps(&[600, 601, 603]), Some(30), None).decode_tps,
+            None
+        );
         let trickled: Vec<_> = (0..90).map(|event| (2000 + event * 2 / 3, 0)).collect();
         assert_eq!(measured(&trickled, Some(90), None).decode_tps, None);
     }

@@ -11,7 +11,9 @@ use super::validity::Evidence;
 use super::windows::Edges;
 use crate::fault::{Fault, FaultKind};
 use crate::planner::Cell;
-use crate::results::{ErrorGroup, Flag, Hashes, Phase, Request, Run, SloOutcome, Status, Telemetry};
+use crate::results::{
+    ErrorGroup, Flag, Hashes, Phase, Request, Run, SloOutcome, Status, Telemetry,
+};
 use crate::text::counted;
 
 const MOST_HASHES: usize = 64;
@@ -70,41 +72,92 @@ impl<'a> Conclusion<'a> {
         let points = request.points();
         self.tally.add(self.cell, request, &points);
         self.edges.add(self.cell, request, &points);
-        let workload = (self.cell.parts.len() > 1).then(|| ("workload", 0, request.workload.clone()));
-        let turn = request.turn.map(|turn| ("turn", turn as usize, turn.to_string()));
-        for part in [workload, turn, request.depth.map(|depth| ("depth", 0, depth.to_string()))].into_iter().flatten() {
+        let workload =
+            (self.cell.parts.len() > 1).then(|| ("workload", 0, request.workload.clone()));
+        let turn = request
+            .turn
+            .map(|turn| ("turn", turn as usize, turn.to_string()));
+        for part in [
+            workload,
+            turn,
+            request.depth.map(|depth| ("depth", 0, depth.to_string())),
+        ]
+        .into_iter()
+        .flatten()
+        {
             if self.parts.len() < MOST_PARTS || self.parts.contains_key(&part) {
-                self.parts.entry(part).or_default().add(self.cell, request, &points);
+                self.parts
+                    .entry(part)
+                    .or_default()
+                    .add(self.cell, request, &points);
             }
         }
-        request.speculation.into_iter().filter(|_| request.ok).for_each(|speculation| self.drafts.add(speculation));
+        request
+            .speculation
+            .into_iter()
+            .filter(|_| request.ok)
+            .for_each(|speculation| self.drafts.add(speculation));
         count(&mut self.finishes, request.finish.as_deref());
         count(&mut self.mismatches, request.mismatch.as_deref());
-        request.flags.iter().for_each(|flag| *self.flags.entry(*flag).or_default() += 1);
-        self.uncounted += u64::from(request.ok && request.output_tokens.is_none() && !points.is_empty());
+        request
+            .flags
+            .iter()
+            .for_each(|flag| *self.flags.entry(*flag).or_default() += 1);
+        self.uncounted +=
+            u64::from(request.ok && request.output_tokens.is_none() && !points.is_empty());
         self.add_hashes(request);
     }
 
     fn add_error(&mut self, fault: &Fault) {
-        let shape = fault.message.split_whitespace().filter(|word| !word.contains(|c: char| c.is_ascii_digit()));
-        let key = format!("{:?} {:?} {}", fault.kind, fault.status, shape.collect::<Vec<_>>().join(" "));
+        let shape = fault
+            .message
+            .split_whitespace()
+            .filter(|word| !word.contains(|c: char| c.is_ascii_digit()));
+        let key = format!(
+            "{:?} {:?} {}",
+            fault.kind,
+            fault.status,
+            shape.collect::<Vec<_>>().join(" ")
+        );
         let key = if self.errors.len() < MOST_GROUPS || self.errors.contains_key(&key) {
             key
         } else {
             format!("{:?}", fault.kind)
         };
-        self.errors.entry(key).or_insert_with(|| ErrorGroup { count: 0, error: fault.clone() }).count += 1;
+        self.errors
+            .entry(key)
+            .or_insert_with(|| ErrorGroup {
+                count: 0,
+                error: fault.clone(),
+            })
+            .count += 1;
     }
 
     fn add_hashes(&mut self, request: &Request) {
-        let hash =
-            Sha256::new().chain_update(request.index.to_le_bytes()).chain_update(&request.prompt_sha256).finalize();
-        self.digest = self.digest.wrapping_add(hash[..16].iter().fold(0, |sum, byte| sum << 8 | u128::from(*byte)));
+        let hash = Sha256::new()
+            .chain_update(request.index.to_le_bytes())
+            .chain_update(&request.prompt_sha256)
+            .finalize();
+        self.digest = self.digest.wrapping_add(
+            hash[..16]
+                .iter()
+                .fold(0, |sum, byte| sum << 8 | u128::from(*byte)),
+        );
         if request.is_opening() && request.index < MOST_HASHES as u64 {
             let short = |hash: &String| hash.chars().take(16).collect();
-            let output = request.output_sha256.as_ref().filter(|_| request.ok).map(short);
-            self.hashes
-                .insert(request.index, Hashes { index: request.index, prompt: short(&request.prompt_sha256), output });
+            let output = request
+                .output_sha256
+                .as_ref()
+                .filter(|_| request.ok)
+                .map(short);
+            self.hashes.insert(
+                request.index,
+                Hashes {
+                    index: request.index,
+                    prompt: short(&request.prompt_sha256),
+                    output,
+                },
+            );
         }
     }
 
@@ -126,18 +179,24 @@ impl<'a> Conclusion<'a> {
             .iter_mut()
             .map(|((by, _, name), tally)| (format!("{by}={name}"), tally.metrics(cell, extent)))
             .collect();
-        let mut windows = std::mem::take(&mut self.edges).finish(cell, &self.tally, &mut run.metrics);
+        let mut windows =
+            std::mem::take(&mut self.edges).finish(cell, &self.tally, &mut run.metrics);
         if windows.needs_requests() {
             again(&mut |request| windows.add(request))?;
         }
         run.warnings.extend(windows.finish(&mut run.metrics));
         server::from_counters(&run.counters, &self.drafts, &mut run.metrics);
         server::from_telemetry(telemetry, extent, &mut run.metrics);
-        run.slo = cell.bench.slo.zip(run.metrics.get("attainment")).map(|(slo, attainment)| SloOutcome {
-            met: attainment >= slo.share.map_or(DEFAULT_SLO_SHARE, |share| share.0) - 1e-12,
-            missed: self.tally.slo_misses.clone(),
-        });
-        run.warnings.extend(self.warnings(run).into_iter().filter(|_| is_whole));
+        run.slo = cell
+            .bench
+            .slo
+            .zip(run.metrics.get("attainment"))
+            .map(|(slo, attainment)| SloOutcome {
+                met: attainment >= slo.share.map_or(DEFAULT_SLO_SHARE, |share| share.0) - 1e-12,
+                missed: self.tally.slo_misses.clone(),
+            });
+        run.warnings
+            .extend(self.warnings(run).into_iter().filter(|_| is_whole));
         let failure = self.failure();
         if run.status != Status::Interrupted {
             is_whole.then(|| self.evidence.judge(cell, run));
@@ -151,28 +210,45 @@ impl<'a> Conclusion<'a> {
         self.errors.sort_by(|_, a, _, b| b.count.cmp(&a.count));
         run.errors = self.errors.into_values().collect();
         (run.finishes, run.mismatches) = (self.finishes, self.mismatches);
-        (run.prompts_digest, run.hashes) = (format!("{:032x}", self.digest), self.hashes.into_values().collect());
+        (run.prompts_digest, run.hashes) = (
+            format!("{:032x}", self.digest),
+            self.hashes.into_values().collect(),
+        );
         Ok(())
     }
 
     fn failure(&self) -> Option<String> {
-        let Tally { requests, failed, .. } = self.tally;
-        let commonest =
-            self.errors.values().filter(|group| group.error.kind != FaultKind::Skipped).max_by_key(|group| group.count);
+        let Tally {
+            requests, failed, ..
+        } = self.tally;
+        let commonest = self
+            .errors
+            .values()
+            .filter(|group| group.error.kind != FaultKind::Skipped)
+            .max_by_key(|group| group.count);
         let words = &commonest?.error.message;
         // With an SLO, total failure through overload is a finding: the load is beyond the server.
         let is_overload = |fault: &Fault| {
             matches!(fault.kind, FaultKind::Timeout | FaultKind::Skipped)
                 || matches!(fault.status, Some(429 | 503 | 529))
         };
-        let is_finding = self.cell.bench.slo.is_some() && self.errors.values().all(|group| is_overload(&group.error));
+        let is_finding = self.cell.bench.slo.is_some()
+            && self.errors.values().all(|group| is_overload(&group.error));
         let measured_nothing = failed > 0 && failed == requests && !is_finding;
         match self.unmeasured_failures {
-            _ if failed as f64 > self.cell.bench.max_errors.0 * requests as f64 + 1e-9 || measured_nothing => {
-                Some(format!("{failed} of {} failed: {words}", counted(requests, "request")))
+            _ if failed as f64 > self.cell.bench.max_errors.0 * requests as f64 + 1e-9
+                || measured_nothing =>
+            {
+                Some(format!(
+                    "{failed} of {} failed: {words}",
+                    counted(requests, "request")
+                ))
             }
             0 => None,
-            failures => Some(format!("{} failed outside measurement: {words}", counted(failures, "request"))),
+            failures => Some(format!(
+                "{} failed outside measurement: {words}",
+                counted(failures, "request")
+            )),
         }
     }
 
@@ -189,20 +265,32 @@ impl<'a> Conclusion<'a> {
             };
             Some((*count, what))
         });
-        let uncounted =
-            (self.uncounted > 0).then_some((self.uncounted, "came with no token count, so their rates are unknown"));
-        let outside =
-            self.tally.requests - self.tally.failed - run.metrics.get("window_tps.n").unwrap_or_default() as u64;
-        let outside = (self.cell.bench.window.is_some() && outside > 0)
-            .then_some((outside, "did not span the `window`, so `window_tps` leaves them out"));
+        let uncounted = (self.uncounted > 0).then_some((
+            self.uncounted,
+            "came with no token count, so their rates are unknown",
+        ));
+        let outside = self.tally.requests
+            - self.tally.failed
+            - run.metrics.get("window_tps.n").unwrap_or_default() as u64;
+        let outside = (self.cell.bench.window.is_some() && outside > 0).then_some((
+            outside,
+            "did not span the `window`, so `window_tps` leaves them out",
+        ));
         let mut warnings: Vec<String> = flagged
             .chain(uncounted)
             .chain(outside)
             .map(|(count, what)| format!("{count} of {} {what}", counted(run.requests, "request")))
             .collect();
-        if let Some((expected, found)) = run.metrics.get("expected_hit_rate").zip(run.metrics.get("cache_hit_rate")) {
-            let rounding =
-                (self.cache_block + 16) as f64 / run.metrics.get("prompt_tokens.mean").unwrap_or(f64::INFINITY);
+        if let Some((expected, found)) = run
+            .metrics
+            .get("expected_hit_rate")
+            .zip(run.metrics.get("cache_hit_rate"))
+        {
+            let rounding = (self.cache_block + 16) as f64
+                / run
+                    .metrics
+                    .get("prompt_tokens.mean")
+                    .unwrap_or(f64::INFINITY);
             let words = format!(
                 "shared prefixes should give {:.0}% cache hits, and the server reports {:.0}%; it may have evicted them",
                 expected * 100.0,
@@ -219,6 +307,10 @@ fn count(counts: &mut IndexMap<String, u64>, name: Option<&str>) {
     let is_full = counts.len() >= MOST_GROUPS;
     match counts.get_mut(name) {
         Some(count) => *count += 1,
-        None => *counts.entry(if is_full { "other" } else { name }.into()).or_default() += 1,
+        None => {
+            *counts
+                .entry(if is_full { "other" } else { name }.into())
+                .or_default() += 1
+        }
     }
 }

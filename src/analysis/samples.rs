@@ -24,8 +24,15 @@ impl Samples {
 
     fn compact(&mut self) {
         self.pending.sort_unstable_by(f64::total_cmp);
-        let mut old = std::mem::take(&mut self.values).into_iter().zip(std::mem::take(&mut self.counts)).peekable();
-        let mut keep = |value: f64, count: u32| match self.counts.last_mut().filter(|last| **last < u32::MAX - count) {
+        let mut old = std::mem::take(&mut self.values)
+            .into_iter()
+            .zip(std::mem::take(&mut self.counts))
+            .peekable();
+        let mut keep = |value: f64, count: u32| match self
+            .counts
+            .last_mut()
+            .filter(|last| **last < u32::MAX - count)
+        {
             Some(last) if self.values.last() == Some(&value) => *last += count,
             _ => {
                 self.values.push(value);
@@ -61,7 +68,17 @@ impl Samples {
             let (low, high) = (ranked(rank.floor() as u64), ranked(rank.ceil() as u64));
             tidy(low + (high - low) * rank.fract())
         });
-        Some(Spread { n: self.n, mean: tidy(self.sum / self.n as f64), min, p10, p50, p90, p95, p99, max })
+        Some(Spread {
+            n: self.n,
+            mean: tidy(self.sum / self.n as f64),
+            min,
+            p10,
+            p50,
+            p90,
+            p95,
+            p99,
+            max,
+        })
     }
 
     pub fn median(&mut self) -> Option<f64> {
@@ -90,10 +107,22 @@ mod tests {
 
     #[test]
     fn percentiles_interpolate_linearly() {
-        let spread = Samples::from_iter([40.0, 10.0, 20.0, 30.0]).spread().unwrap();
+        let spread = Samples::from_iter([40.0, 10.0, 20.0, 30.0])
+            .spread()
+            .unwrap();
         assert_eq!(
             spread,
-            Spread { n: 4, mean: 25.0, min: 10.0, p10: 13.0, p50: 25.0, p90: 37.0, p95: 38.5, p99: 39.7, max: 40.0 }
+            Spread {
+                n: 4,
+                mean: 25.0,
+                min: 10.0,
+                p10: 13.0,
+                p50: 25.0,
+                p90: 37.0,
+                p95: 38.5,
+                p99: 39.7,
+                max: 40.0
+            }
         );
         assert_eq!(Samples::default().spread(), None);
     }
@@ -104,6 +133,9 @@ mod tests {
         let mut values: Vec<f64> = (0..50_001).map(|_| rng.below(9000) as f64).collect();
         let spread = Samples::from_iter(values.clone()).spread().unwrap();
         values.sort_by(f64::total_cmp);
-        assert_eq!([spread.p10, spread.p50, spread.p99], [values[5000], values[25_000], values[49_500]]);
+        assert_eq!(
+            [spread.p10, spread.p50, spread.p99],
+            [values[5000], values[25_000], values[49_500]]
+        );
     }
 }

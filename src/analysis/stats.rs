@@ -16,7 +16,15 @@ fn critical(tail: f64, n: usize) -> f64 {
 
 fn mean_and_deviation(values: &[f64]) -> (f64, f64) {
     let mean = values.iter().sum::<f64>() / values.len() as f64;
-    (mean, (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (values.len() as f64 - 1.0)).sqrt())
+    (
+        mean,
+        (values
+            .iter()
+            .map(|value| (value - mean).powi(2))
+            .sum::<f64>()
+            / (values.len() as f64 - 1.0))
+            .sqrt(),
+    )
 }
 
 fn half_width(deviation: f64, n: usize, tail: f64) -> f64 {
@@ -26,8 +34,13 @@ fn half_width(deviation: f64, n: usize, tail: f64) -> f64 {
 /// How far either side of their mean the 95% interval of `values` reaches, as a share of that mean.
 pub fn precision(values: &[f64]) -> Option<f64> {
     let (mean, deviation) = mean_and_deviation(values);
-    (values.len() > 1)
-        .then(|| if deviation == 0.0 { 0.0 } else { half_width(deviation, values.len(), TAIL) / mean.abs() })
+    (values.len() > 1).then(|| {
+        if deviation == 0.0 {
+            0.0
+        } else {
+            half_width(deviation, values.len(), TAIL) / mean.abs()
+        }
+    })
 }
 
 /// The 95% interval of the mean of `values`.
@@ -46,19 +59,44 @@ pub struct Paired {
 
 impl Paired {
     pub fn new(pairs: &[(f64, f64)]) -> Option<Self> {
-        let (mean, deviation) = mean_and_deviation(&pairs.iter().map(|(base, new)| new - base).collect::<Vec<_>>());
+        let (mean, deviation) = mean_and_deviation(
+            &pairs
+                .iter()
+                .map(|(base, new)| new - base)
+                .collect::<Vec<_>>(),
+        );
         let base = pairs.iter().map(|(base, _)| base).sum::<f64>() / pairs.len() as f64;
-        (!pairs.is_empty()).then_some(Self { n: pairs.len(), base, mean, deviation })
+        (!pairs.is_empty()).then_some(Self {
+            n: pairs.len(),
+            base,
+            mean,
+            deviation,
+        })
     }
 
     pub fn change(&self) -> Change {
         let relative = |difference: f64| {
-            Some(if difference == 0.0 { 0.0 } else { difference / self.base.abs() }).filter(|share| share.is_finite())
+            Some(if difference == 0.0 {
+                0.0
+            } else {
+                difference / self.base.abs()
+            })
+            .filter(|share| share.is_finite())
         };
         let reach = (self.n > 1).then(|| half_width(self.deviation, self.n, TAIL));
-        let interval =
-            reach.and_then(|reach| Some([relative(self.mean - reach)?.max(-1.0), relative(self.mean + reach)?]));
-        Change { pairs: self.n, base: self.base, new: self.base + self.mean, change: relative(self.mean), interval }
+        let interval = reach.and_then(|reach| {
+            Some([
+                relative(self.mean - reach)?.max(-1.0),
+                relative(self.mean + reach)?,
+            ])
+        });
+        Change {
+            pairs: self.n,
+            base: self.base,
+            new: self.base + self.mean,
+            change: relative(self.mean),
+            interval,
+        }
     }
 
     /// Judges a loss against `allowed`, a share of the baseline, as one of `family` judgements made together.
@@ -70,10 +108,20 @@ impl Paired {
         if self.n < 2 {
             return (
                 Verdict::Inconclusive,
-                Some("one pair of runs gives no interval; both sides need `reps` of 2 or more".into()),
+                Some(
+                    "one pair of runs gives no interval; both sides need `reps` of 2 or more"
+                        .into(),
+                ),
             );
         }
-        let (loss, limit) = (if better == Better::Higher { -self.mean } else { self.mean }, allowed * self.base.abs());
+        let (loss, limit) = (
+            if better == Better::Higher {
+                -self.mean
+            } else {
+                self.mean
+            },
+            allowed * self.base.abs(),
+        );
         let verdict = |n: usize| {
             let reach = half_width(self.deviation, n, TAIL);
             match () {
@@ -90,9 +138,12 @@ impl Paired {
             return (verdict(self.n), None);
         }
         let more: Vec<usize> = (self.n + 1..=MOST_USEFUL_PAIRS).collect();
-        let advice = match more.get(more.partition_point(|n| verdict(*n) == Verdict::Inconclusive)) {
+        let advice = match more.get(more.partition_point(|n| verdict(*n) == Verdict::Inconclusive))
+        {
             Some(n) => format!("too noisy to say; about {n} repetitions would decide"),
-            None => format!("too near the limit to say; more than {MOST_USEFUL_PAIRS} repetitions would be needed"),
+            None => format!(
+                "too near the limit to say; more than {MOST_USEFUL_PAIRS} repetitions would be needed"
+            ),
         };
         (Verdict::Inconclusive, Some(advice))
     }
@@ -109,20 +160,32 @@ mod tests {
     fn failure_rate(reps: usize, cells: usize, loss: f64, allowed: f64) -> f64 {
         let mut rng = Rng::named(&[&reps, &cells, &loss, &allowed]);
         let mut cell_fails = |loss: f64| {
-            let pairs: Vec<_> =
-                (0..reps).map(|_| (100.0 + rng.normal(), (100.0 + rng.normal()) * (1.0 - loss))).collect();
-            Paired::new(&pairs).unwrap().judge(Better::Higher, allowed, cells).0 == Verdict::Fail
+            let pairs: Vec<_> = (0..reps)
+                .map(|_| (100.0 + rng.normal(), (100.0 + rng.normal()) * (1.0 - loss)))
+                .collect();
+            Paired::new(&pairs)
+                .unwrap()
+                .judge(Better::Higher, allowed, cells)
+                .0
+                == Verdict::Fail
         };
-        let failed =
-            (0..TRIALS).filter(|_| (0..cells).any(|cell| cell_fails(if cell == 0 { loss } else { 0.0 }))).count();
+        let failed = (0..TRIALS)
+            .filter(|_| (0..cells).any(|cell| cell_fails(if cell == 0 { loss } else { 0.0 })))
+            .count();
         failed as f64 / TRIALS as f64
     }
 
     #[test]
     fn an_unchanged_server_seldom_fails() {
-        for (reps, cells) in [3, 8, 16].into_iter().flat_map(|reps| [1, 5, 40].map(|cells| (reps, cells))) {
+        for (reps, cells) in [3, 8, 16]
+            .into_iter()
+            .flat_map(|reps| [1, 5, 40].map(|cells| (reps, cells)))
+        {
             let rate = failure_rate(reps, cells, 0.0, 0.02);
-            println!("unchanged, {reps} repetitions, {cells} cells: fails {:.1}%", rate * 100.0);
+            println!(
+                "unchanged, {reps} repetitions, {cells} cells: fails {:.1}%",
+                rate * 100.0
+            );
             assert!(rate <= 0.05);
         }
     }
@@ -131,7 +194,10 @@ mod tests {
     fn a_real_loss_in_one_cell_fails() {
         for cells in [1, 5, 40] {
             let rate = failure_rate(8, cells, 0.05, 0.02);
-            println!("5% loss, 8 repetitions, {cells} cells: fails {:.1}%", rate * 100.0);
+            println!(
+                "5% loss, 8 repetitions, {cells} cells: fails {:.1}%",
+                rate * 100.0
+            );
             assert!(rate >= 0.95);
         }
     }
@@ -139,8 +205,13 @@ mod tests {
     #[test]
     fn the_interval_is_students() {
         // The differences have mean -3 and deviation 1, and t for two degrees of freedom is 4.3027.
-        let change = Paired::new(&[(100.0, 98.0), (100.0, 97.0), (100.0, 96.0)]).unwrap().change();
+        let change = Paired::new(&[(100.0, 98.0), (100.0, 97.0), (100.0, 96.0)])
+            .unwrap()
+            .change();
         let [low, high] = change.interval.unwrap();
-        assert!((low + 0.054_841).abs() < 1e-5 && (high + 0.005_159).abs() < 1e-5, "{low} {high}");
+        assert!(
+            (low + 0.054_841).abs() < 1e-5 && (high + 0.005_159).abs() < 1e-5,
+            "{low} {high}"
+        );
     }
 }

@@ -24,9 +24,15 @@ const REQUEST_METRICS: [(&str, Getter); 15] = [
     ("prefill_tps", |request| request.prefill_tps),
     ("stall_ms", |request| request.stall_ms),
     ("send_lag_ms", |request| request.send_lag_ms),
-    ("prompt_tokens", |request| request.prompt_tokens.map(|tokens| tokens as f64)),
-    ("output_tokens", |request| request.output_tokens.map(|tokens| tokens as f64)),
-    ("reasoning_tokens", |request| request.reasoning_tokens.map(|tokens| tokens as f64)),
+    ("prompt_tokens", |request| {
+        request.prompt_tokens.map(|tokens| tokens as f64)
+    }),
+    ("output_tokens", |request| {
+        request.output_tokens.map(|tokens| tokens as f64)
+    }),
+    ("reasoning_tokens", |request| {
+        request.reasoning_tokens.map(|tokens| tokens as f64)
+    }),
 ];
 
 /// A sum that is unknown if any of its terms is, or if it has none.
@@ -40,7 +46,11 @@ pub struct Total {
 impl Total {
     pub fn add(&mut self, term: Option<u64>) {
         self.sum += term.unwrap_or_default() as f64;
-        *if term.is_some() { &mut self.known } else { &mut self.unknown } += 1;
+        *if term.is_some() {
+            &mut self.known
+        } else {
+            &mut self.unknown
+        } += 1;
     }
 
     pub fn get(self) -> Option<f64> {
@@ -54,7 +64,10 @@ pub struct Extent(pub Option<(u64, u64)>);
 
 impl Extent {
     pub fn add(&mut self, at: u64) {
-        self.0 = Some(self.0.map_or((at, at), |(first, last)| (first.min(at), last.max(at))));
+        self.0 = Some(
+            self.0
+                .map_or((at, at), |(first, last)| (first.min(at), last.max(at))),
+        );
     }
 
     pub fn first(self) -> Option<u64> {
@@ -94,24 +107,40 @@ pub struct Tally {
 
 impl Tally {
     pub fn add(&mut self, cell: &Cell, request: &Request, points: &[Point]) {
-        if let Some(limit) = cell.bench.slo.and_then(|slo| slo_miss(request, &slo, cell.is_open())) {
+        if let Some(limit) = cell
+            .bench
+            .slo
+            .and_then(|slo| slo_miss(request, &slo, cell.is_open()))
+        {
             *self.slo_misses.entry(limit.into()).or_default() += 1;
         }
-        if request.error.as_ref().is_some_and(|fault| fault.kind == FaultKind::Skipped) {
+        if request
+            .error
+            .as_ref()
+            .is_some_and(|fault| fault.kind == FaultKind::Skipped)
+        {
             return self.skipped += 1;
         }
         self.requests += 1;
         self.is_clumped |= request.flags.contains(&Flag::Clumped);
         let span = request.span();
-        span.into_iter().flat_map(<[u64; 2]>::from).for_each(|at| self.extent.add(at));
+        span.into_iter()
+            .flat_map(<[u64; 2]>::from)
+            .for_each(|at| self.extent.add(at));
         if !request.ok {
             return self.failed += 1;
         }
-        self.samples.iter_mut().zip(REQUEST_METRICS).for_each(|(samples, (_, get))| samples.extend(get(request)));
-        self.gaps.extend(points.windows(2).map(|pair| ms(pair[1].at - pair[0].at)));
+        self.samples
+            .iter_mut()
+            .zip(REQUEST_METRICS)
+            .for_each(|(samples, (_, get))| samples.extend(get(request)));
+        self.gaps
+            .extend(points.windows(2).map(|pair| ms(pair[1].at - pair[0].at)));
         span.zip(request.ttft_ms)
             .into_iter()
-            .for_each(|((start, _), ttft)| self.first_tokens.add(start.saturating_add(micros(ttft))));
+            .for_each(|((start, _), ttft)| {
+                self.first_tokens.add(start.saturating_add(micros(ttft)))
+            });
         self.judged += u64::from(request.correct.is_some());
         self.correct += u64::from(request.correct == Some(true));
         self.short += u64::from(request.flags.contains(&Flag::Short));
@@ -124,33 +153,57 @@ impl Tally {
     /// Rates are over `whole`, the whole run's extent, so that the parts of a run add up to it.
     pub fn metrics(&mut self, cell: &Cell, whole: Extent) -> Metrics {
         let mut metrics = Metrics::default();
-        let named =
-            REQUEST_METRICS.iter().map(|(name, _)| *name).zip(&mut self.samples).chain([("gap_ms", &mut self.gaps)]);
-        metrics.0.extend(named.map(|(name, samples)| (name.to_owned(), samples.spread().map(Figure::Spread))));
+        let named = REQUEST_METRICS
+            .iter()
+            .map(|(name, _)| *name)
+            .zip(&mut self.samples)
+            .chain([("gap_ms", &mut self.gaps)]);
+        metrics.0.extend(
+            named.map(|(name, samples)| (name.to_owned(), samples.spread().map(Figure::Spread))),
+        );
         let over_run = |amount: Option<f64>| per_second(amount?, whole.length()?);
         let (requests, succeeded) = (self.requests as f64, (self.requests - self.failed) as f64);
         let of_prompts = |tokens: Total| ratio(tokens.get()?, self.prompt_tokens.get()?);
         metrics.set("output_tps", over_run(self.output_tokens.get()));
         metrics.set("input_tps", over_run(self.prompt_tokens.get()));
         metrics.set("request_rate", over_run(Some(succeeded)));
-        let span = whole.last().zip(self.first_tokens.first()).and_then(|(end, first)| end.checked_sub(first));
+        let span = whole
+            .last()
+            .zip(self.first_tokens.first())
+            .and_then(|(end, first)| end.checked_sub(first));
         // A reply that was held back has many tokens at its first event, whose time the span would leave out.
         let was_streamed = metrics.get("decode_tps.n").is_some() && !self.is_clumped;
         metrics.set(
             "span_tps",
-            span.filter(|_| was_streamed).and_then(|span| per_second(self.output_tokens.get()?, span)),
+            span.filter(|_| was_streamed)
+                .and_then(|span| per_second(self.output_tokens.get()?, span)),
         );
         metrics.set("error_rate", ratio(self.failed as f64, requests));
-        metrics.set("correct_rate", ratio(self.correct as f64, self.judged as f64));
+        metrics.set(
+            "correct_rate",
+            ratio(self.correct as f64, self.judged as f64),
+        );
         metrics.set("cache_hit_rate", of_prompts(self.cached_tokens));
         if cell.parts.iter().any(|part| part.workload.prefix.is_some()) {
             metrics.set("expected_hit_rate", of_prompts(self.meant_cached));
         }
-        if cell.parts.iter().any(|part| part.workload.ignore_eos == Some(true)) {
-            metrics.set("short_rate", self.output_tokens.get().and(ratio(self.short as f64, succeeded)));
+        if cell
+            .parts
+            .iter()
+            .any(|part| part.workload.ignore_eos == Some(true))
+        {
+            metrics.set(
+                "short_rate",
+                self.output_tokens
+                    .get()
+                    .and(ratio(self.short as f64, succeeded)),
+            );
         }
         let due = requests + self.skipped as f64;
-        let met = cell.bench.slo.map(|_| due - self.slo_misses.values().sum::<u64>() as f64);
+        let met = cell
+            .bench
+            .slo
+            .map(|_| due - self.slo_misses.values().sum::<u64>() as f64);
         metrics.set("goodput", over_run(met));
         metrics.set("attainment", met.and_then(|met| ratio(met, due)));
         metrics

@@ -46,7 +46,12 @@ impl Trial {
     }
 
     fn reason(&self) -> Option<String> {
-        Some(format!("in {} of {}, {}", self.broken, counted(self.applies, "request"), self.example.as_ref()?))
+        Some(format!(
+            "in {} of {}, {}",
+            self.broken,
+            counted(self.applies, "request"),
+            self.example.as_ref()?
+        ))
     }
 }
 
@@ -71,9 +76,19 @@ impl Evidence {
     pub fn add(&mut self, cell: &Cell, cache_block: u64, request: &Request) {
         if request.is_in_measured_load(cell) || request.phase == Phase::Background {
             // A request that did not end with a count may still have generated all that it was allowed.
-            let unseen = if request.flags.contains(&Flag::Resent) { request.asked.max_tokens } else { Some(0) };
-            let seen = request.output_tokens.filter(|_| request.ok).or(request.asked.max_tokens);
-            self.received.add(seen.zip(unseen).map(|(seen, unseen)| seen.saturating_add(unseen)));
+            let unseen = if request.flags.contains(&Flag::Resent) {
+                request.asked.max_tokens
+            } else {
+                Some(0)
+            };
+            let seen = request
+                .output_tokens
+                .filter(|_| request.ok)
+                .or(request.asked.max_tokens);
+            self.received.add(
+                seen.zip(unseen)
+                    .map(|(seen, unseen)| seen.saturating_add(unseen)),
+            );
             self.is_any_unfinished |= !request.ok;
             self.explained_hits.add(most_hits(request));
         }
@@ -88,23 +103,38 @@ impl Evidence {
                     .map(|(all, cached)| warm_breach(all.saturating_sub(cached), cache_block)),
             );
         } else if request.asked.cached_tokens.is_some() {
-            self.cache
-                .add(request.cached_tokens.zip(most_hits(request)).map(|(cached, most)| cold_breach(cached, most)));
+            self.cache.add(
+                request
+                    .cached_tokens
+                    .zip(most_hits(request))
+                    .map(|(cached, most)| cold_breach(cached, most)),
+            );
         }
         if let Some(window) = request.asked.prompt_tokens {
-            self.size.add(request.prompt_tokens.map(|tokens| size_breach(tokens, window)));
+            self.size.add(
+                request
+                    .prompt_tokens
+                    .map(|tokens| size_breach(tokens, window)),
+            );
         }
-        self.largest_prompt = self.largest_prompt.max(request.prompt_tokens.unwrap_or_default());
+        self.largest_prompt = self
+            .largest_prompt
+            .max(request.prompt_tokens.unwrap_or_default());
         // A wave is written one request after another. That is no lag, since each has its own clock.
         let is_first_wave = !cell.is_open() && request.index < u64::from(cell.streams());
-        self.send_lag.extend((!is_first_wave).then_some(request.lag.send_ms));
+        self.send_lag
+            .extend((!is_first_wave).then_some(request.lag.send_ms));
         self.add_lag(request);
     }
 
     fn add_lag(&mut self, request: &Request) {
         let lag = request.lag;
         self.shared_reads += lag.shared_reads;
-        self.earliest_ttft.extend(request.ttft_ms.map(|ttft| ((ttft - lag.first_ms) * 1e3).round() / 1e3));
+        self.earliest_ttft.extend(
+            request
+                .ttft_ms
+                .map(|ttft| ((ttft - lag.first_ms) * 1e3).round() / 1e3),
+        );
         if let Some((tpot, tokens)) = request.tpot_ms.zip(request.output_tokens) {
             let steps = (tokens.max(2) - 1) as f64;
             self.tpot_bounds[0].add(rounded(tpot - lag.last_ms / steps));
@@ -120,9 +150,12 @@ impl Evidence {
             check => check,
         };
         run.checks.size = self.size.check();
-        run.reasons.extend(self.cache.reason().into_iter().chain(self.size.reason()));
-        if let Some(limit) =
-            run.counters.truncates_at.filter(|limit| self.largest_prompt >= *limit && self.size.broken == 0)
+        run.reasons
+            .extend(self.cache.reason().into_iter().chain(self.size.reason()));
+        if let Some(limit) = run
+            .counters
+            .truncates_at
+            .filter(|limit| self.largest_prompt >= *limit && self.size.broken == 0)
         {
             run.checks.size = Check::Broken;
             run.reasons.push(format!(
@@ -136,9 +169,16 @@ impl Evidence {
     fn idle(&self, run: &mut Run) -> Check {
         let counters = &run.counters;
         let fell = |(name, before): &(&String, &f64)| {
-            counters.after.as_ref().is_some_and(|after| after.get(*name).is_none_or(|after| after < before))
+            counters
+                .after
+                .as_ref()
+                .is_some_and(|after| after.get(*name).is_none_or(|after| after < before))
         };
-        let counted = counters.deltas.get("output_tokens").copied().zip(self.received.get());
+        let counted = counters
+            .deltas
+            .get("output_tokens")
+            .copied()
+            .zip(self.received.get());
         let reason = match (counters.before.iter().flatten().find(fell), counted) {
             (Some((name, _)), _) => format!(
                 "the server's `{name}` counter fell or vanished: it restarted, or several servers share this URL; benchmark one, or set server = \"generic\""
@@ -165,34 +205,70 @@ impl Evidence {
     fn cache_by_counters(&self, cell: &Cell, run: &mut Run) -> Check {
         let rise = |name: &str| run.counters.deltas.get(name).map(|rise| *rise as u64);
         let breach = match (cell.cache, rise("cached_tokens")) {
-            (Cache::Cold, Some(cached)) => self.explained_hits.get().map(|most| cold_breach(cached, most as u64)),
+            (Cache::Cold, Some(cached)) => self
+                .explained_hits
+                .get()
+                .map(|most| cold_breach(cached, most as u64)),
             (Cache::Warm, Some(cached)) => {
-                let prompts =
-                    run.metrics.get("prompt_tokens.mean").map(|mean| (mean * self.cache.applies as f64) as u64);
-                prompts
-                    .map(|all| warm_breach(all.saturating_sub(cached) / self.cache.applies, run.counters.cache_block))
+                let prompts = run
+                    .metrics
+                    .get("prompt_tokens.mean")
+                    .map(|mean| (mean * self.cache.applies as f64) as u64);
+                prompts.map(|all| {
+                    warm_breach(
+                        all.saturating_sub(cached) / self.cache.applies,
+                        run.counters.cache_block,
+                    )
+                })
             }
             (_, None) => None,
         };
-        let check = breach
-            .as_ref()
-            .map_or(Check::Unverified, |breach| if breach.is_some() { Check::Broken } else { Check::Verified });
-        run.reasons.extend(breach.flatten().map(|breach| format!("by the server's counters, {breach}")));
+        let check = breach.as_ref().map_or(Check::Unverified, |breach| {
+            if breach.is_some() {
+                Check::Broken
+            } else {
+                Check::Verified
+            }
+        });
+        run.reasons.extend(
+            breach
+                .flatten()
+                .map(|breach| format!("by the server's counters, {breach}")),
+        );
         check
     }
 
     fn load(&mut self, cell: &Cell, run: &mut Run) -> Check {
-        let (ttft, tpot, e2e) =
-            (run.metrics.get("ttft_ms.p50"), run.metrics.get("tpot_ms.p50"), run.metrics.get("e2e_ms.p50"));
-        let distance = |bound: &mut Samples, median: Option<f64>| Some(rounded((bound.median()? - median?).abs()));
+        let (ttft, tpot, e2e) = (
+            run.metrics.get("ttft_ms.p50"),
+            run.metrics.get("tpot_ms.p50"),
+            run.metrics.get("e2e_ms.p50"),
+        );
+        let distance = |bound: &mut Samples, median: Option<f64>| {
+            Some(rounded((bound.median()? - median?).abs()))
+        };
         let client = &mut run.client;
         client.shared_reads = self.shared_reads;
         client.send_lag_ms = self.send_lag.median();
         client.ttft_doubt_ms = distance(&mut self.earliest_ttft, ttft);
-        client.tpot_doubt_ms = self.tpot_bounds.iter_mut().filter_map(|bound| distance(bound, tpot)).reduce(f64::max);
+        client.tpot_doubt_ms = self
+            .tpot_bounds
+            .iter_mut()
+            .filter_map(|bound| distance(bound, tpot))
+            .reduce(f64::max);
         let doubts = [
-            ("could have moved the median TTFT by", client.ttft_doubt_ms, ttft, HARMLESS_MS),
-            ("could have moved the median TPOT by", client.tpot_doubt_ms, tpot, 0.0),
+            (
+                "could have moved the median TTFT by",
+                client.ttft_doubt_ms,
+                ttft,
+                HARMLESS_MS,
+            ),
+            (
+                "could have moved the median TPOT by",
+                client.tpot_doubt_ms,
+                tpot,
+                0.0,
+            ),
             (
                 "held the median request back by",
                 client.send_lag_ms,
@@ -200,12 +276,22 @@ impl Evidence {
                 HARMLESS_MS,
             ),
         ];
-        let mut check = if e2e.is_some() { Check::Verified } else { Check::Unverified };
+        let mut check = if e2e.is_some() {
+            Check::Verified
+        } else {
+            Check::Unverified
+        };
         for (effect, doubt, median, harmless) in doubts {
-            let Some((doubt, share)) = doubt.zip(median).map(|(doubt, median)| (doubt, doubt / median)) else {
+            let Some((doubt, share)) = doubt
+                .zip(median)
+                .map(|(doubt, median)| (doubt, doubt / median))
+            else {
                 continue;
             };
-            let words = format!("the client's own lag {effect} {doubt:.2} ms ({:.1}%)", share * 100.0);
+            let words = format!(
+                "the client's own lag {effect} {doubt:.2} ms ({:.1}%)",
+                share * 100.0
+            );
             // A rehearsal is hurried on purpose, and its figures are not a measurement to protect.
             if run.rehearsal_speed.is_some_and(|speed| speed > 1.0) {
                 check = Check::Unverified;
@@ -221,7 +307,12 @@ impl Evidence {
 }
 
 fn most_hits(request: &Request) -> Option<u64> {
-    Some(request.asked.cached_tokens?.saturating_add(request.asked.template_tokens?))
+    Some(
+        request
+            .asked
+            .cached_tokens?
+            .saturating_add(request.asked.template_tokens?),
+    )
 }
 
 fn cold_breach(cached: u64, most: u64) -> Option<String> {
@@ -239,10 +330,16 @@ fn warm_breach(uncached: u64, block: u64) -> Option<String> {
 fn size_breach(tokens: u64, [least, most]: [u64; 2]) -> Option<String> {
     let advice = match tokens < least - least / 50 {
         true => "the server truncated it; raise its context length",
-        false => "the server counts a request differently from its tokenizer; check what `body` adds",
+        false => {
+            "the server counts a request differently from its tokenizer; check what `body` adds"
+        }
     };
     let (tokens, is_wrong) = (grouped(tokens), !(least..=most).contains(&tokens));
     is_wrong.then(|| {
-        format!("a prompt meant to have {} to {} tokens had {tokens}: {advice}", grouped(least), grouped(most))
+        format!(
+            "a prompt meant to have {} to {} tokens had {tokens}: {advice}",
+            grouped(least),
+            grouped(most)
+        )
     })
 }

@@ -25,7 +25,9 @@ pub struct Edges {
 
 impl Edges {
     pub fn add(&mut self, cell: &Cell, request: &Request, points: &[Point]) {
-        let Some((start, end)) = request.span() else { return };
+        let Some((start, end)) = request.span() else {
+            return;
+        };
         self.starts.push(start);
         self.ends.push(end);
         if request.is_opening() {
@@ -33,11 +35,19 @@ impl Edges {
             self.scheduled.add(micros(request.scheduled_ms));
             self.sent.add(start);
             if request.index < u64::from(cell.streams()) {
-                self.first_wave.add(points.first().map_or(end, |point| start.saturating_add(point.at)));
+                self.first_wave.add(
+                    points
+                        .first()
+                        .map_or(end, |point| start.saturating_add(point.at)),
+                );
             }
         }
         if request.turn == request.turns {
-            self.last_wave.push(Reverse(points.last().map_or(end, |point| start.saturating_add(point.at))));
+            self.last_wave.push(Reverse(
+                points
+                    .last()
+                    .map_or(end, |point| start.saturating_add(point.at)),
+            ));
             if self.last_wave.len() > cell.streams() as usize {
                 self.last_wave.pop();
             }
@@ -47,9 +57,17 @@ impl Edges {
     pub fn finish(mut self, cell: &Cell, tally: &Tally, metrics: &mut Metrics) -> Windows {
         self.starts.sort_unstable();
         self.ends.sort_unstable();
-        let open_at =
-            |(started, at): (usize, &u64)| started - self.ends.partition_point(|end| end <= at).min(started - 1);
-        metrics.set("peak_concurrency", (1..).zip(&self.starts).map(open_at).max().map(|peak| peak as f64));
+        let open_at = |(started, at): (usize, &u64)| {
+            started - self.ends.partition_point(|end| end <= at).min(started - 1)
+        };
+        metrics.set(
+            "peak_concurrency",
+            (1..)
+                .zip(&self.starts)
+                .map(open_at)
+                .max()
+                .map(|peak| peak as f64),
+        );
         let steady = match cell.is_open() {
             true => {
                 let rate = |times: Extent| per_second(self.openings as f64 - 1.0, times.length()?);
@@ -58,9 +76,15 @@ impl Edges {
                 // An open loop is full once requests are leaving, and drains once they stop arriving.
                 self.ends.first().copied().zip(self.sent.last())
             }
-            false => self.first_wave.last().zip(self.last_wave.peek().map(|last| last.0)),
+            false => self
+                .first_wave
+                .last()
+                .zip(self.last_wave.peek().map(|last| last.0)),
         };
-        let prefill = tally.extent.first().zip(tally.first_tokens.last().or(tally.extent.last()));
+        let prefill = tally
+            .extent
+            .first()
+            .zip(tally.first_tokens.last().or(tally.extent.last()));
         Windows {
             steady: steady.filter(|(from, to)| from < to && metrics.get("decode_tps.n").is_some()),
             prefill: prefill.filter(|_| cell.background.is_some()),
@@ -93,11 +117,14 @@ impl Windows {
     }
 
     pub fn add(&mut self, request: &Request) {
-        let Some((start, _)) = request.span().filter(|_| request.ok) else { return };
+        let Some((start, _)) = request.span().filter(|_| request.ok) else {
+            return;
+        };
         let points = request.points();
         match (request.phase, self.steady, self.prefill) {
             (Phase::Measure, Some((from, to)), _) => {
-                self.steady_tokens += tokens_by(&points, start, to) - tokens_by(&points, start, from)
+                self.steady_tokens +=
+                    tokens_by(&points, start, to) - tokens_by(&points, start, from)
             }
             (Phase::Background, _, Some(prefill)) => self.add_background(&points, start, prefill),
             _ => {}
@@ -106,27 +133,46 @@ impl Windows {
 
     fn add_background(&mut self, points: &[Point], start: u64, (sent, answered): (u64, u64)) {
         let at = |point: &Point| start.saturating_add(point.at);
-        let (Some(first), Some(last)) = (points.first().map(at), points.last().map(at)) else { return };
-        for (samples, (from, to)) in self.background.iter_mut().zip([(first, sent), (sent, answered), (answered, last)])
+        let (Some(first), Some(last)) = (points.first().map(at), points.last().map(at)) else {
+            return;
+        };
+        for (samples, (from, to)) in
+            self.background
+                .iter_mut()
+                .zip([(first, sent), (sent, answered), (answered, last)])
         {
             let (from, to) = (from.max(first), to.min(last));
-            samples.extend(
-                to.checked_sub(from)
-                    .and_then(|time| per_second(tokens_by(points, start, to) - tokens_by(points, start, from), time)),
-            );
+            samples.extend(to.checked_sub(from).and_then(|time| {
+                per_second(
+                    tokens_by(points, start, to) - tokens_by(points, start, from),
+                    time,
+                )
+            }));
         }
         self.is_outlasted |= last < answered;
-        let overlapping = points.windows(2).filter(|pair| at(&pair[1]) > sent && at(&pair[0]) < answered);
-        self.background_stall = self.background_stall.max(overlapping.map(|pair| pair[1].at - pair[0].at).max());
+        let overlapping = points
+            .windows(2)
+            .filter(|pair| at(&pair[1]) > sent && at(&pair[0]) < answered);
+        self.background_stall = self
+            .background_stall
+            .max(overlapping.map(|pair| pair[1].at - pair[0].at).max());
     }
 
     /// Returns a warning, if there is one.
     pub fn finish(mut self, metrics: &mut Metrics) -> Option<String> {
-        metrics.set("steady_tps", self.steady.and_then(|(from, to)| per_second(self.steady_tokens, to - from)));
+        metrics.set(
+            "steady_tps",
+            self.steady
+                .and_then(|(from, to)| per_second(self.steady_tokens, to - from)),
+        );
         if self.prefill.is_some() {
-            for (name, samples) in ["background_before_tps", "background_during_tps", "background_after_tps"]
-                .into_iter()
-                .zip(&mut self.background)
+            for (name, samples) in [
+                "background_before_tps",
+                "background_during_tps",
+                "background_after_tps",
+            ]
+            .into_iter()
+            .zip(&mut self.background)
             {
                 metrics.set(name, samples.spread().map(|spread| spread.mean));
             }

@@ -12,19 +12,30 @@ fn message_in(reply: &Value) -> Option<String> {
         &reply["error"]["message"],
         &reply["error"],
         &reply["detail"],
-        if is_flat { &reply["message"] } else { &Value::Null },
+        if is_flat {
+            &reply["message"]
+        } else {
+            &Value::Null
+        },
     ];
-    places.into_iter().find(|place| !place.is_null()).or(is_flat.then_some(reply)).map(crate::json::plain)
+    places
+        .into_iter()
+        .find(|place| !place.is_null())
+        .or(is_flat.then_some(reply))
+        .map(crate::json::plain)
 }
 
 /// What the server said in a body that is known to be an error.
 pub fn server_words(body: &str) -> String {
     let reply: Value = serde_json::from_str(body).unwrap_or_default();
-    message_in(&reply).or_else(|| reply["message"].as_str().map(String::from)).unwrap_or_else(|| body.trim().to_owned())
+    message_in(&reply)
+        .or_else(|| reply["message"].as_str().map(String::from))
+        .unwrap_or_else(|| body.trim().to_owned())
 }
 
 fn reported(body: &str) -> Option<Fault> {
-    message_in(&serde_json::from_str(body).ok()?).map(|message| FaultKind::ErrorEvent.because(message))
+    message_in(&serde_json::from_str(body).ok()?)
+        .map(|message| FaultKind::ErrorEvent.because(message))
 }
 
 /// The fault in a successful HTTP reply whose body is not the `wanted` thing.
@@ -32,18 +43,26 @@ pub fn unexpected(wanted: &str, body: &str) -> Fault {
     let found = match serde_json::from_str::<Value>(body) {
         // Only the keys, since the values may be a reply's text.
         Ok(Value::Object(fields)) => {
-            format!("JSON with the keys {}", fields.keys().cloned().collect::<Vec<_>>().join(", "))
+            format!(
+                "JSON with the keys {}",
+                fields.keys().cloned().collect::<Vec<_>>().join(", ")
+            )
         }
         _ if body.trim().is_empty() => "nothing".into(),
         _ => body.trim().into(),
     };
-    reported(body).unwrap_or_else(|| FaultKind::WrongKind.because(format!("expected {wanted}, and got {found}")))
+    reported(body).unwrap_or_else(|| {
+        FaultKind::WrongKind.because(format!("expected {wanted}, and got {found}"))
+    })
 }
 
 pub(super) fn parse<'a, T: Deserialize<'a>>(data: &'a str) -> Result<T, Fault> {
     serde_json::from_str(data).map_err(|error| {
         reported(data).unwrap_or_else(|| {
-            FaultKind::Malformed.because(format!("an event of {} bytes is malformed: {error}", data.len()))
+            FaultKind::Malformed.because(format!(
+                "an event of {} bytes is malformed: {error}",
+                data.len()
+            ))
         })
     })
 }
@@ -51,7 +70,9 @@ pub(super) fn parse<'a, T: Deserialize<'a>>(data: &'a str) -> Result<T, Fault> {
 /// Parses an event or a reply, and fails if it reports an error.
 pub(super) fn parse_value(data: &str) -> Result<Value, Fault> {
     let value = parse(data)?;
-    message_in(&value).map_or(Ok(value), |message| Err(FaultKind::ErrorEvent.because(message)))
+    message_in(&value).map_or(Ok(value), |message| {
+        Err(FaultKind::ErrorEvent.because(message))
+    })
 }
 
 /// Fails if `data` reports an error.

@@ -119,17 +119,25 @@ pub struct Ask {
 impl Ask {
     /// The text of each message.
     pub fn texts(&self) -> impl Iterator<Item = Cow<'_, str>> {
-        self.messages.iter().map(|message| text_of(&message["content"]))
+        self.messages
+            .iter()
+            .map(|message| text_of(&message["content"]))
     }
 
     /// What an API without messages is sent.
     pub fn bare_prompt(&self) -> Value {
-        self.templated.clone().unwrap_or_else(|| self.texts().collect::<Vec<_>>().join("\n\n").into())
+        self.templated
+            .clone()
+            .unwrap_or_else(|| self.texts().collect::<Vec<_>>().join("\n\n").into())
     }
 
     /// Everything besides the messages that a chat template can see.
     pub fn template_fields(&self) -> Value {
-        let tools: Vec<Value> = self.tools.iter().map(|tool| json!({ "type": "function", "function": tool })).collect();
+        let tools: Vec<Value> = self
+            .tools
+            .iter()
+            .map(|tool| json!({ "type": "function", "function": tool }))
+            .collect();
         stated(json!({
             "tools": Some(tools).filter(|tools| !tools.is_empty()),
             "reasoning_effort": self.reasoning_effort,
@@ -139,14 +147,18 @@ impl Ask {
 
     /// Models differ in what they call the switch, so both names are set.
     fn thinking_switch(&self) -> Option<Value> {
-        self.thinking.map(|on| json!({ "thinking": on, "enable_thinking": on }))
+        self.thinking
+            .map(|on| json!({ "thinking": on, "enable_thinking": on }))
     }
 }
 
 /// The text in a message's content, which is text or a list of parts.
 pub fn text_of(content: &Value) -> Cow<'_, str> {
     match content {
-        Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
+        Value::Array(parts) => parts
+            .iter()
+            .filter_map(|part| part["text"].as_str())
+            .collect(),
         other => other.as_str().unwrap_or_default().into(),
     }
 }
@@ -209,5 +221,8 @@ fn owned(raw: &RawValue) -> Option<Value> {
 }
 
 fn done<'a>(data: &str) -> Option<Event<'a>> {
-    (data.trim() == "[DONE]").then(|| Event { done: true, ..Event::default() })
+    (data.trim() == "[DONE]").then(|| Event {
+        done: true,
+        ..Event::default()
+    })
 }

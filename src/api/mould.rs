@@ -23,14 +23,21 @@ pub struct Mould {
 /// A count as JSON writes one, and what follows it.
 fn take_count(text: &str) -> Option<(u64, &str)> {
     let (digits, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
-    Some((digits.parse().ok().filter(|_| !digits.starts_with('0'))?, rest))
+    Some((
+        digits.parse().ok().filter(|_| !digits.starts_with('0'))?,
+        rest,
+    ))
 }
 
 impl Mould {
     /// Takes the shape of `data`, if `event`, its full parse, is only a piece of text and perhaps a count.
     pub fn learn(&mut self, data: &str, event: &Event) -> Option<()> {
         let is_reasoning = event.answer.is_empty();
-        let text = if is_reasoning { &event.reasoning } else { &event.answer };
+        let text = if is_reasoning {
+            &event.reasoning
+        } else {
+            &event.answer
+        };
         // Text without escapes is borrowed from the event, which says where in it the text lies.
         let open = (text.as_ptr() as usize)
             .checked_sub(data.as_ptr() as usize + 1)
@@ -42,11 +49,22 @@ impl Mould {
             running: event.usage.output,
             ..Event::default()
         };
-        let is_plain = *event == plain && (is_reasoning || event.reasoning.is_empty()) && !data.contains("\"timings\"");
+        let is_plain = *event == plain
+            && (is_reasoning || event.reasoning.is_empty())
+            && !data.contains("\"timings\"");
         let mut rest = data.get(open + text.len() + 2..).filter(|_| is_plain)?;
-        let found = |name: &str| rest.find(name).filter(|_| data.matches(name).count() == 1).map(|at| at + name.len());
-        let mut counts = [found(OUTPUT_COUNT).map(|at| (at, true)), found(TOTAL_COUNT).map(|at| (at, false))];
-        let stated = counts[0].and_then(|(at, _)| take_count(&rest[at..])).map(|(count, _)| count);
+        let found = |name: &str| {
+            rest.find(name)
+                .filter(|_| data.matches(name).count() == 1)
+                .map(|at| at + name.len())
+        };
+        let mut counts = [
+            found(OUTPUT_COUNT).map(|at| (at, true)),
+            found(TOTAL_COUNT).map(|at| (at, false)),
+        ];
+        let stated = counts[0]
+            .and_then(|(at, _)| take_count(&rest[at..]))
+            .map(|(count, _)| count);
         (stated == event.usage.output && counts[0].is_some() == stated.is_some()).then_some(())?;
         counts.sort();
         let (mut fixed, whole) = (std::mem::take(self).fixed, rest.len());
@@ -56,7 +74,13 @@ impl Mould {
             fixed += before;
             (*at, rest) = (fixed.len(), take_count(after)?.1);
         }
-        *self = Self { fixed: fixed + rest, text_at: open, counts_at: counts, is_reasoning, usage: event.usage };
+        *self = Self {
+            fixed: fixed + rest,
+            text_at: open,
+            counts_at: counts,
+            is_reasoning,
+            usage: event.usage,
+        };
         Some(())
     }
 
@@ -67,16 +91,23 @@ impl Mould {
 
     /// What a full parse of `data` would give, if it fits the mould.
     pub fn cast<'a>(&self, data: &'a str) -> Option<Event<'a>> {
-        let rest = data.strip_prefix(&self.fixed[..self.text_at]).filter(|_| !self.fixed.is_empty())?;
+        let rest = data
+            .strip_prefix(&self.fixed[..self.text_at])
+            .filter(|_| !self.fixed.is_empty())?;
         let mut strings = Deserializer::from_str(rest).into_iter::<Text>();
         let text = strings.next()?.ok().filter(|text| !text.0.is_empty())?.0;
-        let (mut rest, mut from, mut usage) = (&rest[strings.byte_offset()..], self.text_at, self.usage);
+        let (mut rest, mut from, mut usage) =
+            (&rest[strings.byte_offset()..], self.text_at, self.usage);
         for &(at, is_output) in self.counts_at.iter().flatten() {
             let (count, after) = take_count(rest.strip_prefix(&self.fixed[from..at])?)?;
             usage.output = if is_output { Some(count) } else { usage.output };
             (rest, from) = (after, at);
         }
-        let (reasoning, answer) = if self.is_reasoning { (text, "".into()) } else { ("".into(), text) };
+        let (reasoning, answer) = if self.is_reasoning {
+            (text, "".into())
+        } else {
+            ("".into(), text)
+        };
         (rest == &self.fixed[from..]).then(|| Event {
             reasoning,
             answer,
@@ -117,7 +148,17 @@ mod tests {
         r#" "b" "#,
         "7",
     ];
-    const COUNTS: [&str; 9] = ["1", "2", "37", "0", "01", "-1", "1.5", "null", "99999999999999999999"];
+    const COUNTS: [&str; 9] = [
+        "1",
+        "2",
+        "37",
+        "0",
+        "01",
+        "-1",
+        "1.5",
+        "null",
+        "99999999999999999999",
+    ];
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), cases: 2000, failure_persistence: None, ..Default::default() })]
@@ -140,12 +181,21 @@ mod tests {
 
     #[test]
     fn vllms_events_fit_the_mould_of_the_one_before() {
-        let recorded = include_str!("../../tests/fixtures/transcripts/vllm-chat_stream_continuous_usage.http");
-        let (events, mut mould): (Vec<_>, _) =
-            (recorded.lines().filter_map(|line| line.strip_prefix("data: ")).collect(), Mould::default());
+        let recorded =
+            include_str!("../../tests/fixtures/transcripts/vllm-chat_stream_continuous_usage.http");
+        let (events, mut mould): (Vec<_>, _) = (
+            recorded
+                .lines()
+                .filter_map(|line| line.strip_prefix("data: "))
+                .collect(),
+            Mould::default(),
+        );
         mould.learn(events[1], &Chunks::default().event(events[1]).unwrap());
         assert_eq!(
-            events.iter().filter(|data| mould.cast(data).is_some()).count(),
+            events
+                .iter()
+                .filter(|data| mould.cast(data).is_some())
+                .count(),
             6,
             "all the text but the last piece"
         );

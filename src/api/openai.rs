@@ -112,36 +112,69 @@ fn decode<'a>(chunk: Chunk<'a>, data: &str) -> Result<Event<'a>, Fault> {
     if chunk.error.is_some() || chunk.choices.is_none() {
         refuse(data)?;
     }
-    let timings: Timings = chunk.timings.map(|raw| parse(raw.get())).transpose()?.unwrap_or_default();
-    let mut event = Event { usage: chunk.usage.map(Usage::from).unwrap_or_default(), ..Event::default() };
+    let timings: Timings = chunk
+        .timings
+        .map(|raw| parse(raw.get()))
+        .transpose()?
+        .unwrap_or_default();
+    let mut event = Event {
+        usage: chunk.usage.map(Usage::from).unwrap_or_default(),
+        ..Event::default()
+    };
     let mut choices = chunk.choices.unwrap_or_default();
-    if choices.len() > 1 || choices.iter().any(|choice| choice.index.is_some_and(|index| index > 0)) {
-        return Err(FaultKind::WrongKind.because("the reply has several choices, and one was asked for"));
+    if choices.len() > 1
+        || choices
+            .iter()
+            .any(|choice| choice.index.is_some_and(|index| index > 0))
+    {
+        return Err(
+            FaultKind::WrongKind.because("the reply has several choices, and one was asked for")
+        );
     }
     let (is_closing, mut extensions) = (choices.is_empty(), chunk.sglext);
     if let Some(choice) = choices.pop() {
         let delta = choice.delta.unwrap_or_default();
-        let first_given = |one: Option<Text<'a>>, other| text(one.filter(|text| !text.0.is_empty()).or(other));
+        let first_given =
+            |one: Option<Text<'a>>, other| text(one.filter(|text| !text.0.is_empty()).or(other));
         event.reasoning = first_given(delta.reasoning, delta.reasoning_content);
         event.answer = first_given(delta.content.or(choice.text), delta.refusal);
-        event.calls = delta.tool_calls.iter().flatten().enumerate().map(call_piece).collect();
+        event.calls = delta
+            .tool_calls
+            .iter()
+            .flatten()
+            .enumerate()
+            .map(call_piece)
+            .collect();
         event.finish = choice.finish_reason.filter(|reason| !reason.is_empty());
         extensions = extensions.or(choice.meta_info);
         // llama.cpp's role-only events can carry the count of the request before.
-        let role_only =
-            delta.role.is_some() && event.answer.is_empty() && event.reasoning.is_empty() && event.calls.is_empty();
-        event.running = timings.predicted_n.or(event.usage.output).filter(|&count| count > 0 && !role_only);
+        let role_only = delta.role.is_some()
+            && event.answer.is_empty()
+            && event.reasoning.is_empty()
+            && event.calls.is_empty();
+        event.running = timings
+            .predicted_n
+            .or(event.usage.output)
+            .filter(|&count| count > 0 && !role_only);
     }
     if is_closing || event.finish.is_some() {
         event.usage.cached = event.usage.cached.or(timings.cache_n);
         event.details = chunk.timings.and_then(owned);
-        event.speculation = timings.speculation().or_else(|| super::sglang::speculation(&owned(extensions?)?));
+        event.speculation = timings
+            .speculation()
+            .or_else(|| super::sglang::speculation(&owned(extensions?)?));
     }
     Ok(event)
 }
 
 fn call_piece((position, call): (usize, &Value)) -> CallPiece {
-    let string = |value: &Value| if value.is_null() { String::new() } else { crate::json::plain(value) };
+    let string = |value: &Value| {
+        if value.is_null() {
+            String::new()
+        } else {
+            crate::json::plain(value)
+        }
+    };
     CallPiece {
         index: call["index"].as_u64().unwrap_or(position as u64),
         id: string(&call["id"]),
@@ -157,7 +190,9 @@ impl Timings {
         Some(Speculation {
             drafted,
             accepted,
-            rounds: self.predicted_n.and_then(|tokens| tokens.checked_sub(accepted.saturating_add(1))),
+            rounds: self
+                .predicted_n
+                .and_then(|tokens| tokens.checked_sub(accepted.saturating_add(1))),
         })
     }
 }
@@ -166,7 +201,9 @@ impl From<Counts> for Usage {
     fn from(counts: Counts) -> Self {
         Self {
             prompt: counts.prompt_tokens,
-            cached: counts.prompt_tokens_details.and_then(|details| details.cached_tokens),
+            cached: counts
+                .prompt_tokens_details
+                .and_then(|details| details.cached_tokens),
             output: counts.completion_tokens,
             reasoning: counts
                 .completion_tokens_details

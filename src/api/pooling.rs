@@ -24,7 +24,9 @@ impl Dialect for Embeddings {
     }
 
     fn decoder(&self, ask: &Ask) -> Box<dyn Decoder> {
-        Box::new(Results { wanted: ask.messages.len() })
+        Box::new(Results {
+            wanted: ask.messages.len(),
+        })
     }
 }
 
@@ -46,7 +48,11 @@ impl Dialect for Rerank {
 
     fn decoder(&self, ask: &Ask) -> Box<dyn Decoder> {
         let documents = ask.messages.len().saturating_sub(1);
-        Box::new(Results { wanted: ask.extra["top_n"].as_u64().map_or(documents, |top| documents.min(top as usize)) })
+        Box::new(Results {
+            wanted: ask.extra["top_n"]
+                .as_u64()
+                .map_or(documents, |top| documents.min(top as usize)),
+        })
     }
 }
 
@@ -70,7 +76,10 @@ impl Decoder for Results {
     fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, Fault> {
         let reply = match body.trim_start().starts_with('[') {
             // SGLang's rerank gives a bare list.
-            true => serde_json::from_str(body).map(|data| Reply { data, usage: Value::Null }),
+            true => serde_json::from_str(body).map(|data| Reply {
+                data,
+                usage: Value::Null,
+            }),
             false => serde_json::from_str(body),
         };
         let Reply { data, usage } = reply.map_err(|_| unexpected("a list of results", body))?;
@@ -81,8 +90,16 @@ impl Decoder for Results {
                 self.wanted
             )));
         }
-        let usage =
-            Usage { prompt: usage["prompt_tokens"].as_u64().or(usage["total_tokens"].as_u64()), ..Usage::default() };
-        Ok(Event { usage, finish: Some("stop".into()), ..Event::default() })
+        let usage = Usage {
+            prompt: usage["prompt_tokens"]
+                .as_u64()
+                .or(usage["total_tokens"].as_u64()),
+            ..Usage::default()
+        };
+        Ok(Event {
+            usage,
+            finish: Some("stop".into()),
+            ..Event::default()
+        })
     }
 }

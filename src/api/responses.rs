@@ -52,16 +52,22 @@ fn items(message: &Value) -> Vec<Value> {
         ];
     }
     let part = |part: &Value| match part.get("image_url") {
-        Some(image) => json!({ "type": "input_image", "image_url": image["url"], "detail": "auto" }),
+        Some(image) => {
+            json!({ "type": "input_image", "image_url": image["url"], "detail": "auto" })
+        }
         None => json!({ "type": "input_text", "text": part["text"] }),
     };
-    let content =
-        message["content"].as_array().map_or(message["content"].clone(), |parts| parts.iter().map(part).collect());
+    let content = message["content"]
+        .as_array()
+        .map_or(message["content"].clone(), |parts| {
+            parts.iter().map(part).collect()
+        });
     let calls = message["tool_calls"].as_array().into_iter().flatten().map(|call| {
         let function = &call["function"];
         json!({ "type": "function_call", "call_id": call["id"], "name": function["name"], "arguments": function["arguments"] })
     });
-    let said = (!content.is_null()).then(|| json!({ "type": "message", "role": message["role"], "content": content }));
+    let said = (!content.is_null())
+        .then(|| json!({ "type": "message", "role": message["role"], "content": content }));
     said.into_iter().chain(calls).collect()
 }
 
@@ -80,12 +86,18 @@ fn call(index: u64, item: &Value) -> CallPiece {
 
 /// The event that a finished response stands for.
 fn closing<'a>(response: &Value) -> Result<Event<'a>, Fault> {
-    let finish = match (response["status"].as_str(), response["incomplete_details"]["reason"].as_str()) {
+    let finish = match (
+        response["status"].as_str(),
+        response["incomplete_details"]["reason"].as_str(),
+    ) {
         (Some("completed"), _) => "stop",
         (Some("incomplete"), None | Some("max_output_tokens")) => "length",
         (Some("incomplete"), Some(reason)) => reason,
         (status, _) => {
-            let words = response["error"]["message"].as_str().or(status).unwrap_or("the response has no status");
+            let words = response["error"]["message"]
+                .as_str()
+                .or(status)
+                .unwrap_or("the response has no status");
             return Err(FaultKind::Aborted.because(words));
         }
     };
@@ -96,7 +108,12 @@ fn closing<'a>(response: &Value) -> Result<Event<'a>, Fault> {
         output: counts["output_tokens"].as_u64(),
         reasoning: counts["output_tokens_details"]["reasoning_tokens"].as_u64(),
     };
-    Ok(Event { usage, finish: Some(finish.into()), done: true, ..Event::default() })
+    Ok(Event {
+        usage,
+        finish: Some(finish.into()),
+        done: true,
+        ..Event::default()
+    })
 }
 
 impl Decoder for Responses {
@@ -106,7 +123,11 @@ impl Decoder for Responses {
         }
         let (fields, mut event) = (parse_value(data)?, Event::default());
         let index = fields["output_index"].as_u64().unwrap_or_default();
-        match fields["type"].as_str().and_then(|kind| kind.strip_prefix("response.")).unwrap_or_default() {
+        match fields["type"]
+            .as_str()
+            .and_then(|kind| kind.strip_prefix("response."))
+            .unwrap_or_default()
+        {
             "output_text.delta" | "refusal.delta" => event.answer = string(&fields["delta"]).into(),
             "reasoning_text.delta" | "reasoning_summary_text.delta" => {
                 event.reasoning = string(&fields["delta"]).into()
@@ -114,23 +135,32 @@ impl Decoder for Responses {
             "output_item.added" if fields["item"]["type"] == "function_call" => {
                 event.calls.push(call(index, &fields["item"]))
             }
-            "function_call_arguments.delta" => {
-                event.calls.push(CallPiece { index, arguments: string(&fields["delta"]), ..CallPiece::default() })
+            "function_call_arguments.delta" => event.calls.push(CallPiece {
+                index,
+                arguments: string(&fields["delta"]),
+                ..CallPiece::default()
+            }),
+            "completed" | "incomplete" | "failed" | "cancelled" => {
+                return closing(&fields["response"]);
             }
-            "completed" | "incomplete" | "failed" | "cancelled" => return closing(&fields["response"]),
             _ => {}
         }
         Ok(event)
     }
 
     fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, Fault> {
-        let response = parse_value(body).ok().filter(|response| response["output"].is_array());
+        let response = parse_value(body)
+            .ok()
+            .filter(|response| response["output"].is_array());
         let response = response.ok_or_else(|| unexpected("a response", body))?;
         let mut event = closing(&response)?;
         for (index, item) in (0..).zip(response["output"].as_array().into_iter().flatten()) {
             match item["type"].as_str() {
                 Some("message") => event.answer.to_mut().push_str(&text_of(&item["content"])),
-                Some("reasoning") => event.reasoning.to_mut().push_str(&text_of(&item["content"])),
+                Some("reasoning") => event
+                    .reasoning
+                    .to_mut()
+                    .push_str(&text_of(&item["content"])),
                 Some("function_call") => event.calls.push(call(index, item)),
                 _ => {}
             }

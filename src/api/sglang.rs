@@ -30,8 +30,15 @@ impl Dialect for Generate {
             "sampling_seed": ask.seed,
             "ignore_eos": ask.ignore_eos,
         }));
-        let (mut body, prompt) = (json!({ "stream": ask.stream, "sampling_params": sampling }), ask.bare_prompt());
-        let field = if prompt.is_array() { "input_ids" } else { "text" };
+        let (mut body, prompt) = (
+            json!({ "stream": ask.stream, "sampling_params": sampling }),
+            ask.bare_prompt(),
+        );
+        let field = if prompt.is_array() {
+            "input_ids"
+        } else {
+            "text"
+        };
         body[field] = prompt;
         body
     }
@@ -89,19 +96,32 @@ impl Stream {
         let Some(ids) = ids.map(str::trim) else {
             return stated.ok_or_else(|| contradiction("an event has no token count".into()));
         };
-        let listed = if ids.is_empty() { 0 } else { memchr::memchr_iter(b',', ids.as_bytes()).count() as u64 + 1 };
-        let continues = ids
-            .strip_prefix(&self.ids)
-            .is_some_and(|rest| self.ids.is_empty() || !rest.starts_with(|c: char| c.is_ascii_digit()));
+        let listed = if ids.is_empty() {
+            0
+        } else {
+            memchr::memchr_iter(b',', ids.as_bytes()).count() as u64 + 1
+        };
+        let continues = ids.strip_prefix(&self.ids).is_some_and(|rest| {
+            self.ids.is_empty() || !rest.starts_with(|c: char| c.is_ascii_digit())
+        });
         if self.tokens > 0 {
-            self.cumulative.get_or_insert(stated.map_or(continues, |stated| stated == listed));
+            self.cumulative
+                .get_or_insert(stated.map_or(continues, |stated| stated == listed));
         }
-        let tokens = if self.cumulative == Some(true) { listed } else { self.tokens + listed };
+        let tokens = if self.cumulative == Some(true) {
+            listed
+        } else {
+            self.tokens + listed
+        };
         if self.cumulative == Some(true) && !continues {
-            return Err(contradiction("its token ids do not begin with those sent before".into()));
+            return Err(contradiction(
+                "its token ids do not begin with those sent before".into(),
+            ));
         }
         if let Some(stated) = stated.filter(|&stated| stated != tokens) {
-            return Err(contradiction(format!("it has emitted {tokens} token ids, and counts {stated}")));
+            return Err(contradiction(format!(
+                "it has emitted {tokens} token ids, and counts {stated}"
+            )));
         }
         ids.clone_into(&mut self.ids);
         Ok(tokens)
@@ -109,13 +129,24 @@ impl Stream {
 
     fn new_text(&mut self, escaped: &str) -> Result<String, Fault> {
         let unescape = |escaped: &str| parse::<String>(&format!("\"{escaped}\""));
-        let new = match escaped.strip_prefix(&self.text).filter(|_| self.cumulative != Some(false)) {
+        let new = match escaped
+            .strip_prefix(&self.text)
+            .filter(|_| self.cumulative != Some(false))
+        {
             Some(rest) => unescape(rest)?,
             None if self.cumulative != Some(true) => unescape(escaped)?,
             // The server took text back, as it does with a stop string.
             None => {
                 let (before, now) = (unescape(&self.text)?, unescape(escaped)?);
-                now.chars().skip(before.chars().zip(now.chars()).take_while(|(a, b)| a == b).count()).collect()
+                now.chars()
+                    .skip(
+                        before
+                            .chars()
+                            .zip(now.chars())
+                            .take_while(|(a, b)| a == b)
+                            .count(),
+                    )
+                    .collect()
             }
         };
         escaped.clone_into(&mut self.text);
@@ -130,12 +161,23 @@ impl Decoder for Stream {
         }
         let chunk: Chunk = parse(data)?;
         let meta: Meta = parse(chunk.meta_info.get())?;
-        if let Some(Finish { message, .. }) = meta.finish_reason.as_ref().filter(|finish| finish.kind == "abort") {
-            return Err(FaultKind::Aborted.because(message.as_deref().unwrap_or("the server aborted the request")));
+        if let Some(Finish { message, .. }) = meta
+            .finish_reason
+            .as_ref()
+            .filter(|finish| finish.kind == "abort")
+        {
+            return Err(FaultKind::Aborted.because(
+                message
+                    .as_deref()
+                    .unwrap_or("the server aborted the request"),
+            ));
         }
         let tokens = self.count(inside(chunk.output_ids, '[', ']'), meta.completion_tokens)?;
         self.tokens = tokens;
-        let details = meta.finish_reason.as_ref().and_then(|_| owned(chunk.meta_info));
+        let details = meta
+            .finish_reason
+            .as_ref()
+            .and_then(|_| owned(chunk.meta_info));
         Ok(Event {
             answer: Cow::Owned(self.new_text(inside(chunk.text, '"', '"').unwrap_or_default())?),
             usage: Usage {
@@ -160,7 +202,9 @@ impl Decoder for Stream {
 
 /// The speculation in a `meta_info`, or in the `spec_tokens_details` that chat replies can carry.
 pub fn speculation(fields: &Value) -> Option<Speculation> {
-    let fields = fields.get("spec_tokens_details").map_or(fields, |details| details.get(0).unwrap_or(details));
+    let fields = fields
+        .get("spec_tokens_details")
+        .map_or(fields, |details| details.get(0).unwrap_or(details));
     Some(Speculation {
         drafted: fields["spec_num_proposed_drafts"].as_u64()?,
         accepted: fields["spec_num_correct_drafts"].as_u64()?,

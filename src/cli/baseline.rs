@@ -25,8 +25,13 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
     for facts in servers.values_mut() {
         // A model is often named by its path on the server.
         let is_path = facts.model.starts_with(['/', '.', '~']);
-        facts.model =
-            facts.model.rsplit('/').find(|part| !part.is_empty()).filter(|_| is_path).unwrap_or(&facts.model).into();
+        facts.model = facts
+            .model
+            .rsplit('/')
+            .find(|part| !part.is_empty())
+            .filter(|_| is_path)
+            .unwrap_or(&facts.model)
+            .into();
         (facts.url, facts.snapshots) = Default::default();
     }
     let header = Header {
@@ -38,28 +43,55 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
     };
     let slim = |run: &Run| {
         let (counters, snapshots, errors, warnings) = Default::default();
-        let mut run = Run { counters, snapshots, errors, warnings, ..run.clone() };
+        let mut run = Run {
+            counters,
+            snapshots,
+            errors,
+            warnings,
+            ..run.clone()
+        };
         run.parts
             .values_mut()
             .chain([&mut run.metrics])
             .for_each(|metrics| metrics.0.retain(|_, figure| figure.is_some()));
         run
     };
-    let runs: Vec<Run> = results.runs.values().filter(|run| run.status == Status::Ok).map(slim).collect();
+    let runs: Vec<Run> = results
+        .runs
+        .values()
+        .filter(|run| run.status == Status::Ok)
+        .map(slim)
+        .collect();
     match results.runs.len() - runs.len() {
-        _ if runs.is_empty() => return Err(Halt::NoMeasurement(format!("{} has no valid run", args.file.display()))),
+        _ if runs.is_empty() => {
+            return Err(Halt::NoMeasurement(format!(
+                "{} has no valid run",
+                args.file.display()
+            )));
+        }
         0 => {}
-        left_out => say(&format!("note: left out {} that measured nothing valid", counted(left_out, "run"))),
+        left_out => say(&format!(
+            "note: left out {} that measured nothing valid",
+            counted(left_out, "run")
+        )),
     }
-    let is_complete = results.is_finished() && results.runs.values().all(|run| run.status.is_settled());
+    let is_complete =
+        results.is_finished() && results.runs.values().all(|run| run.status.is_settled());
     let end = End {
         time: header.time.clone(),
         exit: 0,
         stopped: (!is_complete).then(|| "taken from results that were not all valid".into()),
     };
-    let records = [Record::Header(&header)].into_iter().chain(runs.iter().map(Record::Run)).chain([Record::End(&end)]);
+    let records = [Record::Header(&header)]
+        .into_iter()
+        .chain(runs.iter().map(Record::Run))
+        .chain([Record::End(&end)]);
     let Some(out) = args.out else {
-        return emit(&records.map(|record| serde_json::json!(record).to_string() + "\n").collect::<String>());
+        return emit(
+            &records
+                .map(|record| serde_json::json!(record).to_string() + "\n")
+                .collect::<String>(),
+        );
     };
     let mut writer = Writer::create(&out).map_err(refused)?;
     records.for_each(|record| writer.queue(record));

@@ -12,7 +12,9 @@ use crate::results::Exit;
 
 /// Give each metric's change between two results files, with a 95% interval
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  inferplan compare main.jsonl new.jsonl --metric ttft_ms.p95,output_tps")]
+#[command(
+    after_help = "Example:\n  inferplan compare main.jsonl new.jsonl --metric ttft_ms.p95,output_tps"
+)]
 pub struct Args {
     /// The results to compare against
     base: PathBuf,
@@ -28,11 +30,16 @@ pub struct Args {
 
 pub fn main(args: Args) -> Result<Exit, Halt> {
     for figure in &args.metric {
-        metric::find(figure).map_err(|advice| refused(format!("unknown metric `{figure}`: {advice}")))?;
+        metric::find(figure)
+            .map_err(|advice| refused(format!("unknown metric `{figure}`: {advice}")))?;
     }
     let (base, new) = (read_whole(&args.base)?, read_whole(&args.new)?);
     let figures = |cell: &CellRuns| match (&args.metric[..], args.format) {
-        ([], Style::Json) => cell.valid().take(1).flat_map(|run| run.metrics.figures()).collect(),
+        ([], Style::Json) => cell
+            .valid()
+            .take(1)
+            .flat_map(|run| run.metrics.figures())
+            .collect(),
         ([], _) => report::for_comparison(&new, cell),
         (chosen, _) => chosen.to_vec(),
     };
@@ -51,7 +58,10 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
         let mut document = Document::default();
         comparison::add(&compared, &mut document);
         document.lines(
-            [&base, &new].into_iter().any(summary::is_simulated).then(|| (Tone::Doubtful, summary::SIMULATED.into())),
+            [&base, &new]
+                .into_iter()
+                .any(summary::is_simulated)
+                .then(|| (Tone::Doubtful, summary::SIMULATED.into())),
         );
         document
     };
@@ -59,7 +69,11 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
     match compared.cells.iter().all(|cell| cell.refused.is_some()) {
         true => Err(refused(format!(
             "no cell could be paired: {}",
-            compared.cells.first().and_then(|cell| cell.refused.as_deref()).unwrap_or("there are no runs")
+            compared
+                .cells
+                .first()
+                .and_then(|cell| cell.refused.as_deref())
+                .unwrap_or("there are no runs")
         ))),
         false => Ok(Exit::Passed),
     }

@@ -13,7 +13,9 @@ use crate::results::Exit;
 
 /// Judge a results file's gates, and exit with the verdict. Needs no server
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  inferplan gate new.jsonl --plan plan.toml --baseline main.jsonl --format markdown")]
+#[command(
+    after_help = "Example:\n  inferplan gate new.jsonl --plan plan.toml --baseline main.jsonl --format markdown"
+)]
 pub struct Args {
     /// The results to judge
     file: PathBuf,
@@ -31,17 +33,41 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<Exit, Halt> {
-    let (mut results, baseline) = (read_whole(&args.file)?, read_baseline(args.baseline.as_ref())?);
+    let (mut results, baseline) = (
+        read_whole(&args.file)?,
+        read_baseline(args.baseline.as_ref())?,
+    );
     let checked = match &args.plan {
-        Some(plan) => Checked::new(Origin::File(plan), &args.sets, &Selection::default(), Access::Offline)?,
+        Some(plan) => Checked::new(
+            Origin::File(plan),
+            &args.sets,
+            &Selection::default(),
+            Access::Offline,
+        )?,
         None => recorded::load(&results, &args.sets, Access::Offline)?,
     };
-    let mut gates = judge(&checked.loaded.plan, &checked.cells, &results, baseline.as_ref());
+    let mut gates = judge(
+        &checked.loaded.plan,
+        &checked.cells,
+        &results,
+        baseline.as_ref(),
+    );
     if args.plan.is_some() {
-        distrust_stale(&mut gates, &checked.loaded.recorded, &checked.cells, &results);
+        distrust_stale(
+            &mut gates,
+            &checked.loaded.recorded,
+            &checked.cells,
+            &results,
+        );
     }
     results.gates = gates;
     let exit = exit_of(&results, &results.gates);
-    results.end.iter_mut().for_each(|end| end.exit = exit.code());
-    Ok(emit_beside(exit, &report::render(args.format, &[results]).map_err(refused)?))
+    results
+        .end
+        .iter_mut()
+        .for_each(|end| end.exit = exit.code());
+    Ok(emit_beside(
+        exit,
+        &report::render(args.format, &[results]).map_err(refused)?,
+    ))
 }

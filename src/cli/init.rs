@@ -22,10 +22,19 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<Exit, Halt> {
-    let url = args.url.map(|url| if url.contains("://") { url } else { format!("http://{url}") });
+    let url = args.url.map(|url| {
+        if url.contains("://") {
+            url
+        } else {
+            format!("http://{url}")
+        }
+    });
     url.as_deref().map(parse_url).transpose().map_err(refused)?;
     let place = match &url {
-        None => "sim = true                      # for a real server: url = \"http://127.0.0.1:8000\"".into(),
+        None => {
+            "sim = true                      # for a real server: url = \"http://127.0.0.1:8000\""
+                .into()
+        }
         Some(url) if public_url(url) == *url => format!("url = {}", toml::Value::from(url.trim())),
         Some(_) => {
             say(
@@ -37,6 +46,9 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
     let plan = include_str!("starter.toml").replace("sim = true", &place);
     let written = File::create_new(&args.out).and_then(|mut file| file.write_all(plan.as_bytes()));
     written.map_err(|error| refused(format!("cannot write {}: {error}", args.out.display())))?;
-    say(&format!("Wrote {0}. Next: inferplan run {0}", quoted(&args.out)));
+    say(&format!(
+        "Wrote {0}. Next: inferplan run {0}",
+        quoted(&args.out)
+    ));
     Ok(Exit::Passed)
 }

@@ -51,44 +51,68 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<Exit, Halt> {
-    let checked = Checked::new(Origin::File(&args.plan), &args.sets, &Selection::default(), Access::Offline)?;
+    let checked = Checked::new(
+        Origin::File(&args.plan),
+        &args.sets,
+        &Selection::default(),
+        Access::Offline,
+    )?;
     let problems = planner::unshardable(&checked.loaded.plan, &checked.cells);
     if args.shards > 1 && !problems.is_empty() {
         return Err(checked.loaded.refuse(&problems).into());
     }
-    let name = args
-        .name
-        .clone()
-        .unwrap_or_else(|| format!("inferplan-{}", time_now().replace(['-', ':', 'Z'], "").replace('T', "-")));
+    let name = args.name.clone().unwrap_or_else(|| {
+        format!(
+            "inferplan-{}",
+            time_now().replace(['-', ':', 'Z'], "").replace('T', "-")
+        )
+    });
     if !(1..=50).contains(&name.len())
         || name.starts_with('-')
         || name.ends_with('-')
-        || !name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+        || !name
+            .chars()
+            .all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
     {
-        return Err(refused("a job's name is up to 50 lower-case letters, digits and inner dashes"));
+        return Err(refused(
+            "a job's name is up to 50 lower-case letters, digits and inner dashes",
+        ));
     }
-    if args
-        .sets
-        .all
-        .iter()
-        .any(|set| set.split_once('=').is_some_and(|(_, value)| crate::secret::public_url(value) != value))
-    {
+    if args.sets.all.iter().any(|set| {
+        set.split_once('=')
+            .is_some_and(|(_, value)| crate::secret::public_url(value) != value)
+    }) {
         return Err(refused(
             "a URL in --set may hold a secret, which would be printed; have the plan read it from a variable",
         ));
     }
     read_baseline(args.baseline.as_ref())?;
     if args.scheduler == "kubernetes" && checked.loaded.has_variable_layers() {
-        return Err(refused("INFERPLAN_* variables would not reach the pods; give those settings with --set"));
+        return Err(refused(
+            "INFERPLAN_* variables would not reach the pods; give those settings with --set",
+        ));
     }
-    let baseline = args.baseline.as_ref().map(std::path::absolute).transpose().map_err(refused)?;
-    let sets: Vec<&str> = args.sets.all.iter().flat_map(|set| ["--set", set]).collect();
+    let baseline = args
+        .baseline
+        .as_ref()
+        .map(std::path::absolute)
+        .transpose()
+        .map_err(refused)?;
+    let sets: Vec<&str> = args
+        .sets
+        .all
+        .iter()
+        .flat_map(|set| ["--set", set])
+        .collect();
     let (template, mut variables) = match args.scheduler.as_str() {
         "slurm" => (
             include_str!("job/slurm.sh.j2"),
             json!({ "plan": std::path::absolute(&args.plan).map_err(refused)?, "program": std::env::current_exe().map_err(refused)? }),
         ),
-        _ => (include_str!("job/kubernetes.yaml.j2"), kubernetes(&args, &checked)?),
+        _ => (
+            include_str!("job/kubernetes.yaml.j2"),
+            kubernetes(&args, &checked)?,
+        ),
     };
     crate::json::merge(
         &mut variables,
@@ -105,39 +129,76 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
     );
     engine.add_filter("shell", |word: &str| quoted(word));
     engine.add_filter("yaml", |value: &str| Value::from(value).to_string());
-    emit(&engine.render_str(template, Serde(&variables)).map_err(refused)?)
+    emit(
+        &engine
+            .render_str(template, Serde(&variables))
+            .map_err(refused)?,
+    )
 }
 
 /// The plan's files keep their places relative to each other, under the folder that holds them all.
 fn kubernetes(args: &Args, checked: &Checked) -> Result<Value, Halt> {
     let (loaded, needs) = (&checked.loaded, &checked.loaded.needs);
-    let inputs = needs
-        .inputs
+    let inputs = needs.inputs.iter().map(Path::new).filter(|name| {
+        loaded.folder().join(name).exists() || !needs.optional_files.contains(*name)
+    });
+    let shipped: indexmap::IndexSet<&Path> = loaded
+        .files()
         .iter()
-        .map(Path::new)
-        .filter(|name| loaded.folder().join(name).exists() || !needs.optional_files.contains(*name));
-    let shipped: indexmap::IndexSet<&Path> = loaded.files().iter().map(PathBuf::as_path).chain(inputs).collect();
-    let all = || shipped.iter().copied().chain(needs.secret_files.iter().map(Path::new));
+        .map(PathBuf::as_path)
+        .chain(inputs)
+        .collect();
+    let all = || {
+        shipped
+            .iter()
+            .copied()
+            .chain(needs.secret_files.iter().map(Path::new))
+    };
     if let Some(path) = all().find(|path| path.is_absolute()) {
-        return Err(refused(format!("{} cannot be placed in a pod; name it relative to the plan", path.display())));
+        return Err(refused(format!(
+            "{} cannot be placed in a pod; name it relative to the plan",
+            path.display()
+        )));
     }
     let depth = all()
-        .map(|path| path.components().filter(|part| *part == Component::ParentDir).count())
+        .map(|path| {
+            path.components()
+                .filter(|part| *part == Component::ParentDir)
+                .count()
+        })
         .max()
         .unwrap_or_default();
-    let folder = Path::new(".").join(loaded.folder()).canonicalize().map_err(refused)?;
-    let inner: PathBuf = folder.iter().skip(folder.iter().count().saturating_sub(depth).max(1)).collect();
+    let folder = Path::new(".")
+        .join(loaded.folder())
+        .canonicalize()
+        .map_err(refused)?;
+    let inner: PathBuf = folder
+        .iter()
+        .skip(folder.iter().count().saturating_sub(depth).max(1))
+        .collect();
     let place = |path: &Path| {
         path.components().fold(inner.clone(), |place, part| {
-            if part == Component::ParentDir { place.parent().unwrap_or(&place).into() } else { place.join(part) }
+            if part == Component::ParentDir {
+                place.parent().unwrap_or(&place).into()
+            } else {
+                place.join(part)
+            }
         })
     };
     let (mut files, mut bytes) = (Vec::new(), 0);
-    let baseline = args.baseline.iter().map(|path| (path.clone(), PathBuf::from("inferplan-baseline.jsonl")));
-    for (number, (path, placed)) in
-        shipped.iter().map(|name| (loaded.folder().join(name), place(name))).chain(baseline).enumerate()
+    let baseline = args
+        .baseline
+        .iter()
+        .map(|path| (path.clone(), PathBuf::from("inferplan-baseline.jsonl")));
+    for (number, (path, placed)) in shipped
+        .iter()
+        .map(|name| (loaded.folder().join(name), place(name)))
+        .chain(baseline)
+        .enumerate()
     {
-        let (name, unreadable) = (&path, |error| refused(format!("cannot read {}: {error}", path.display())));
+        let (name, unreadable) = (&path, |error| {
+            refused(format!("cannot read {}: {error}", path.display()))
+        });
         bytes += path.metadata().map_err(unreadable)?.len();
         if bytes > MOST_CONFIG_MAP_BYTES {
             return Err(refused(format!(

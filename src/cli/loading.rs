@@ -37,9 +37,17 @@ pub struct Checked {
 }
 
 impl Checked {
-    pub fn new(origin: Origin, sets: &Sets, selection: &Selection, access: Access) -> Result<Self, Halt> {
+    pub fn new(
+        origin: Origin,
+        sets: &Sets,
+        selection: &Selection,
+        access: Access,
+    ) -> Result<Self, Halt> {
         // A recorded plan already has the variables that applied when it ran.
-        let overrides = Overrides { variables: !matches!(origin, Origin::Recorded(..)), sets: sets.all.clone() };
+        let overrides = Overrides {
+            variables: !matches!(origin, Origin::Recorded(..)),
+            sets: sets.all.clone(),
+        };
         let loaded = Loaded::read(origin, &overrides, access)?;
         let (cells, mut problems) = planner::expand(&loaded.plan);
         problems.extend(planner::problems(&loaded.plan, &cells));
@@ -58,7 +66,8 @@ impl Checked {
             let path = self.loaded.path(name);
             Ok((
                 name.clone(),
-                sha256_of(&path).map_err(|error| refused(format!("cannot read {}: {error}", path.display())))?,
+                sha256_of(&path)
+                    .map_err(|error| refused(format!("cannot read {}: {error}", path.display())))?,
             ))
         };
         self.loaded.needs.inputs.iter().map(hash).collect()
@@ -67,7 +76,12 @@ impl Checked {
 
 impl PlanArgs {
     pub fn load(&self, access: Access) -> Result<Checked, Halt> {
-        Checked::new(Origin::File(&self.plan), &self.sets, &self.selection, access)
+        Checked::new(
+            Origin::File(&self.plan),
+            &self.sets,
+            &self.selection,
+            access,
+        )
     }
 }
 

@@ -99,9 +99,14 @@ pub fn main() -> ExitCode {
         Command::Merge(args) => merge::main(args),
         Command::Job(args) => job::main(args),
         Command::Sim(args) => sim::main(args),
-        Command::Schema { of } => {
-            emit(&format!("{:#}\n", if of == "plan" { crate::plan::schema() } else { crate::results::schema() }))
-        }
+        Command::Schema { of } => emit(&format!(
+            "{:#}\n",
+            if of == "plan" {
+                crate::plan::schema()
+            } else {
+                crate::results::schema()
+            }
+        )),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command(), "inferplan", &mut script);

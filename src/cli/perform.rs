@@ -59,14 +59,29 @@ pub fn header(checked: &Checked, label: Option<String>) -> Result<Header, Halt> 
 
 /// A new file's path, refused at once if it is taken.
 pub fn new_file(given: Option<PathBuf>, plan: &Path, header: &Header) -> Result<PathBuf, Halt> {
-    let (stem, time) = (plan.file_stem().unwrap_or_default().display(), header.time.replace([':', '-'], ""));
-    let path = given.unwrap_or_else(|| Path::new("results").join(format!("{stem}-{time}-{}.jsonl", &header.id[..4])));
-    if path.symlink_metadata().is_ok() { Err(refused(WriteError::Exists(path))) } else { Ok(path) }
+    let (stem, time) = (
+        plan.file_stem().unwrap_or_default().display(),
+        header.time.replace([':', '-'], ""),
+    );
+    let path = given.unwrap_or_else(|| {
+        Path::new("results").join(format!("{stem}-{time}-{}.jsonl", &header.id[..4]))
+    });
+    if path.symlink_metadata().is_ok() {
+        Err(refused(WriteError::Exists(path)))
+    } else {
+        Ok(path)
+    }
 }
 
 impl Performance<'_> {
     pub fn perform(self, output: Output) -> Result<Exit, Halt> {
-        let Self { checked, options, rehearsal, meeting, earlier } = self;
+        let Self {
+            checked,
+            options,
+            rehearsal,
+            meeting,
+            earlier,
+        } = self;
         if checked.loaded.plan.has_commands() && !rehearsal && !options.allow_commands {
             return Err(refused(
                 "this plan runs commands (`start`, `stop` or `finally`); read them, then add --allow-commands",
@@ -86,29 +101,59 @@ impl Performance<'_> {
         };
         let (ledger, outcome) = executor::execute(order, output);
         drop(progress);
-        let Some(ledger) = ledger else { return outcome.map(|()| Exit::Passed) };
-        let (path, can_resume) = (ledger.results.path.clone(), ledger.results.header.shard.is_none());
+        let Some(ledger) = ledger else {
+            return outcome.map(|()| Exit::Passed);
+        };
+        let (path, can_resume) = (
+            ledger.results.path.clone(),
+            ledger.results.header.shard.is_none(),
+        );
         let exit = conclude(checked, ledger, baseline.as_ref(), outcome.as_ref().err());
         if can_resume && matches!(outcome, Err(Halt::Interrupted | Halt::NoMeasurement(_))) {
             let needs = &checked.loaded.needs;
             let flags = [
                 (options.allow_commands, " --allow-commands"),
-                (!needs.variables.is_empty() || !needs.secret_files.is_empty(), " --yes"),
+                (
+                    !needs.variables.is_empty() || !needs.secret_files.is_empty(),
+                    " --yes",
+                ),
             ];
-            let baseline =
-                options.baseline.as_ref().map(|path| format!(" --baseline {}", quoted(path))).unwrap_or_default();
-            let flags: String = flags.into_iter().filter(|(is_given, _)| *is_given).map(|(_, flag)| flag).collect();
-            say(&format!("To go on: inferplan resume {}{baseline}{flags}", quoted(path)));
+            let baseline = options
+                .baseline
+                .as_ref()
+                .map(|path| format!(" --baseline {}", quoted(path)))
+                .unwrap_or_default();
+            let flags: String = flags
+                .into_iter()
+                .filter(|(is_given, _)| *is_given)
+                .map(|(_, flag)| flag)
+                .collect();
+            say(&format!(
+                "To go on: inferplan resume {}{baseline}{flags}",
+                quoted(path)
+            ));
         }
         Ok(exit)
     }
 }
 
 /// Judges the gates, ends the file and prints its report.
-pub fn conclude(checked: &Checked, ledger: Ledger, baseline: Option<&Results>, halt: Option<&Halt>) -> Exit {
-    let Ledger { mut writer, mut results } = ledger;
+pub fn conclude(
+    checked: &Checked,
+    ledger: Ledger,
+    baseline: Option<&Results>,
+    halt: Option<&Halt>,
+) -> Exit {
+    let Ledger {
+        mut writer,
+        mut results,
+    } = ledger;
     let is_whole = results.header.shard.is_none();
-    results.gates = if is_whole { judge(&checked.loaded.plan, &checked.cells, &results, baseline) } else { Vec::new() };
+    results.gates = if is_whole {
+        judge(&checked.loaded.plan, &checked.cells, &results, baseline)
+    } else {
+        Vec::new()
+    };
     let cut_short = halt.filter(|halt| !matches!(halt, Halt::Untidy(_)));
     let mut end = End {
         time: time_now(),
@@ -118,12 +163,21 @@ pub fn conclude(checked: &Checked, ledger: Ledger, baseline: Option<&Results>, h
     results.end = Some(end.clone());
     let mut exit = exit_of(&results, &results.gates).max(halt.map_or(Exit::Passed, Halt::exit));
     end.exit = exit.code();
-    results.gates.iter().for_each(|gate| writer.queue(Record::Gate(gate)));
-    let saved = writer.write(Record::End(&end)).and_then(|()| writer.sync()).map_err(Halt::from);
+    results
+        .gates
+        .iter()
+        .for_each(|gate| writer.queue(Record::Gate(gate)));
+    let saved = writer
+        .write(Record::End(&end))
+        .and_then(|()| writer.sync())
+        .map_err(Halt::from);
     exit = exit.max(saved.as_ref().map_or_else(Halt::exit, |()| Exit::Passed));
     results.end = Some(end);
     let path = results.path.clone();
-    emit_beside(exit, &report::render(Format::Text, &[results]).unwrap_or_default());
+    emit_beside(
+        exit,
+        &report::render(Format::Text, &[results]).unwrap_or_default(),
+    );
     halt.or(saved.as_ref().err()).into_iter().for_each(complain);
     say(&format!("Results: {}", path.display()));
     exit

@@ -34,29 +34,63 @@ pub struct Args {
 
 pub fn main(args: Args) -> Result<Exit, Halt> {
     let Checked { loaded, cells } = args.plan.load(Access::Offline)?;
-    let diff = args.diff.as_ref().map(|name| Ok::<_, Halt>((name, old_plan(name, &args.plan)?))).transpose()?.map(
-        |(name, old)| {
-            let edited: Vec<&String> =
-                loaded.needs.inputs.iter().filter(|input| is_edited(input, name, &old, &loaded)).collect();
-            let old_cells = args.plan.selection.apply(planner::expand(&old.plan).0).unwrap_or_default();
+    let diff = args
+        .diff
+        .as_ref()
+        .map(|name| Ok::<_, Halt>((name, old_plan(name, &args.plan)?)))
+        .transpose()?
+        .map(|(name, old)| {
+            let edited: Vec<&String> = loaded
+                .needs
+                .inputs
+                .iter()
+                .filter(|input| is_edited(input, name, &old, &loaded))
+                .collect();
+            let old_cells = args
+                .plan
+                .selection
+                .apply(planner::expand(&old.plan).0)
+                .unwrap_or_default();
             Diff::between((&old, &old_cells), (&loaded, &cells), &edited)
-        },
+        });
+    let review = Review::new(
+        &loaded.plan,
+        &cells,
+        diff,
+        read_baseline(args.baseline.as_ref())?.as_ref(),
     );
-    let review = Review::new(&loaded.plan, &cells, diff, read_baseline(args.baseline.as_ref())?.as_ref());
     emit(&args.format.render(|| &review, || review.document()))
 }
 
 /// The old plan is read as far as it can be: the change under review may be the one that mends it.
 fn old_plan(old: &str, new: &PlanArgs) -> Result<Loaded, Halt> {
-    let overrides = Overrides { variables: true, sets: Vec::new() };
+    let overrides = Overrides {
+        variables: true,
+        sets: Vec::new(),
+    };
     let read = |origin| Ok(Loaded::read(origin, &overrides, Access::Offline)?);
     if Path::new(old).is_file() {
         return read(Origin::File(Path::new(old)));
     }
     let folder = Path::new(".").join(new.plan.parent().unwrap_or(Path::new("")));
-    let commit = git(&folder, &["rev-parse", "--verify", "--end-of-options", &format!("{old}^{{commit}}")]);
-    let commit = commit.map_err(|_| refused(format!("--diff: `{old}` is neither a file nor a git revision")))?;
-    let revision = Revision { commit: commit.trim().into(), folder };
+    let commit = git(
+        &folder,
+        &[
+            "rev-parse",
+            "--verify",
+            "--end-of-options",
+            &format!("{old}^{{commit}}"),
+        ],
+    );
+    let commit = commit.map_err(|_| {
+        refused(format!(
+            "--diff: `{old}` is neither a file nor a git revision"
+        ))
+    })?;
+    let revision = Revision {
+        commit: commit.trim().into(),
+        folder,
+    };
     match revision.read(Path::new(new.plan.file_name().unwrap_or_default())) {
         Ok(_) => read(Origin::Elsewhere(&new.plan, &revision)),
         // The plan is new, so all of it is the change.
@@ -71,7 +105,15 @@ fn is_edited(input: &str, revision: &str, old: &Loaded, new: &Loaded) -> bool {
         false if new.path(input).is_file() => {
             let folder = Path::new(".").join(new.folder());
             [
-                git(&folder, &["rev-parse", "--verify", "--end-of-options", &format!("{revision}:./{input}")]),
+                git(
+                    &folder,
+                    &[
+                        "rev-parse",
+                        "--verify",
+                        "--end-of-options",
+                        &format!("{revision}:./{input}"),
+                    ],
+                ),
                 git(&folder, &["hash-object", "--", input]),
             ]
         }
@@ -87,16 +129,32 @@ struct Revision {
 
 impl Files for Revision {
     fn read(&self, path: &Path) -> io::Result<String> {
-        let inside = path.strip_prefix(self.folder.strip_prefix(".").unwrap_or(&self.folder)).unwrap_or(path);
-        git(&self.folder, &["cat-file", "blob", &format!("{}:./{}", self.commit, inside.display())])
+        let inside = path
+            .strip_prefix(self.folder.strip_prefix(".").unwrap_or(&self.folder))
+            .unwrap_or(path);
+        git(
+            &self.folder,
+            &[
+                "cat-file",
+                "blob",
+                &format!("{}:./{}", self.commit, inside.display()),
+            ],
+        )
     }
 }
 
 fn git(folder: &Path, arguments: &[&str]) -> io::Result<String> {
-    let output = Command::new("git").arg("-C").arg(folder).args(arguments).stdin(Stdio::null()).output()?;
+    let output = Command::new("git")
+        .arg("-C")
+        .arg(folder)
+        .args(arguments)
+        .stdin(Stdio::null())
+        .output()?;
     if output.status.success() {
         crate::text::decode(&output.stdout[..], 16)
     } else {
-        Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim()))
+        Err(io::Error::other(
+            String::from_utf8_lossy(&output.stderr).trim(),
+        ))
     }
 }

@@ -14,10 +14,12 @@ use crate::secret::public_url;
 
 /// Where the plan's file would be: from here, or from where it was run.
 pub fn plan_paths(header: &Header) -> Vec<PathBuf> {
-    let paths = header
-        .source
-        .iter()
-        .flat_map(|source| [PathBuf::from(&source.path), Path::new(&source.working_folder).join(&source.path)]);
+    let paths = header.source.iter().flat_map(|source| {
+        [
+            PathBuf::from(&source.path),
+            Path::new(&source.working_folder).join(&source.path),
+        ]
+    });
     paths.collect()
 }
 
@@ -25,41 +27,88 @@ pub fn plan_paths(header: &Header) -> Vec<PathBuf> {
 pub fn folder(results: &Results) -> PathBuf {
     let parent = |path: &Path| path.parent().unwrap_or(Path::new("")).to_owned();
     let (plans, inputs) = (plan_paths(&results.header), &results.header.inputs);
-    let candidates: Vec<PathBuf> = plans.iter().chain([&results.path]).map(|path| parent(path)).collect();
-    let holds_inputs = |folder: &&PathBuf| !inputs.is_empty() && inputs.keys().all(|name| folder.join(name).is_file());
+    let candidates: Vec<PathBuf> = plans
+        .iter()
+        .chain([&results.path])
+        .map(|path| parent(path))
+        .collect();
+    let holds_inputs = |folder: &&PathBuf| {
+        !inputs.is_empty() && inputs.keys().all(|name| folder.join(name).is_file())
+    };
     let with_inputs: Vec<&PathBuf> = candidates.iter().filter(holds_inputs).collect();
     let is_unchanged = |folder: &&&PathBuf| {
         with_inputs.len() > 1
-            && inputs.iter().all(|(name, hash)| sha256_of(&folder.join(name)).is_ok_and(|found| found == *hash))
+            && inputs
+                .iter()
+                .all(|(name, hash)| sha256_of(&folder.join(name)).is_ok_and(|found| found == *hash))
     };
-    let by_inputs = with_inputs.iter().find(is_unchanged).or(with_inputs.first()).map(|folder| folder.to_path_buf());
+    let by_inputs = with_inputs
+        .iter()
+        .find(is_unchanged)
+        .or(with_inputs.first())
+        .map(|folder| folder.to_path_buf());
     by_inputs
-        .or_else(|| plans.iter().rfind(|plan| plan.is_file()).map(|plan| parent(plan)))
+        .or_else(|| {
+            plans
+                .iter()
+                .rfind(|plan| plan.is_file())
+                .map(|plan| parent(plan))
+        })
         .unwrap_or_else(|| candidates[0].clone())
 }
 
 pub fn load(results: &Results, sets: &Sets, access: Access) -> Result<Checked, Halt> {
     if results.header.plan.is_null() {
-        return Err(refused(format!("{} is a baseline, and holds no plan", results.path.display())));
+        return Err(refused(format!(
+            "{} is a baseline, and holds no plan",
+            results.path.display()
+        )));
     }
-    let folder = if access == Access::Offline { PathBuf::new() } else { folder(results) };
-    Checked::new(Origin::Recorded(&results.header.plan, &folder), sets, &results.header.selection, access)
+    let folder = if access == Access::Offline {
+        PathBuf::new()
+    } else {
+        folder(results)
+    };
+    Checked::new(
+        Origin::Recorded(&results.header.plan, &folder),
+        sets,
+        &results.header.selection,
+        access,
+    )
 }
 
 pub fn load_to_run(results: &Results, sets: &Sets) -> Result<Checked, Halt> {
-    load(results, sets, if results.header.rehearsal { Access::Rehearse } else { Access::Run })
+    load(
+        results,
+        sets,
+        if results.header.rehearsal {
+            Access::Rehearse
+        } else {
+            Access::Run
+        },
+    )
 }
 
 /// The inputs whose contents are not what the file recorded.
-pub fn changed_inputs<'a>(header: &Header, now: &'a indexmap::IndexMap<String, String>) -> Vec<&'a String> {
+pub fn changed_inputs<'a>(
+    header: &Header,
+    now: &'a indexmap::IndexMap<String, String>,
+) -> Vec<&'a String> {
     now.iter()
-        .filter(|(name, hash)| header.inputs.get(*name).is_some_and(|recorded| recorded != *hash))
+        .filter(|(name, hash)| {
+            header
+                .inputs
+                .get(*name)
+                .is_some_and(|recorded| recorded != *hash)
+        })
         .map(|(name, _)| name)
         .collect()
 }
 
 pub fn is_fingerprint(plan: &Plan, name: &String) -> bool {
-    plan.endpoint.values().any(|endpoint| endpoint.fingerprint.contains(name))
+    plan.endpoint
+        .values()
+        .any(|endpoint| endpoint.fingerprint.contains(name))
 }
 
 /// What a plan would take from this machine that its author may have no right to, and the hosts that would get it.
@@ -71,7 +120,10 @@ pub struct Exposure {
 
 impl Exposure {
     pub fn of(checked: &Checked) -> Self {
-        let (loaded, here) = (&checked.loaded, Path::new(".").canonicalize().unwrap_or_default());
+        let (loaded, here) = (
+            &checked.loaded,
+            Path::new(".").canonicalize().unwrap_or_default(),
+        );
         let (needs, plan) = (&loaded.needs, &loaded.plan);
         let variables = needs
             .variables
@@ -85,20 +137,35 @@ impl Exposure {
             .filter(|name| !is_fingerprint(plan, name) || needs.private_text)
             .filter_map(real)
             .filter(|path| !path.starts_with(&here));
-        let files =
-            needs.secret_files.iter().filter_map(real).chain(sent).map(|path| format!("the file {}", path.display()));
+        let files = needs
+            .secret_files
+            .iter()
+            .filter_map(real)
+            .chain(sent)
+            .map(|path| format!("the file {}", path.display()));
         let logins = plan
             .telemetry
             .values()
             .filter_map(|host| host.destination())
             .map(|host| format!("your ssh login to {host}"));
-        let urls = plan.endpoint.values().flat_map(|endpoint| [&endpoint.url, &endpoint.metrics_url, &endpoint.proxy]);
-        let urls = urls.chain(plan.telemetry.values().map(|host| &host.metrics_url)).flatten();
+        let urls = plan
+            .endpoint
+            .values()
+            .flat_map(|endpoint| [&endpoint.url, &endpoint.metrics_url, &endpoint.proxy]);
+        let urls = urls
+            .chain(plan.telemetry.values().map(|host| &host.metrics_url))
+            .flatten();
         // A URL can come from a variable, and only its origin is safe to show.
         let origin = |url: &String| {
-            crate::wire::parse_url(url).map_or_else(|_| public_url(url), |url| url.origin().ascii_serialization())
+            crate::wire::parse_url(url).map_or_else(
+                |_| public_url(url),
+                |url| url.origin().ascii_serialization(),
+            )
         };
-        Self { taken: variables.chain(files).chain(logins).collect(), hosts: urls.map(origin).collect() }
+        Self {
+            taken: variables.chain(files).chain(logins).collect(),
+            hosts: urls.map(origin).collect(),
+        }
     }
 
     /// Names what would be used and where it would go, and asks.
@@ -118,8 +185,10 @@ impl Exposure {
         let is_yes = stdin().is_terminal()
             && stdin().read_line(&mut answer).is_ok()
             && ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
-        is_yes
-            .then_some(())
-            .ok_or_else(|| refused("nothing was sent; if you trust this file, answer yes on a terminal or add --yes"))
+        is_yes.then_some(()).ok_or_else(|| {
+            refused(
+                "nothing was sent; if you trust this file, answer yes on a terminal or add --yes",
+            )
+        })
     }
 }

@@ -23,10 +23,22 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<Exit, Halt> {
-    let mut files = args.files.iter().map(|path| read(path)).collect::<Result<Vec<_>, _>>()?;
+    let mut files = args
+        .files
+        .iter()
+        .map(|path| read(path))
+        .collect::<Result<Vec<_>, _>>()?;
     // Charts tell files apart by name.
-    if files.iter().map(|file| file.name()).collect::<std::collections::HashSet<_>>().len() < files.len() {
-        files.iter_mut().for_each(|file| file.is_named_by_path = true);
+    if files
+        .iter()
+        .map(|file| file.name())
+        .collect::<std::collections::HashSet<_>>()
+        .len()
+        < files.len()
+    {
+        files
+            .iter_mut()
+            .for_each(|file| file.is_named_by_path = true);
     }
     emit(&report::render(args.format, &files).map_err(refused)?)
 }

@@ -11,7 +11,9 @@ use crate::results::{Exit, Header, Source};
 
 /// Repeat a results file, from the plan inside it and the inputs that it names
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  inferplan rerun monday.jsonl --out friday.jsonl --baseline monday.jsonl")]
+#[command(
+    after_help = "Example:\n  inferplan rerun monday.jsonl --out friday.jsonl --baseline monday.jsonl"
+)]
 pub struct Args {
     /// The results to repeat
     file: PathBuf,
@@ -32,12 +34,22 @@ pub struct Args {
 
 pub fn main(args: Args) -> Result<Exit, Halt> {
     let earlier = read(&args.file)?;
-    let (checked, old) = (recorded::load_to_run(&earlier, &args.sets)?, &earlier.header);
+    let (checked, old) = (
+        recorded::load_to_run(&earlier, &args.sets)?,
+        &earlier.header,
+    );
     if !args.yes && !old.rehearsal {
         Exposure::of(&checked).confirm(&args.file)?;
     }
-    let working_folder = std::env::current_dir().unwrap_or_default().display().to_string();
-    let source = Source { path: checked.loaded.path("recorded").display().to_string(), working_folder, sha256: None };
+    let working_folder = std::env::current_dir()
+        .unwrap_or_default()
+        .display()
+        .to_string();
+    let source = Source {
+        path: checked.loaded.path("recorded").display().to_string(),
+        working_folder,
+        sha256: None,
+    };
     let header = Header {
         source: Some(source),
         selection: old.selection.clone(),
@@ -51,7 +63,9 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
                 args.file.display()
             )));
         }
-        say(&format!("note: the fingerprint {name} has changed, so the server's configuration may have too"));
+        say(&format!(
+            "note: the fingerprint {name} has changed, so the server's configuration may have too"
+        ));
     }
     let path = new_file(args.out, &args.file, &header)?;
     Performance {

@@ -32,25 +32,43 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
     // The lock comes first, so that what is read cannot change.
     let mut writer = Writer::reopen(&args.file).map_err(refused)?;
     let mut results = read_whole(&args.file)?;
-    let (checked, header) = (recorded::load_to_run(&results, &Sets { all: args.sets })?, &results.header);
+    let (checked, header) = (
+        recorded::load_to_run(&results, &Sets { all: args.sets })?,
+        &results.header,
+    );
     if let Some(change) = changes(&header.plan, &checked.loaded.recorded).first() {
-        return Err(refused(format!("a resumed plan cannot change ({change}); use `rerun` for that")));
+        return Err(refused(format!(
+            "a resumed plan cannot change ({change}); use `rerun` for that"
+        )));
     }
     let source = source_of(header)?;
     // Someone who has the plan at hand, with the same keys and hosts, has already chosen to trust them.
-    let at_hand = source
-        .and_then(|path| Checked::new(Origin::File(&path), &Sets::default(), &Selection::default(), Access::Run).ok());
-    if !args.yes && !header.rehearsal && at_hand.is_none_or(|at_hand| Exposure::of(&at_hand) != Exposure::of(&checked))
+    let at_hand = source.and_then(|path| {
+        Checked::new(
+            Origin::File(&path),
+            &Sets::default(),
+            &Selection::default(),
+            Access::Run,
+        )
+        .ok()
+    });
+    if !args.yes
+        && !header.rehearsal
+        && at_hand.is_none_or(|at_hand| Exposure::of(&at_hand) != Exposure::of(&checked))
     {
         Exposure::of(&checked).confirm(&args.file)?;
     }
     if let Some(name) = changed_inputs(header, &checked.hash_inputs()?).first() {
-        return Err(refused(format!("{name} has changed since the run began; restore it, or start a new run")));
+        return Err(refused(format!(
+            "{name} has changed since the run began; restore it, or start a new run"
+        )));
     }
     if results.torn {
         say("note: the file's last line was torn, and has been dropped");
     }
-    writer.keep(results.whole_len, results.unended).map_err(refused)?;
+    writer
+        .keep(results.whole_len, results.unended)
+        .map_err(refused)?;
     results.torn = false;
     let performance = Performance {
         checked: &checked,
@@ -71,16 +89,25 @@ fn changes(old: &serde_json::Value, new: &serde_json::Value) -> Vec<String> {
 
 /// The plan's own file, if it is still there. It must not have changed.
 fn source_of(header: &Header) -> Result<Option<PathBuf>, Halt> {
-    let recorded = header.source.as_ref().and_then(|source| source.sha256.as_ref());
+    let recorded = header
+        .source
+        .as_ref()
+        .and_then(|source| source.sha256.as_ref());
     let path = recorded::plan_paths(header)
         .into_iter()
         .rfind(|path| path.is_file() && path.extension().is_some_and(|ending| ending == "toml"));
-    let Some((recorded, path)) = recorded.zip(path) else { return Ok(None) };
+    let Some((recorded, path)) = recorded.zip(path) else {
+        return Ok(None);
+    };
     let now = Loaded::read(Origin::File(&path), &Overrides::default(), Access::Offline)?;
     if now.source_sha256() == *recorded {
         return Ok(Some(path));
     }
-    let changed = changes(&header.plan, &now.recorded).into_iter().take(5).collect::<Vec<_>>().join(", ");
+    let changed = changes(&header.plan, &now.recorded)
+        .into_iter()
+        .take(5)
+        .collect::<Vec<_>>()
+        .join(", ");
     Err(refused(format!(
         "the plan {} has changed since the run began ({changed}); restore it, or start a new run",
         path.display()

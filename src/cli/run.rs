@@ -40,21 +40,43 @@ pub struct Args {
     #[command(flatten)]
     plan: PlanArgs,
     /// Perform share I of N, from 0. `{shard}` in --out becomes I [default: from Kubernetes or Slurm]
-    #[arg(long, value_name = "I/N", requires = "rendezvous", help_heading = "Several machines")]
+    #[arg(
+        long,
+        value_name = "I/N",
+        requires = "rendezvous",
+        help_heading = "Several machines"
+    )]
     shard: Option<String>,
     /// A directory that all the shards can write to
-    #[arg(long, value_name = "DIR", requires = "out", help_heading = "Several machines")]
+    #[arg(
+        long,
+        value_name = "DIR",
+        requires = "out",
+        help_heading = "Several machines"
+    )]
     rendezvous: Option<PathBuf>,
     /// How long another shard may be absent or silent
-    #[arg(long, value_name = "TIME", default_value = "5m", help_heading = "Several machines")]
+    #[arg(
+        long,
+        value_name = "TIME",
+        default_value = "5m",
+        help_heading = "Several machines"
+    )]
     shard_timeout: Time,
 }
 
 pub fn main(args: Args) -> Result<Exit, Halt> {
-    let checked = args.plan.load(if args.simulate { Access::Rehearse } else { Access::Run })?;
+    let checked = args.plan.load(if args.simulate {
+        Access::Rehearse
+    } else {
+        Access::Run
+    })?;
     let source = Source {
         path: args.plan.plan.display().to_string(),
-        working_folder: std::env::current_dir().unwrap_or_default().display().to_string(),
+        working_folder: std::env::current_dir()
+            .unwrap_or_default()
+            .display()
+            .to_string(),
         sha256: Some(checked.loaded.source_sha256()),
     };
     let header = Header {
@@ -65,18 +87,28 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
     };
     let meeting = args.meeting(&checked, &header)?;
     let out = args.out.map(|out| {
-        meeting
-            .as_ref()
-            .map_or(out.clone(), |meeting| out.to_string_lossy().replace("{shard}", &meeting.index.to_string()).into())
+        meeting.as_ref().map_or(out.clone(), |meeting| {
+            out.to_string_lossy()
+                .replace("{shard}", &meeting.index.to_string())
+                .into()
+        })
     });
     let path = new_file(out, &args.plan.plan, &header)?;
-    Performance { checked: &checked, options: &args.options, rehearsal: args.simulate, meeting, earlier: None }
-        .perform(Output::New(path, Box::new(header)))
+    Performance {
+        checked: &checked,
+        options: &args.options,
+        rehearsal: args.simulate,
+        meeting,
+        earlier: None,
+    }
+    .perform(Output::New(path, Box::new(header)))
 }
 
 impl Args {
     fn meeting(&self, checked: &Checked, header: &Header) -> Result<Option<Meeting>, Halt> {
-        let Some(folder) = self.rendezvous.clone() else { return Ok(None) };
+        let Some(folder) = self.rendezvous.clone() else {
+            return Ok(None);
+        };
         let (index, count) = match &self.shard {
             Some(shard) => shard.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok())),
             None => from_scheduler(),
@@ -92,15 +124,30 @@ impl Args {
                 "each shard would have a simulator of its own; start one with `inferplan sim`, and give the plan its URL",
             ));
         }
-        let work =
-            sha256_json(&serde_json::json!([header.plan_sha256, header.inputs, header.selection, header.tool_version]));
-        Ok(Some(Meeting { index, count, folder, patience: self.shard_timeout.0, work }))
+        let work = sha256_json(&serde_json::json!([
+            header.plan_sha256,
+            header.inputs,
+            header.selection,
+            header.tool_version
+        ]));
+        Ok(Some(Meeting {
+            index,
+            count,
+            folder,
+            patience: self.shard_timeout.0,
+            work,
+        }))
     }
 }
 
 fn from_scheduler() -> Option<(u32, u32)> {
     let number = |name: &str| std::env::var(name).ok()?.parse::<u32>().ok();
-    let (index, count) = SCHEDULERS.iter().find_map(|[index, count]| number(index).zip(number(count)))?;
+    let (index, count) = SCHEDULERS
+        .iter()
+        .find_map(|[index, count]| number(index).zip(number(count)))?;
     // A job array may count from 1.
-    Some((index.checked_sub(number("SLURM_ARRAY_TASK_MIN").unwrap_or(0))?, count))
+    Some((
+        index.checked_sub(number("SLURM_ARRAY_TASK_MIN").unwrap_or(0))?,
+        count,
+    ))
 }

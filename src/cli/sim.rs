@@ -21,7 +21,10 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
     let _ = rlimit::increase_nofile_limit(u64::MAX);
     let simulator = Simulator::start(args.settings, args.port)
         .map_err(|error| refused(format!("cannot listen on port {}: {error}", args.port)))?;
-    say(&format!("The simulator is serving at http://{}", simulator.address));
+    say(&format!(
+        "The simulator is serving at http://{}",
+        simulator.address
+    ));
     loop {
         std::thread::park();
     }

@@ -31,7 +31,9 @@ pub fn is_settled(results: &Results, cell: &Cell, rep: u32) -> bool {
 
 /// Whether two cells differ at most on one axis.
 fn alike_but_for(axis: &str, a: &Cell, b: &Cell) -> bool {
-    a.axes.iter().all(|(name, value)| name == axis || b.axes.get(name) == Some(value))
+    a.axes
+        .iter()
+        .all(|(name, value)| name == axis || b.axes.get(name) == Some(value))
 }
 
 impl<'a> Agenda<'a> {
@@ -40,20 +42,30 @@ impl<'a> Agenda<'a> {
             Some(_) => cells.iter().map(|cell| (cell, 0)).collect(),
             None => planner::order(cells, costly_switch).into(),
         };
-        Self { cells, order, probed: None }
+        Self {
+            cells,
+            order,
+            probed: None,
+        }
     }
 
     pub fn next(&mut self, results: &Results) -> Option<Step> {
         while let Some((cell, rep)) = self.order.pop_front() {
             if cell.bench.search.is_some() {
-                let Some((probe, rep)) = self.probe(cell, results) else { continue };
+                let Some((probe, rep)) = self.probe(cell, results) else {
+                    continue;
+                };
                 self.order.push_front((cell, 0));
                 return Some(Step::Run(probe, rep));
             }
-            if !is_settled(results, cell, rep) && (rep < cell.bench.reps().0 || !self.is_precise(cell, rep, results)) {
+            if !is_settled(results, cell, rep)
+                && (rep < cell.bench.reps().0 || !self.is_precise(cell, rep, results))
+            {
                 return Some(
                     self.missed_below(cell, results)
-                        .map_or(Step::Run(cell.clone(), rep), |why| Step::Skip(cell.clone(), rep, why)),
+                        .map_or(Step::Run(cell.clone(), rep), |why| {
+                            Step::Skip(cell.clone(), rep, why)
+                        }),
                 );
             }
         }
@@ -62,20 +74,36 @@ impl<'a> Agenda<'a> {
 
     /// A search ends when it has its answer, or when a run gives none.
     fn probe(&mut self, cell: &Cell, results: &Results) -> Option<(Cell, u32)> {
-        let found = capacities(results).into_iter().find(|found| cell_key(&found.cell) == cell.key());
-        let probe = cell.at_load(next_probe(cell.bench.search.as_ref()?, cell.bench.reps().0, found.as_ref())?);
+        let found = capacities(results)
+            .into_iter()
+            .find(|found| cell_key(&found.cell) == cell.key());
+        let probe = cell.at_load(next_probe(
+            cell.bench.search.as_ref()?,
+            cell.bench.reps().0,
+            found.as_ref(),
+        )?);
         let rep = (0..).find(|rep| !is_settled(results, &probe, *rep))?;
-        (self.probed.replace((probe.key(), rep)) != Some((probe.key(), rep))).then_some((probe, rep))
+        (self.probed.replace((probe.key(), rep)) != Some((probe.key(), rep)))
+            .then_some((probe, rep))
     }
 
     /// Whether the repetitions before `rep` are enough on every endpoint. Endpoints stop together, to stay paired.
     fn is_precise(&self, cell: &Cell, rep: u32, results: &Results) -> bool {
-        let Some(Form::Table(until)) = &cell.bench.reps else { return true };
-        self.cells.iter().filter(|other| alike_but_for("endpoint", cell, other)).all(|cell| {
-            let runs = (0..rep).filter_map(|rep| run_of(results, cell, rep)).filter(|run| run.status == Status::Ok);
-            let values: Vec<f64> = runs.filter_map(|run| run.metrics.get(&until.metric)).collect();
-            precision(&values).is_none_or(|reach| reach <= until.within.0)
-        })
+        let Some(Form::Table(until)) = &cell.bench.reps else {
+            return true;
+        };
+        self.cells
+            .iter()
+            .filter(|other| alike_but_for("endpoint", cell, other))
+            .all(|cell| {
+                let runs = (0..rep)
+                    .filter_map(|rep| run_of(results, cell, rep))
+                    .filter(|run| run.status == Status::Ok);
+                let values: Vec<f64> = runs
+                    .filter_map(|run| run.metrics.get(&until.metric))
+                    .collect();
+                precision(&values).is_none_or(|reach| reach <= until.within.0)
+            })
     }
 
     fn missed_below(&self, cell: &Cell, results: &Results) -> Option<String> {
@@ -98,15 +126,30 @@ impl<'a> Agenda<'a> {
 pub fn modelled_seconds(cell: &Cell, model: &sim::Settings) -> f64 {
     let cell = cell.heaviest();
     let (cost, runs) = (Cost::of(&cell), f64::from(cell.bench.reps().0));
-    let uncapped = if cost.output_tokens == 0 { cost.requests * 1000 } else { 0 };
-    let work = model.seconds(cost.prompt_tokens, cost.output_tokens + uncapped, cell.streams()) / runs;
+    let uncapped = if cost.output_tokens == 0 {
+        cost.requests * 1000
+    } else {
+        0
+    };
+    let work = model.seconds(
+        cost.prompt_tokens,
+        cost.output_tokens + uncapped,
+        cell.streams(),
+    ) / runs;
     let decoding = cell
         .background
         .as_ref()
         .and_then(|part| part.workload.max_tokens.as_ref())
         .map_or(0.0, |cap| model.seconds(0, cap.typical(), 1));
-    let paced = cell.rate.zip(cell.requests()).map_or(0.0, |(rate, requests)| requests as f64 / rate);
-    cell.duration().map_or((work + decoding).max(paced), |duration| duration.as_secs_f64()).max(1e-3)
+    let paced = cell
+        .rate
+        .zip(cell.requests())
+        .map_or(0.0, |(rate, requests)| requests as f64 / rate);
+    cell.duration()
+        .map_or((work + decoding).max(paced), |duration| {
+            duration.as_secs_f64()
+        })
+        .max(1e-3)
 }
 
 /// How much to hurry a bench's rehearsal so that it takes seconds.
@@ -116,10 +159,29 @@ pub fn rehearsal_speed(cells: &[Cell], model: &sim::Settings) -> f64 {
     /// Beyond these, the client's own delays would change what happens.
     const MOST_ARRIVALS: f64 = 1000.0;
     const MOST_WITH_BACKGROUND: f64 = 40.0;
-    let runs = |cell: &Cell| cell.bench.reps().0 + if cell.bench.search.is_some() { SEARCH_RUNS } else { 0 };
-    let seconds: f64 = cells.iter().map(|cell| modelled_seconds(cell, model) * f64::from(runs(cell))).sum();
+    let runs = |cell: &Cell| {
+        cell.bench.reps().0
+            + if cell.bench.search.is_some() {
+                SEARCH_RUNS
+            } else {
+                0
+            }
+    };
+    let seconds: f64 = cells
+        .iter()
+        .map(|cell| modelled_seconds(cell, model) * f64::from(runs(cell)))
+        .sum();
     let limits = cells.iter().flat_map(|cell| {
-        [cell.heaviest().rate.map(|rate| MOST_ARRIVALS / rate), cell.background.as_ref().map(|_| MOST_WITH_BACKGROUND)]
+        [
+            cell.heaviest().rate.map(|rate| MOST_ARRIVALS / rate),
+            cell.background.as_ref().map(|_| MOST_WITH_BACKGROUND),
+        ]
     });
-    model.speed.unwrap_or(limits.flatten().fold(seconds / SECONDS, f64::min).round().max(1.0))
+    model.speed.unwrap_or(
+        limits
+            .flatten()
+            .fold(seconds / SECONDS, f64::min)
+            .round()
+            .max(1.0),
+    )
 }

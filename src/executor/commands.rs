@@ -19,11 +19,23 @@ const GRACE: Duration = Duration::from_secs(20);
 /// In a group of its own, so that Ctrl-C reaches only us and the server is stopped in good order.
 fn spawn(words: &[String], folder: &Path) -> Result<Child, String> {
     let (program, arguments) = words.split_first().ok_or("the command is empty")?;
-    let folder = std::path::absolute(Path::new(".").join(folder)).map_err(|error| error.to_string())?;
-    let mut command = Command::new(if program.contains('/') { folder.join(program) } else { program.into() });
+    let folder =
+        std::path::absolute(Path::new(".").join(folder)).map_err(|error| error.to_string())?;
+    let mut command = Command::new(if program.contains('/') {
+        folder.join(program)
+    } else {
+        program.into()
+    });
     // Standard output is for results.
-    command.args(arguments).current_dir(&folder).stdin(Stdio::null()).stdout(std::io::stderr()).process_group(0);
-    command.spawn().map_err(|error| format!("cannot start `{program}`: {error}"))
+    command
+        .args(arguments)
+        .current_dir(&folder)
+        .stdin(Stdio::null())
+        .stdout(std::io::stderr())
+        .process_group(0);
+    command
+        .spawn()
+        .map_err(|error| format!("cannot start `{program}`: {error}"))
 }
 
 /// A command, and whatever it starts.
@@ -34,7 +46,10 @@ struct Group {
 
 impl Group {
     fn new(leader: Child) -> Self {
-        Self { id: leader.id().map(|id| Pid::from_raw(id as i32)), leader }
+        Self {
+            id: leader.id().map(|id| Pid::from_raw(id as i32)),
+            leader,
+        }
     }
 
     /// How the command ended, if it has. An empty group is forgotten at once, since its number may be reused.
@@ -47,7 +62,10 @@ impl Group {
     async fn end(&mut self) {
         for (signal, patience) in [(Signal::SIGTERM, GRACE), (Signal::SIGKILL, GLANCE)] {
             self.status();
-            let (_, deadline) = (self.id.map(|id| killpg(id, signal)), Instant::now() + patience);
+            let (_, deadline) = (
+                self.id.map(|id| killpg(id, signal)),
+                Instant::now() + patience,
+            );
             while self.id.is_some() && Instant::now() < deadline {
                 sleep(GLANCE / 10).await;
                 self.status();
@@ -57,7 +75,12 @@ impl Group {
 }
 
 /// Runs a command to its end.
-pub async fn complete(what: &str, words: &[String], folder: &Path, patience: Duration) -> Result<(), String> {
+pub async fn complete(
+    what: &str,
+    words: &[String],
+    folder: &Path,
+    patience: Duration,
+) -> Result<(), String> {
     let mut group = Group::new(spawn(words, folder)?);
     match timeout(patience, group.leader.wait()).await {
         Ok(Ok(status)) if status.success() => Ok(()),
@@ -67,14 +90,20 @@ pub async fn complete(what: &str, words: &[String], folder: &Path, patience: Dur
         )),
         Err(_) => {
             group.end().await;
-            Err(format!("`{what}` did not end within {}", humantime::format_duration(patience)))
+            Err(format!(
+                "`{what}` did not end within {}",
+                humantime::format_duration(patience)
+            ))
         }
     }
 }
 
 /// Whether a server is up and has loaded its model. A route that it lacks or guards is still an answer.
 async fn answers(http: &Http) -> bool {
-    http.probe("/v1/models").await.map_or_else(|fault| fault.status.is_some_and(|status| status < 500), |_| true)
+    http.probe("/v1/models").await.map_or_else(
+        |fault| fault.status.is_some_and(|status| status < 500),
+        |_| true,
+    )
 }
 
 /// A server that the plan has started, and must stop.
@@ -88,10 +117,25 @@ pub struct Started {
 }
 
 impl Started {
-    pub async fn launch(name: &str, endpoint: &Endpoint, http: Http, folder: &Path) -> Result<Self, String> {
+    pub async fn launch(
+        name: &str,
+        endpoint: &Endpoint,
+        http: Http,
+        folder: &Path,
+    ) -> Result<Self, String> {
         let was_taken = answers(&http).await;
-        let child = endpoint.start.as_ref().map(|words| spawn(words, folder).map(Group::new)).transpose()?;
-        Ok(Self { name: name.into(), endpoint: endpoint.clone(), http, child, was_taken })
+        let child = endpoint
+            .start
+            .as_ref()
+            .map(|words| spawn(words, folder).map(Group::new))
+            .transpose()?;
+        Ok(Self {
+            name: name.into(),
+            endpoint: endpoint.clone(),
+            http,
+            child,
+            was_taken,
+        })
     }
 
     /// `start` may be the server itself, or may end once it has launched one.
@@ -100,8 +144,12 @@ impl Started {
         let (patience, began) = (self.endpoint.timeout.ready.0, Instant::now());
         while began.elapsed() < patience {
             match self.child.as_mut().map(Group::status) {
-                Some(Some(status)) if !status.success() => return Err(format!("`start` failed: {status}")),
-                Some(Some(_)) if self.was_taken && follows_another && began.elapsed() > GRACE => break,
+                Some(Some(status)) if !status.success() => {
+                    return Err(format!("`start` failed: {status}"));
+                }
+                Some(Some(_)) if self.was_taken && follows_another && began.elapsed() > GRACE => {
+                    break;
+                }
                 // What answers may be the server that the command is replacing.
                 Some(status) if self.was_taken && (status.is_none() || follows_another) => {
                     self.was_taken = answers(&self.http).await

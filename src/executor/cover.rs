@@ -45,14 +45,32 @@ impl Covers {
         let offered = target.server.family().isolation(target.endpoint.api);
         let (isolation, always_nonce) = match target.endpoint.cold_by {
             // A field alone keeps the text equal between runs, but is trusted only where a hit would show.
-            None => (offered, offered == Isolation::None || !target.server.facts.shows_cache_hits),
-            Some(ColdBy::Salt) => (if offered == Isolation::None { Isolation::Salt } else { offered }, false),
+            None => (
+                offered,
+                offered == Isolation::None || !target.server.facts.shows_cache_hits,
+            ),
+            Some(ColdBy::Salt) => (
+                if offered == Isolation::None {
+                    Isolation::Salt
+                } else {
+                    offered
+                },
+                false,
+            ),
             Some(ColdBy::Nonce) => (Isolation::None, true),
             Some(ColdBy::Flush) => (Isolation::None, false),
         };
-        let (flushes, nonces) =
-            (target.endpoint.cold_by == Some(ColdBy::Flush), Shuffle::new(100_000_000, &mut Rng::named(&[&run])));
-        Self { run: run.into(), isolation, always_nonce, flushes, nonces }
+        let (flushes, nonces) = (
+            target.endpoint.cold_by == Some(ColdBy::Flush),
+            Shuffle::new(100_000_000, &mut Rng::named(&[&run])),
+        );
+        Self {
+            run: run.into(),
+            isolation,
+            always_nonce,
+            flushes,
+            nonces,
+        }
     }
 
     /// Requests with the same `number` get the same cover.
@@ -68,7 +86,8 @@ impl Covers {
         Cover {
             salt: has_salt.then(|| sha256(format!("{} {number}", self.run))[..32].to_owned()),
             nonce: (has_nonce || needs_nonce).then(|| format!("{:08}", self.nonces.at(number))),
-            bypass: self.isolation == Isolation::Bypass && matches!(sharing, Sharing::Cold | Sharing::Aside),
+            bypass: self.isolation == Isolation::Bypass
+                && matches!(sharing, Sharing::Cold | Sharing::Aside),
         }
     }
 }

@@ -20,14 +20,20 @@ pub struct Crew {
 
 /// How many threads a cell's load needs.
 fn wanted(cell: &Cell) -> usize {
-    let expected = cell.rate.map_or(u32::MAX, |rate| (rate * SECONDS_IN_FLIGHT) as u32);
-    (cell.streams().min(expected) as usize).div_ceil(STREAMS_PER_THREAD).max(1)
+    let expected = cell
+        .rate
+        .map_or(u32::MAX, |rate| (rate * SECONDS_IN_FLIGHT) as u32);
+    (cell.streams().min(expected) as usize)
+        .div_ceil(STREAMS_PER_THREAD)
+        .max(1)
 }
 
 impl Crew {
     pub fn start(cells: &[Cell]) -> io::Result<Self> {
-        let (cores, dismissed) =
-            (std::thread::available_parallelism().map_or(1, usize::from), CancellationToken::new());
+        let (cores, dismissed) = (
+            std::thread::available_parallelism().map_or(1, usize::from),
+            CancellationToken::new(),
+        );
         let start = |_| {
             let (runtime, dismissed) = (
                 Builder::new_current_thread()
@@ -40,11 +46,21 @@ impl Crew {
             let handle = runtime.handle().clone();
             std::thread::Builder::new()
                 .name("measure".into())
-                .spawn(move || runtime.block_on(dismissed.run_until_cancelled(clock::heartbeat())))?;
+                .spawn(move || {
+                    runtime.block_on(dismissed.run_until_cancelled(clock::heartbeat()))
+                })?;
             Ok(handle)
         };
-        let count = cells.iter().map(|cell| wanted(&cell.heaviest())).max().unwrap_or(1).min(cores);
-        Ok(Self { threads: (0..count).map(start).collect::<io::Result<_>>()?, _dismiss: dismissed.drop_guard() })
+        let count = cells
+            .iter()
+            .map(|cell| wanted(&cell.heaviest()))
+            .max()
+            .unwrap_or(1)
+            .min(cores);
+        Ok(Self {
+            threads: (0..count).map(start).collect::<io::Result<_>>()?,
+            _dismiss: dismissed.drop_guard(),
+        })
     }
 
     pub fn for_cell(&self, cell: &Cell) -> &[Handle] {

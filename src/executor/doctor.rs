@@ -23,7 +23,11 @@ pub struct Finding {
 pub async fn examine(loaded: &Loaded, cells: &[Cell]) -> Result<Vec<Finding>, Halt> {
     let library = Library::load(loaded, cells).map_err(|problems| loaded.refuse(&problems))?;
     let mut findings = Vec::new();
-    for name in cells.iter().map(|cell| &cell.endpoint).collect::<IndexSet<_>>() {
+    for name in cells
+        .iter()
+        .map(|cell| &cell.endpoint)
+        .collect::<IndexSet<_>>()
+    {
         let found = match Target::open(name, loaded, false).await {
             Ok(target) => endpoint(&target, loaded, cells, &library).await,
             Err(Halt::NoMeasurement(_)) if loaded.plan.endpoint[name].start.is_some() => {
@@ -39,11 +43,27 @@ pub async fn examine(loaded: &Loaded, cells: &[Cell]) -> Result<Vec<Finding>, Ha
     }
     for (name, host) in &loaded.plan.telemetry {
         let sample = Sampler::new(name, host).sample().await;
-        let gpus = sample.values.keys().filter(|key| key.ends_with(".power_w")).count();
+        let gpus = sample
+            .values
+            .keys()
+            .filter(|key| key.ends_with(".power_w"))
+            .count();
         let read = (!sample.values.is_empty()).then(|| {
-            (Exit::Passed, format!("{}, from {}", counted(sample.values.len(), "reading"), counted(gpus, "GPU")))
+            (
+                Exit::Passed,
+                format!(
+                    "{}, from {}",
+                    counted(sample.values.len(), "reading"),
+                    counted(gpus, "GPU")
+                ),
+            )
         });
-        let found = read.into_iter().chain(sample.errors.into_iter().map(|why| (Exit::NoMeasurement, why)));
+        let found = read.into_iter().chain(
+            sample
+                .errors
+                .into_iter()
+                .map(|why| (Exit::NoMeasurement, why)),
+        );
         findings.extend(found.map(|(exit, words)| Finding {
             subject: format!("telemetry {name}"),
             words,
@@ -53,23 +73,55 @@ pub async fn examine(loaded: &Loaded, cells: &[Cell]) -> Result<Vec<Finding>, Ha
     Ok(findings)
 }
 
-async fn endpoint(target: &Target, loaded: &Loaded, cells: &[Cell], library: &Library) -> Vec<(Option<Exit>, String)> {
-    let (facts, watch, fine, broken) =
-        (&target.server.facts, Watch(target), Some(Exit::Passed), Some(Exit::NoMeasurement));
+async fn endpoint(
+    target: &Target,
+    loaded: &Loaded,
+    cells: &[Cell],
+    library: &Library,
+) -> Vec<(Option<Exit>, String)> {
+    let (facts, watch, fine, broken) = (
+        &target.server.facts,
+        Watch(target),
+        Some(Exit::Passed),
+        Some(Exit::NoMeasurement),
+    );
     let mut found = vec![(fine, facts.summary())];
-    if !target.server.models.contains(&target.server.model) && target.server.serves(&target.server.model) {
-        found.push((None, format!("the server does not list `{}`, and may still serve it", facts.model)));
+    if !target.server.models.contains(&target.server.model)
+        && target.server.serves(&target.server.model)
+    {
+        found.push((
+            None,
+            format!(
+                "the server does not list `{}`, and may still serve it",
+                facts.model
+            ),
+        ));
     }
-    found.push(match (&target.problems(cells, library)[..], facts.max_context.or(target.endpoint.max_context)) {
-        ([], Some(limit)) => (fine, format!("every cell fits the limit of {} tokens", grouped(limit))),
-        ([], None) => (None, "the server states no context limit; set `max_context` to have cells checked".into()),
-        (problems, _) => (Some(Exit::WrongInput), loaded.refuse(problems).0),
-    });
+    found.push(
+        match (
+            &target.problems(cells, library)[..],
+            facts.max_context.or(target.endpoint.max_context),
+        ) {
+            ([], Some(limit)) => (
+                fine,
+                format!("every cell fits the limit of {} tokens", grouped(limit)),
+            ),
+            ([], None) => (
+                None,
+                "the server states no context limit; set `max_context` to have cells checked"
+                    .into(),
+            ),
+            (problems, _) => (Some(Exit::WrongInput), loaded.refuse(problems).0),
+        },
+    );
     let look = watch.look().await;
     found.push(match look.busy {
         Some(0.0) => (fine, "idle".into()),
         Some(busy) => (broken, format!("busy with {busy} requests")),
-        None => (None, "it cannot say whether it is idle, so runs will record that as unverified".into()),
+        None => (
+            None,
+            "it cannot say whether it is idle, so runs will record that as unverified".into(),
+        ),
     });
     let is_needed = target.endpoint.metrics_url.is_some() || !target.endpoint.series.is_empty();
     match watch.read().await {
@@ -82,18 +134,36 @@ async fn endpoint(target: &Target, loaded: &Loaded, cells: &[Cell], library: &Li
                 .collect();
             found.push((
                 fine,
-                format!("counters: {}", names.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(", ")),
+                format!(
+                    "counters: {}",
+                    names
+                        .iter()
+                        .map(|name| name.as_str())
+                        .collect::<Vec<_>>()
+                        .join(", ")
+                ),
             ));
-            let absent =
-                target.endpoint.series.iter().filter(|(name, _)| !names.contains(&&format!("{SERIES_PREFIX}{name}")));
-            found.extend(absent.map(|(_, series)| (broken, format!("the metrics page has no {series}"))));
+            let absent = target
+                .endpoint
+                .series
+                .iter()
+                .filter(|(name, _)| !names.contains(&&format!("{SERIES_PREFIX}{name}")));
+            found.extend(
+                absent.map(|(_, series)| (broken, format!("the metrics page has no {series}"))),
+            );
         }
         Some(Err(why)) => found.push((broken.filter(|_| is_needed), format!("no counters: {why}"))),
-        None => found.push((None, "no counters, so other traffic cannot be detected".into())),
+        None => found.push((
+            None,
+            "no counters, so other traffic cannot be detected".into(),
+        )),
     }
     found.push(match facts.shows_cache_hits {
         true => (fine, "cache hits can be observed".into()),
-        false => (None, "cache hits may not be reported, so cold prompts begin with a nonce".into()),
+        false => (
+            None,
+            "cache hits may not be reported, so cold prompts begin with a nonce".into(),
+        ),
     });
     found
 }

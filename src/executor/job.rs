@@ -76,15 +76,29 @@ impl Recipe {
 
 impl Job {
     pub fn new(target: &Target, recipe: Recipe) -> Self {
-        let Recipe { mut record, mut ask, cover, turns, mut expect, code, keep_text, think_time } = recipe;
+        let Recipe {
+            mut record,
+            mut ask,
+            cover,
+            turns,
+            mut expect,
+            code,
+            keep_text,
+            think_time,
+        } = recipe;
         let last_expect = expect.take_if(|_| turns.is_empty());
-        if let Some(expect) = last_expect.as_ref().filter(|_| target.server.facts.simulated) {
+        if let Some(expect) = last_expect
+            .as_ref()
+            .filter(|_| target.server.facts.simulated)
+        {
             ask.extra["sim_reply"] = expect.example();
         }
         (record.salt, record.nonce, record.asked.max_tokens) =
             (cover.salt.clone(), cover.nonce.clone(), ask.max_tokens);
-        record.text = keep_text
-            .then(|| KeptText { prompt: ask.texts().last().unwrap_or_default().into(), ..KeptText::default() });
+        record.text = keep_text.then(|| KeptText {
+            prompt: ask.texts().last().unwrap_or_default().into(),
+            ..KeptText::default()
+        });
         let terms = Terms {
             stream: ask.stream,
             must_fill: ask.ignore_eos == Some(true),
@@ -94,8 +108,23 @@ impl Job {
             prompt_bytes: ask.texts().map(|text| text.len() as u64).sum(),
         };
         let (body, decoder) = (target.body(&ask, &cover), target.dialect().decoder(&ask));
-        let rest = (!turns.is_empty()).then(|| Box::new(Conversation { ask, cover, turns, expect, think_time }));
-        Self { record: Box::new(record), due: None, body, decoder, terms: Box::new(terms), rest }
+        let rest = (!turns.is_empty()).then(|| {
+            Box::new(Conversation {
+                ask,
+                cover,
+                turns,
+                expect,
+                think_time,
+            })
+        });
+        Self {
+            record: Box::new(record),
+            due: None,
+            body,
+            decoder,
+            terms: Box::new(terms),
+            rest,
+        }
     }
 }
 
@@ -120,12 +149,20 @@ impl Conversation {
     /// The turn that follows `before`, whose reply was `said`.
     pub fn next(mut self, target: &Target, before: &Request, said: Said) -> Option<Job> {
         let turn = self.turns.pop_front()?;
-        let calls = if turn.is_tool_result { &said.calls[..] } else { &[] };
+        let calls = if turn.is_tool_result {
+            &said.calls[..]
+        } else {
+            &[]
+        };
         let id = |position: usize| {
-            Some(calls[position].id.clone()).filter(|id| !id.is_empty()).unwrap_or(format!("call_{position}"))
+            Some(calls[position].id.clone())
+                .filter(|id| !id.is_empty())
+                .unwrap_or(format!("call_{position}"))
         };
         let call = |position: usize| {
-            let arguments = Some(calls[position].arguments.as_str()).filter(|text| !text.is_empty()).unwrap_or("{}");
+            let arguments = Some(calls[position].arguments.as_str())
+                .filter(|text| !text.is_empty())
+                .unwrap_or("{}");
             json!({ "id": id(position), "type": "function", "function": { "name": calls[position].name, "arguments": arguments } })
         };
         let messages = &mut self.ask.messages;
@@ -135,20 +172,50 @@ impl Conversation {
             (0..calls.len())
                 .map(|position| json!({ "role": "tool", "tool_call_id": id(position), "content": turn.text })),
         );
-        messages.extend(calls.is_empty().then(|| json!({ "role": "user", "content": turn.text })));
-        let Self { ask, cover, turns, expect, think_time } = self;
+        messages.extend(
+            calls
+                .is_empty()
+                .then(|| json!({ "role": "user", "content": turn.text })),
+        );
+        let Self {
+            ask,
+            cover,
+            turns,
+            expect,
+            think_time,
+        } = self;
         // The history is meant to be found in the cache.
-        let cover = Cover { bypass: false, ..cover };
+        let cover = Cover {
+            bypass: false,
+            ..cover
+        };
         let (record, keep_text) = (next_record(before, &turn), before.text.is_some());
-        Some(Job::new(target, Recipe { record, ask, cover, turns, expect, code: None, keep_text, think_time }))
+        Some(Job::new(
+            target,
+            Recipe {
+                record,
+                ask,
+                cover,
+                turns,
+                expect,
+                code: None,
+                keep_text,
+                think_time,
+            },
+        ))
     }
 
     /// The records of the turns that will not be sent, now that `failed` has.
     pub fn abandon(self, failed: &Request) -> Vec<Request> {
         let error = FaultKind::Skipped.because("an earlier turn of the conversation failed");
-        self.turns.iter().fold(Vec::new(), |mut records: Vec<Request>, turn| {
-            records.push(Request { error: Some(error.clone()), ..next_record(records.last().unwrap_or(failed), turn) });
-            records
-        })
+        self.turns
+            .iter()
+            .fold(Vec::new(), |mut records: Vec<Request>, turn| {
+                records.push(Request {
+                    error: Some(error.clone()),
+                    ..next_record(records.last().unwrap_or(failed), turn)
+                });
+                records
+            })
     }
 }

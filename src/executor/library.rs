@@ -18,8 +18,16 @@ pub fn variant(part: &Part) -> String {
 
 /// Each of a cell's workloads, with the context that it is sent at.
 pub fn voices(cell: &Cell) -> impl Iterator<Item = (&Arc<Part>, u64)> {
-    let background = cell.background.as_ref().zip(cell.bench.background.as_ref().map(|background| background.context));
-    cell.parts.iter().map(|part| (part, cell.context)).chain(background)
+    let background = cell.background.as_ref().zip(
+        cell.bench
+            .background
+            .as_ref()
+            .map(|background| background.context),
+    );
+    cell.parts
+        .iter()
+        .map(|part| (part, cell.context))
+        .chain(background)
 }
 
 impl Library {
@@ -29,8 +37,11 @@ impl Library {
             wanted.entry(variant(part)).or_insert((part, false)).1 |=
                 context > 0 || part.workload.input_tokens.is_some();
         }
-        let (mut library, mut problems, mut shelf) =
-            (Self::default(), Vec::new(), Shelf::new(loaded.folder(), loaded.plan.seed));
+        let (mut library, mut problems, mut shelf) = (
+            Self::default(),
+            Vec::new(),
+            Shelf::new(loaded.folder(), loaded.plan.seed),
+        );
         for (variant, (part, is_sized)) in wanted {
             match Prompter::load(&part.name, &part.workload, &mut shelf, is_sized) {
                 Ok(prompter) => drop(library.0.insert(variant, Arc::new(prompter))),
@@ -40,7 +51,11 @@ impl Library {
         if problems.is_empty() {
             problems.extend(cells.iter().flat_map(|cell| library.shortages(cell)));
         }
-        if problems.is_empty() { Ok(library) } else { Err(problems) }
+        if problems.is_empty() {
+            Ok(library)
+        } else {
+            Err(problems)
+        }
     }
 
     pub fn get(&self, part: &Part) -> &Arc<Prompter> {
@@ -50,12 +65,22 @@ impl Library {
     /// Datasets with fewer records than one run of `cell` needs.
     fn shortages<'a>(&'a self, cell: &'a Cell) -> impl Iterator<Item = Problem> + 'a {
         let weights: f64 = cell.parts.iter().map(|part| part.weight).sum();
-        cell.parts.iter().filter(|part| part.workload.dataset().is_some_and(|source| !source.recycle)).filter_map(
-            move |part| {
+        cell.parts
+            .iter()
+            .filter(|part| {
+                part.workload
+                    .dataset()
+                    .is_some_and(|source| !source.recycle)
+            })
+            .filter_map(move |part| {
                 let (records, is_sample) = self.get(part).supply()?;
                 let needed = (Cost::requests(cell)? as f64 * part.weight / weights) as u64
                     * u64::from(part.workload.batch.unwrap_or(1));
-                let holder = if is_sample { "the 64 MiB sample of the dataset" } else { "the dataset" };
+                let holder = if is_sample {
+                    "the 64 MiB sample of the dataset"
+                } else {
+                    "the dataset"
+                };
                 let why = format!(
                     "bench `{}` needs {} in a run, and {holder} has {}",
                     cell.bench_name,
@@ -66,7 +91,6 @@ impl Library {
                     Problem::at(&["workload", &part.name, "prompts"], why)
                         .help("send fewer requests, or add `recycle = true`")
                 })
-            },
-        )
+            })
     }
 }

@@ -38,7 +38,11 @@ pub struct Shape {
 
 impl Shape {
     pub fn wave(lanes: usize) -> Self {
-        Self { lanes, ahead: lanes, ..Self::default() }
+        Self {
+            lanes,
+            ahead: lanes,
+            ..Self::default()
+        }
     }
 }
 
@@ -72,7 +76,8 @@ pub struct Ready {
 impl Ready {
     /// Starts building jobs on a thread of their own, and waits until the queue is full or they are all built.
     pub async fn build(line: &Arc<Line>, shape: Shape, source: Source) -> Result<Self, Halt> {
-        let ((jobs, queue), (full, is_full)) = (mpsc::channel(shape.ahead.max(1)), oneshot::channel::<()>());
+        let ((jobs, queue), (full, is_full)) =
+            (mpsc::channel(shape.ahead.max(1)), oneshot::channel::<()>());
         let maker = tokio::task::spawn_blocking(move || {
             let mut full = Some(full);
             source(&mut |job| {
@@ -111,16 +116,32 @@ impl Ready {
         let filling = threads.iter().enumerate().map(|(number, (thread, _))| {
             let (line, count) = (
                 load.line.clone(),
-                lanes_on(number, if load.shape.is_open { 1 } else { load.shape.lanes }.min(queued)),
+                lanes_on(
+                    number,
+                    if load.shape.is_open {
+                        1
+                    } else {
+                        load.shape.lanes
+                    }
+                    .min(queued),
+                ),
             );
-            thread.spawn(async move { line.cancel.run_until_cancelled(line.threads[number].1.fill(count)).await })
+            thread.spawn(async move {
+                line.cancel
+                    .run_until_cancelled(line.threads[number].1.fill(count))
+                    .await
+            })
         });
         try_join_all(filling).await.map_err(Halt::failed)?;
         let start = start.unwrap_or(clock::now() + if load.shape.is_open { LEAD } else { 0 });
         let driving = threads.iter().enumerate().map(|(number, (thread, _))| {
             let (load, lanes) = (load.clone(), lanes_on(number, load.shape.lanes));
             thread.spawn(async move {
-                (0..lanes).map(|_| load.clone().lane(number, start)).collect::<JoinSet<()>>().join_all().await
+                (0..lanes)
+                    .map(|_| load.clone().lane(number, start))
+                    .collect::<JoinSet<()>>()
+                    .join_all()
+                    .await
             })
         });
         try_join_all(driving).await.map_err(Halt::failed)?;
@@ -131,7 +152,10 @@ impl Ready {
         };
         // This closes the queue, which ends the maker.
         drop(load);
-        maker.await.map_err(Halt::failed)?.map_err(Halt::NoMeasurement)?;
+        maker
+            .await
+            .map_err(Halt::failed)?
+            .map_err(Halt::NoMeasurement)?;
         Ok(ending)
     }
 }
@@ -139,8 +163,18 @@ impl Ready {
 impl Load {
     async fn lane(self: Arc<Self>, thread: usize, start: Micros) {
         let mut free_since = start;
-        while let Some(job) = self.line.cancel.run_until_cancelled(self.next_job(start, free_since)).await.flatten() {
-            let cue = Cue { scheduled: job.due.map_or(free_since, |due| start + due), free_since, thread };
+        while let Some(job) = self
+            .line
+            .cancel
+            .run_until_cancelled(self.next_job(start, free_since))
+            .await
+            .flatten()
+        {
+            let cue = Cue {
+                scheduled: job.due.map_or(free_since, |due| start + due),
+                free_since,
+                thread,
+            };
             // Boxed, so that the idle lanes of an open loop stay small.
             let mut conversation = Box::pin(self.converse(job, cue));
             free_since = poll_fn(|context| {
@@ -169,7 +203,11 @@ impl Load {
         if job.record.phase == Phase::Measure {
             self.measuring_since.get_or_init(|| free_since);
         }
-        if let Some(soon) = job.due.map(|due| (start + due).saturating_sub(LEAD)).filter(|soon| *soon > clock::now()) {
+        if let Some(soon) = job
+            .due
+            .map(|due| (start + due).saturating_sub(LEAD))
+            .filter(|soon| *soon > clock::now())
+        {
             tokio::time::sleep_until(clock::instant(soon)).await;
         }
         Some(job)
@@ -179,12 +217,22 @@ impl Load {
     async fn converse(&self, mut job: Job, mut cue: Cue) -> Micros {
         let line = &self.line;
         loop {
-            let Performed { record, said, rest, ended } = line.perform(job, cue).await;
+            let Performed {
+                record,
+                said,
+                rest,
+                ended,
+            } = line.perform(job, cue).await;
             self.count(record.ok);
-            let pause = rest.as_ref().map_or(0, |rest| clock::micros(rest.think_time));
+            let pause = rest
+                .as_ref()
+                .map_or(0, |rest| clock::micros(rest.think_time));
             let (next, skipped) = match rest {
                 Some(rest) if record.ok => (rest.next(&line.target, &record, said), Vec::new()),
-                rest => (None, rest.map(|rest| rest.abandon(&record)).unwrap_or_default()),
+                rest => (
+                    None,
+                    rest.map(|rest| rest.abandon(&record)).unwrap_or_default(),
+                ),
             };
             // The recorder outlives every lane.
             [record]
@@ -192,9 +240,20 @@ impl Load {
                 .chain(skipped.into_iter().map(Box::new))
                 .for_each(|record| drop(line.records.send(record)));
             let Some(next) = next else { return ended };
-            (job, cue) = (next, Cue { scheduled: ended + pause, free_since: ended, ..cue });
+            (job, cue) = (
+                next,
+                Cue {
+                    scheduled: ended + pause,
+                    free_since: ended,
+                    ..cue
+                },
+            );
             if pause > LEAD {
-                line.cancel.run_until_cancelled(tokio::time::sleep_until(clock::instant(cue.scheduled - LEAD))).await;
+                line.cancel
+                    .run_until_cancelled(tokio::time::sleep_until(clock::instant(
+                        cue.scheduled - LEAD,
+                    )))
+                    .await;
             }
         }
     }
@@ -206,10 +265,21 @@ impl Load {
         if ok {
             return in_a_row.store(0, Relaxed);
         }
-        let (failed, in_a_row) = (failed.fetch_add(1, Relaxed) + 1, in_a_row.fetch_add(1, Relaxed) + 1);
+        let (failed, in_a_row) = (
+            failed.fetch_add(1, Relaxed) + 1,
+            in_a_row.fetch_add(1, Relaxed) + 1,
+        );
         let (requests, share) = self.shape.tolerance;
         let is_lost = failed as f64 > share * requests.unwrap_or(ended) as f64;
-        if is_lost && in_a_row >= 100 + if self.shape.is_open { 0 } else { self.shape.lanes as u64 } {
+        if is_lost
+            && in_a_row
+                >= 100
+                    + if self.shape.is_open {
+                        0
+                    } else {
+                        self.shape.lanes as u64
+                    }
+        {
             self.gave_up.store(true, Relaxed);
         }
     }

@@ -113,8 +113,11 @@ pub struct Ledger {
 
 /// The file, if one was begun, and why the plan stopped, if it did not finish.
 pub fn execute(order: Order, output: Output) -> (Option<Ledger>, Result<(), Halt>) {
-    let control = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let (control, crew) = match control.and_then(|control| Ok((control, Crew::start(order.cells)?))) {
+    let control = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    let (control, crew) = match control.and_then(|control| Ok((control, Crew::start(order.cells)?)))
+    {
         Ok(started) => started,
         Err(error) => return (None, Err(Halt::failed(format!("cannot start: {error}")))),
     };
@@ -134,13 +137,17 @@ fn ignores_hangups() -> bool {
     // SAFETY: zeros are a valid `sigaction`, and with no new action the call only reads the present one.
     unsafe {
         let mut present: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut present) == 0 && present.sa_sigaction == libc::SIG_IGN
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut present) == 0
+            && present.sa_sigaction == libc::SIG_IGN
     }
 }
 
 /// A scheduler's SIGTERM and a dropped login deserve the same tidy stop as Ctrl-C.
 fn cancel_on_signal() -> CancellationToken {
-    let (cancel, hangup) = (CancellationToken::new(), (!ignores_hangups()).then(SignalKind::hangup));
+    let (cancel, hangup) = (
+        CancellationToken::new(),
+        (!ignores_hangups()).then(SignalKind::hangup),
+    );
     for mut signal in [SignalKind::interrupt(), SignalKind::terminate()]
         .into_iter()
         .chain(hangup)
@@ -153,6 +160,12 @@ fn cancel_on_signal() -> CancellationToken {
 }
 
 /// Gives up on `work` when the run is cancelled.
-async fn unless<T>(cancel: &CancellationToken, work: impl Future<Output = Result<T, Halt>>) -> Result<T, Halt> {
-    cancel.run_until_cancelled(work).await.unwrap_or(Err(Halt::Interrupted))
+async fn unless<T>(
+    cancel: &CancellationToken,
+    work: impl Future<Output = Result<T, Halt>>,
+) -> Result<T, Halt> {
+    cancel
+        .run_until_cancelled(work)
+        .await
+        .unwrap_or(Err(Halt::Interrupted))
 }

@@ -74,20 +74,31 @@ impl Meeting {
 
     /// Returns the job's id once every shard has joined it.
     async fn gather(&self) -> Result<String, Halt> {
-        let hello = Hello { token: uuid::Uuid::new_v4().to_string(), count: self.count, work: self.work.clone() };
+        let hello = Hello {
+            token: uuid::Uuid::new_v4().to_string(),
+            count: self.count,
+            work: self.work.clone(),
+        };
         let (call_file, deadline) = (self.folder.join("call"), Instant::now() + self.patience);
         publish(&self.file("", "hello", self.index), &hello)?;
-        let mut missing: Vec<u32> = (0..self.count).filter(|shard| *shard != self.index).collect();
+        let mut missing: Vec<u32> = (0..self.count)
+            .filter(|shard| *shard != self.index)
+            .collect();
         while Instant::now() < deadline {
             if self.index == 0 {
                 let call = Call {
                     job: hello.token.clone(),
-                    shards: (0..self.count).map(|shard| read(&self.file("", "hello", shard))).collect(),
+                    shards: (0..self.count)
+                        .map(|shard| read(&self.file("", "hello", shard)))
+                        .collect(),
                 };
-                read(&call_file).is_none_or(|old: Call| old != call).then(|| publish(&call_file, &call)).transpose()?;
+                read(&call_file)
+                    .is_none_or(|old: Call| old != call)
+                    .then(|| publish(&call_file, &call))
+                    .transpose()?;
             }
-            if let Some(call) =
-                read::<Call>(&call_file).filter(|call| call.shards.iter().flatten().any(|listed| *listed == hello))
+            if let Some(call) = read::<Call>(&call_file)
+                .filter(|call| call.shards.iter().flatten().any(|listed| *listed == hello))
             {
                 let joined = |shard: u32| read::<Hello>(&self.file(&call.job, "joined", shard));
                 joined(self.index)
@@ -95,13 +106,17 @@ impl Meeting {
                     .then(|| publish(&self.file(&call.job, "joined", self.index), &hello))
                     .transpose()?;
                 if let Some(other) = (0..self.count).find(|shard| {
-                    joined(*shard).is_some_and(|theirs| (theirs.count, &theirs.work) != (self.count, &self.work))
+                    joined(*shard).is_some_and(|theirs| {
+                        (theirs.count, &theirs.work) != (self.count, &self.work)
+                    })
                 }) {
                     return Err(Halt::Refused(format!(
                         "shard {other} has another plan, other inputs or another number of shards"
                     )));
                 }
-                missing = (0..self.count).filter(|shard| joined(*shard).is_none()).collect();
+                missing = (0..self.count)
+                    .filter(|shard| joined(*shard).is_none())
+                    .collect();
                 if missing.is_empty() {
                     return Ok(call.job);
                 }
@@ -119,8 +134,10 @@ impl Meeting {
 impl Peers {
     pub async fn join(meeting: Meeting, cancel: &CancellationToken) -> Result<Self, Halt> {
         let job = unless(cancel, meeting.gather()).await?;
-        let (pulse, period) =
-            (meeting.file(&job, "pulse", meeting.index), (meeting.patience / 10).min(Duration::from_secs(2)));
+        let (pulse, period) = (
+            meeting.file(&job, "pulse", meeting.index),
+            (meeting.patience / 10).min(Duration::from_secs(2)),
+        );
         // A run can be far longer than the patience, so a shard shows that it lives. The thread ends with the process.
         std::thread::spawn(move || {
             for beat in 0u64.. {
@@ -128,7 +145,10 @@ impl Peers {
                 std::thread::sleep(period);
             }
         });
-        Ok(Self { joined: Some((meeting, job)), meetings: Cell::new(0) })
+        Ok(Self {
+            joined: Some((meeting, job)),
+            meetings: Cell::new(0),
+        })
     }
 
     pub fn shard(&self) -> Option<Shard> {
@@ -145,14 +165,21 @@ impl Peers {
 
     /// Whether this process does the server-wide checks.
     pub fn leads(&self) -> bool {
-        self.joined.as_ref().is_none_or(|(meeting, _)| meeting.index == 0)
+        self.joined
+            .as_ref()
+            .is_none_or(|(meeting, _)| meeting.index == 0)
     }
 
     /// Waits until every shard has come this far, and returns when the last did, in microseconds since 1970.
     pub async fn meet(&self, cancel: &CancellationToken) -> Result<u64, Halt> {
-        let Some((meeting, job)) = &self.joined else { return Ok(0) };
+        let Some((meeting, job)) = &self.joined else {
+            return Ok(0);
+        };
         let name = format!("met{}", self.meetings.replace(self.meetings.get() + 1));
-        publish(&meeting.file(job, &name, meeting.index), &clock::to_unix(clock::now()))?;
+        publish(
+            &meeting.file(job, &name, meeting.index),
+            &clock::to_unix(clock::now()),
+        )?;
         let mut latest = 0;
         for shard in 0..meeting.count {
             let mut pulse = (Instant::now(), None::<u64>);
@@ -162,13 +189,24 @@ impl Peers {
                     break arrived;
                 }
                 let beat = read(&meeting.file(job, "pulse", shard));
-                pulse = if beat == pulse.1 { pulse } else { (Instant::now(), beat) };
-                let silent = (pulse.0.elapsed() > meeting.patience)
-                    .then(|| format!("it has been silent for {}", humantime::format_duration(meeting.patience)));
+                pulse = if beat == pulse.1 {
+                    pulse
+                } else {
+                    (Instant::now(), beat)
+                };
+                let silent = (pulse.0.elapsed() > meeting.patience).then(|| {
+                    format!(
+                        "it has been silent for {}",
+                        humantime::format_duration(meeting.patience)
+                    )
+                });
                 if let Some(why) = left.or(silent) {
                     return Err(Halt::failed(format!("shard {shard} has stopped: {why}")));
                 }
-                cancel.run_until_cancelled(sleep(GLANCE)).await.ok_or(Halt::Interrupted)?;
+                cancel
+                    .run_until_cancelled(sleep(GLANCE))
+                    .await
+                    .ok_or(Halt::Interrupted)?;
             });
         }
         Ok(latest)
@@ -178,7 +216,8 @@ impl Peers {
     pub async fn agree_on_start(&self, cancel: &CancellationToken) -> Result<Option<Micros>, Halt> {
         let latest = self.meet(cancel).await?;
         let now = clock::now();
-        Ok((!self.is_alone()).then(|| clock::from_unix(latest + START_DELAY).clamp(now, now + START_DELAY)))
+        Ok((!self.is_alone())
+            .then(|| clock::from_unix(latest + START_DELAY).clamp(now, now + START_DELAY)))
     }
 
     /// Tells the others not to wait.

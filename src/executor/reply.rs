@@ -58,8 +58,13 @@ pub struct Content {
 
 impl Reader for Reply {
     fn head(&mut self, head: &Response<()>) -> Result<(), Fault> {
-        self.refused = (!head.status().is_success()).then(|| Box::new((head.status(), head.headers().clone())));
-        match head.headers().get(header::CONTENT_ENCODING).filter(|encoding| *encoding != "identity") {
+        self.refused = (!head.status().is_success())
+            .then(|| Box::new((head.status(), head.headers().clone())));
+        match head
+            .headers()
+            .get(header::CONTENT_ENCODING)
+            .filter(|encoding| *encoding != "identity")
+        {
             Some(encoding) => {
                 let why = format!(
                     "the reply is compressed ({encoding:?}), which was not asked for and hides when events were sent"
@@ -67,19 +72,26 @@ impl Reader for Reply {
                 Err(self
                     .refused
                     .as_ref()
-                    .map_or(FaultKind::WrongKind.because(&why), |head| refusal(head.0, &head.1, &why)))
+                    .map_or(FaultKind::WrongKind.because(&why), |head| {
+                        refusal(head.0, &head.1, &why)
+                    }))
             }
             None => Ok(()),
         }
     }
 
     fn body(&mut self, bytes: &[u8], at: Micros) -> Result<(), Fault> {
-        if self.refused.is_some() || !self.is_streamed || (self.content.frames == 0 && self.body.len() < QUOTED_BYTES) {
+        if self.refused.is_some()
+            || !self.is_streamed
+            || (self.content.frames == 0 && self.body.len() < QUOTED_BYTES)
+        {
             self.body.extend_from_slice(bytes);
         }
         match self.refused {
             Some(_) if self.body.len() > QUOTED_BYTES => self.end(at),
-            None if self.is_streamed => self.framer.push(bytes, |frame| self.content.frame(frame, at)),
+            None if self.is_streamed => self
+                .framer
+                .push(bytes, |frame| self.content.frame(frame, at)),
             _ if self.body.len() > MOST_BODY_MIB << 20 => Err(too_large()),
             _ => Ok(()),
         }
@@ -87,11 +99,14 @@ impl Reader for Reply {
 }
 
 fn too_large() -> Fault {
-    FaultKind::TooLarge.because(format!("the reply is over the limit of {MOST_BODY_MIB} MiB or {MOST_EVENTS} events"))
+    FaultKind::TooLarge.because(format!(
+        "the reply is over the limit of {MOST_BODY_MIB} MiB or {MOST_EVENTS} events"
+    ))
 }
 
 fn utf8(bytes: &[u8]) -> Result<&str, Fault> {
-    str::from_utf8(bytes).map_err(|error| FaultKind::Malformed.because(format!("the reply is not UTF-8: {error}")))
+    str::from_utf8(bytes)
+        .map_err(|error| FaultKind::Malformed.because(format!("the reply is not UTF-8: {error}")))
 }
 
 impl Reply {
@@ -115,7 +130,13 @@ impl Reply {
             lag: Lag::default(),
             in_read: (0, false),
         };
-        Self { is_streamed, refused: None, body: Vec::new(), framer: Framer::default(), content }
+        Self {
+            is_streamed,
+            refused: None,
+            body: Vec::new(),
+            framer: Framer::default(),
+            content,
+        }
     }
 
     pub fn prefetch(&self) {
@@ -126,21 +147,30 @@ impl Reply {
     /// A read has only its last packet's stamp, so notes how late any earlier output event in it may be.
     pub fn after_read(&mut self, connection: &mut Connection) {
         let content = &mut self.content;
-        let (outputs @ 1.., followed) = std::mem::take(&mut content.in_read) else { return };
+        let (outputs @ 1.., followed) = std::mem::take(&mut content.in_read) else {
+            return;
+        };
         connection.stand_down();
-        let last_is_doubtful = followed || !self.framer.is_between_events() || !connection.stamped_by_kernel();
+        let last_is_doubtful =
+            followed || !self.framer.is_between_events() || !connection.stamped_by_kernel();
         content.lag.last_ms = 0.0;
         if outputs > 1 || last_is_doubtful {
             let doubt = ms(connection.doubt());
             content.lag.shared_reads += u64::from(outputs > 1 || followed);
             content.lag.last_ms = if last_is_doubtful { doubt } else { 0.0 };
-            content.lag.first_ms = if content.timeline.events() == outputs { doubt } else { content.lag.first_ms };
+            content.lag.first_ms = if content.timeline.events() == outputs {
+                doubt
+            } else {
+                content.lag.first_ms
+            };
         }
     }
 
     /// The server's refusal, if its status was one. That says more than whatever went wrong afterwards.
     pub fn refusal(&self) -> Option<Fault> {
-        self.refused.as_ref().map(|head| refusal(head.0, &head.1, &String::from_utf8_lossy(&self.body)))
+        self.refused
+            .as_ref()
+            .map(|head| refusal(head.0, &head.1, &String::from_utf8_lossy(&self.body)))
     }
 
     /// Judges the reply once no more of it will come.
@@ -157,9 +187,10 @@ impl Reply {
         }
         match content.finish {
             Some(_) => Ok(()),
-            None if self.is_streamed && content.frames == 0 => {
-                Err(api::unexpected("an event stream", &String::from_utf8_lossy(&self.body)))
-            }
+            None if self.is_streamed && content.frames == 0 => Err(api::unexpected(
+                "an event stream",
+                &String::from_utf8_lossy(&self.body),
+            )),
             None => Err(FaultKind::NoFinish.because("the reply ended without a finish reason")),
         }
     }
@@ -173,27 +204,45 @@ impl Content {
         match frame.is_error {
             true => Err(FaultKind::ErrorEvent.because(api::server_words(data))),
             false if self.done.is_some() || data.trim_ascii().is_empty() => Ok(()),
-            false => self.decoder.event(data).and_then(|event| self.take(event, Some(at))),
+            false => self
+                .decoder
+                .event(data)
+                .and_then(|event| self.take(event, Some(at))),
         }
     }
 
     /// `at` is None for a reply that came whole, which has no timeline.
     fn take(&mut self, event: Event, at: Option<Micros>) -> Result<(), Fault> {
-        if let Some(running) = event.running.filter(|running| *running < self.timeline.count()) {
-            return Err(FaultKind::Malformed
-                .because(format!("the server's token count fell from {} to {running}", self.timeline.count())));
+        if let Some(running) = event
+            .running
+            .filter(|running| *running < self.timeline.count())
+        {
+            return Err(FaultKind::Malformed.because(format!(
+                "the server's token count fell from {} to {running}",
+                self.timeline.count()
+            )));
         }
-        let has_call = event.calls.iter().any(|call| !call.name.is_empty() || !call.arguments.is_empty());
-        let channel = match (!event.reasoning.is_empty(), !event.answer.is_empty(), has_call) {
+        let has_call = event
+            .calls
+            .iter()
+            .any(|call| !call.name.is_empty() || !call.arguments.is_empty());
+        let channel = match (
+            !event.reasoning.is_empty(),
+            !event.answer.is_empty(),
+            has_call,
+        ) {
             (true, false, false) => Some(Channel::Reasoning),
             (true, ..) => Some(Channel::Both),
             (false, true, _) => Some(Channel::Answer),
             (false, false, true) => Some(Channel::ToolCall),
-            _ => (event.finish.is_none() && self.finish.is_none() && event.running > Some(self.timeline.count()))
-                .then_some(Channel::CountOnly),
+            _ => (event.finish.is_none()
+                && self.finish.is_none()
+                && event.running > Some(self.timeline.count()))
+            .then_some(Channel::CountOnly),
         };
         if let Some((channel, at)) = channel.zip(at) {
-            self.timeline.push(at - self.started, event.running, channel);
+            self.timeline
+                .push(at - self.started, event.running, channel);
             (self.last_output, self.in_read) = (Some(at), (self.in_read.0 + 1, false));
         }
         self.keep_text(&event)?;
@@ -204,28 +253,38 @@ impl Content {
             || counted(new.output).is_some()
             || (new.prompt.is_none() && new.output.is_none())
         {
-            let (prompt, output) =
-                (counted(new.prompt).or(old.prompt), counted(new.output).or(old.output).or(new.output));
-            self.usage =
-                Usage { prompt, output, cached: new.cached.or(old.cached), reasoning: new.reasoning.or(old.reasoning) };
+            let (prompt, output) = (
+                counted(new.prompt).or(old.prompt),
+                counted(new.output).or(old.output).or(new.output),
+            );
+            self.usage = Usage {
+                prompt,
+                output,
+                cached: new.cached.or(old.cached),
+                reasoning: new.reasoning.or(old.reasoning),
+            };
         }
         self.speculation = event.speculation.or(self.speculation);
         self.details = event.details.or(self.details.take());
         self.done = self.done.or(at.filter(|_| event.done));
-        let Some(finish) = event.finish else { return Ok(()) };
+        let Some(finish) = event.finish else {
+            return Ok(());
+        };
         match self.finish.insert(finish).as_str() {
-            reason @ ("abort" | "error") => {
-                Err(FaultKind::Aborted
-                    .because(format!("the server ended the request with the finish reason `{reason}`")))
-            }
+            reason @ ("abort" | "error") => Err(FaultKind::Aborted.because(format!(
+                "the server ended the request with the finish reason `{reason}`"
+            ))),
             _ => Ok(()),
         }
     }
 
     fn keep_text(&mut self, event: &Event) -> Result<(), Fault> {
-        let pieces = [&*event.reasoning, &*event.answer]
-            .into_iter()
-            .chain(event.calls.iter().flat_map(|call| [&*call.name, &*call.arguments]));
+        let pieces = [&*event.reasoning, &*event.answer].into_iter().chain(
+            event
+                .calls
+                .iter()
+                .flat_map(|call| [&*call.name, &*call.arguments]),
+        );
         for piece in pieces.filter(|piece| !piece.is_empty()) {
             self.hash.update(piece);
             self.text_bytes += piece.len();
@@ -236,9 +295,18 @@ impl Content {
             self.said.answer += &event.answer;
         }
         for piece in &event.calls {
-            match self.said.calls.iter_mut().find(|call| call.index == piece.index) {
+            match self
+                .said
+                .calls
+                .iter_mut()
+                .find(|call| call.index == piece.index)
+            {
                 Some(call) => {
-                    call.name += if call.name == piece.name { "" } else { &piece.name };
+                    call.name += if call.name == piece.name {
+                        ""
+                    } else {
+                        &piece.name
+                    };
                     call.arguments += &piece.arguments;
                 }
                 None => self.said.calls.push(piece.clone()),
@@ -247,7 +315,11 @@ impl Content {
         let is_too_large = self.text_bytes > MOST_BODY_MIB << 20
             || self.timeline.events() > MOST_EVENTS
             || self.said.calls.len() > MOST_CALLS;
-        if is_too_large { Err(too_large()) } else { Ok(()) }
+        if is_too_large {
+            Err(too_large())
+        } else {
+            Ok(())
+        }
     }
 
     /// Tokens so far, or events where the server gives no running count.
@@ -257,23 +329,41 @@ impl Content {
 
     /// Puts what came into `record`, and returns the text.
     pub fn into_record(self, record: &mut Request) -> Said {
-        let Usage { prompt, cached, output, reasoning } = self.usage;
+        let Usage {
+            prompt,
+            cached,
+            output,
+            reasoning,
+        } = self.usage;
         // A count that the reply itself disproves is unknown.
         let output = output.filter(|&tokens| tokens > 0 || self.text_bytes == 0);
         let running = Some(self.timeline.count()).filter(|&count| count > 0);
         (record.prompt_tokens, record.output_tokens) = (prompt, output.or(running));
-        record.cached_tokens = cached.filter(|&cached| prompt.is_none_or(|prompt| cached <= prompt));
+        record.cached_tokens =
+            cached.filter(|&cached| prompt.is_none_or(|prompt| cached <= prompt));
         record.reasoning_tokens = reasoning.filter(|&reasoning| Some(reasoning) <= output);
         let from_usage = |count: Option<u64>| count.map(|_| CountSource::Usage);
         let sources = &mut record.sources;
-        (sources.prompt, sources.cached, sources.reasoning) =
-            (from_usage(prompt), from_usage(record.cached_tokens), from_usage(record.reasoning_tokens));
+        (sources.prompt, sources.cached, sources.reasoning) = (
+            from_usage(prompt),
+            from_usage(record.cached_tokens),
+            from_usage(record.reasoning_tokens),
+        );
         sources.output = from_usage(output).or(running.map(|_| CountSource::Running));
         record.timeline = self.timeline.finish(record.output_tokens);
         record.output_sha256 = Some(crate::seed::hex(&self.hash.finalize()));
-        record.tool_calls = self.said.calls.iter().map(|call| call.name.clone()).collect();
-        (record.finish, record.speculation, record.server) = (self.finish, self.speculation, self.details);
-        record.lag = Lag { send_ms: record.lag.send_ms, ..self.lag };
+        record.tool_calls = self
+            .said
+            .calls
+            .iter()
+            .map(|call| call.name.clone())
+            .collect();
+        (record.finish, record.speculation, record.server) =
+            (self.finish, self.speculation, self.details);
+        record.lag = Lag {
+            send_ms: record.lag.send_ms,
+            ..self.lag
+        };
         self.said
     }
 }

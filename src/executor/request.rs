@@ -83,50 +83,96 @@ impl<'a> InFlight<'a> {
     fn new(line: &'a Line, phase: Phase) -> Self {
         line.live.open.fetch_add(1, Relaxed);
         line.live.silent.fetch_add(1, Relaxed);
-        Self { line, is_background: phase == Phase::Background, progress: 0 }
+        Self {
+            line,
+            is_background: phase == Phase::Background,
+            progress: 0,
+        }
     }
 
     fn advance(&mut self, progress: u64) {
         if self.progress == 0 && progress > 0 {
             self.line.live.silent.fetch_sub(1, Relaxed);
-            self.line.emitting.fetch_add(self.is_background.into(), Relaxed);
+            self.line
+                .emitting
+                .fetch_add(self.is_background.into(), Relaxed);
         }
-        self.line.live.tokens.fetch_add(progress - std::mem::replace(&mut self.progress, progress), Relaxed);
+        self.line.live.tokens.fetch_add(
+            progress - std::mem::replace(&mut self.progress, progress),
+            Relaxed,
+        );
     }
 }
 
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
         self.line.live.open.fetch_sub(1, Relaxed);
-        self.line.live.silent.fetch_sub((self.progress == 0).into(), Relaxed);
+        self.line
+            .live
+            .silent
+            .fetch_sub((self.progress == 0).into(), Relaxed);
     }
 }
 
 impl Line {
     pub async fn perform(&self, job: Job, cue: Cue) -> Performed {
-        let Job { mut record, body, decoder, terms, rest, .. } = job;
-        let keeps_text = terms.expect.is_some() || terms.code.is_some() || rest.is_some() || record.text.is_some();
+        let Job {
+            mut record,
+            body,
+            decoder,
+            terms,
+            rest,
+            ..
+        } = job;
+        let keeps_text = terms.expect.is_some()
+            || terms.code.is_some()
+            || rest.is_some()
+            || record.text.is_some();
         let mut reply = Reply::new(decoder, terms.stream, keeps_text);
         record.scheduled_ms = ms(cue.scheduled.saturating_sub(self.origin));
-        let sent = self.cancel.run_until_cancelled(self.send(&body, cue, &mut reply, &mut record)).await;
-        let sent = sent.unwrap_or_else(|| Err(FaultKind::Cancelled.because("the run was interrupted")));
+        let sent = self
+            .cancel
+            .run_until_cancelled(self.send(&body, cue, &mut reply, &mut record))
+            .await;
+        let sent =
+            sent.unwrap_or_else(|| Err(FaultKind::Cancelled.because("the run was interrupted")));
         let ended = *sent.as_ref().unwrap_or(&clock::now());
-        record.e2e_ms =
-            record.start_ms.map(|_| ms(reply.content.done.unwrap_or(ended).saturating_sub(reply.content.started)));
-        record.error = sent.err().map(|fault| self.without_secrets(reply.refusal().unwrap_or(fault), &body));
+        record.e2e_ms = record.start_ms.map(|_| {
+            ms(reply
+                .content
+                .done
+                .unwrap_or(ended)
+                .saturating_sub(reply.content.started))
+        });
+        record.error = sent
+            .err()
+            .map(|fault| self.without_secrets(reply.refusal().unwrap_or(fault), &body));
         record.ok = record.error.is_none();
         record.flags.extend(
-            (record.ok && terms.must_not_think && reply.content.has_reasoning).then_some(Flag::UnwantedReasoning),
+            (record.ok && terms.must_not_think && reply.content.has_reasoning)
+                .then_some(Flag::UnwantedReasoning),
         );
         let said = reply.content.into_record(&mut record);
-        self.received.fetch_add(record.output_tokens.unwrap_or_default(), Relaxed);
+        self.received
+            .fetch_add(record.output_tokens.unwrap_or_default(), Relaxed);
         self.judge(&terms, &said, &mut record);
         self.keep(&said, &mut record);
-        Performed { record, said, rest, ended }
+        Performed {
+            record,
+            said,
+            rest,
+            ended,
+        }
     }
 
     /// Returns when the reply ended.
-    async fn send(&self, body: &[u8], cue: Cue, reply: &mut Reply, record: &mut Request) -> Result<Micros, Fault> {
+    async fn send(
+        &self,
+        body: &[u8],
+        cue: Cue,
+        reply: &mut Reply,
+        record: &mut Request,
+    ) -> Result<Micros, Fault> {
         let (asked, (_, pool)) = (clock::now(), &self.threads[cue.thread]);
         let mut connection = pool.take().await?;
         let mut ready = cue.free_since + (clock::now() - asked);
@@ -145,8 +191,13 @@ impl Line {
             record.lag.send_ms = ms(exchange.started.saturating_sub(ready.max(cue.scheduled)));
             match self.receive(&mut exchange, reply, &mut in_flight).await {
                 Ok(ended) => {
-                    record.flags.extend((!exchange.connection.stamped_by_kernel()).then_some(Flag::StampedAtRead));
-                    exchange.release().into_iter().for_each(|connection| pool.put(connection));
+                    record.flags.extend(
+                        (!exchange.connection.stamped_by_kernel()).then_some(Flag::StampedAtRead),
+                    );
+                    exchange
+                        .release()
+                        .into_iter()
+                        .for_each(|connection| pool.put(connection));
                     return reply.end(ended).map(|()| ended);
                 }
                 Err(fault)
@@ -154,7 +205,9 @@ impl Line {
                         && was_reused
                         && !exchange.answered
                         && clock::now() - exchange.started
-                            < CROSSED_IN_FLIGHT + exchange.connection.opened_in + clock::away(clock::now()) =>
+                            < CROSSED_IN_FLIGHT
+                                + exchange.connection.opened_in
+                                + clock::away(clock::now()) =>
                 {
                     record.flags.push(Flag::Resent);
                     connection = Box::pin(Connection::open(self.target.link())).await?;
@@ -173,24 +226,29 @@ impl Line {
         in_flight: &mut InFlight<'_>,
     ) -> Result<Micros, Fault> {
         let mut armed = self.deadline(reply).0;
-        let (mut timer, mut is_set) = (pin!(tokio::time::sleep_until(clock::instant(armed))), false);
+        let (mut timer, mut is_set) =
+            (pin!(tokio::time::sleep_until(clock::instant(armed))), false);
         poll_fn(|context| {
             reply.prefetch();
             loop {
                 let step = exchange.poll(context, reply);
                 reply.after_read(&mut exchange.connection);
                 in_flight.advance(reply.content.progress());
-                let (arrived, (deadline, waiting_for)) = (exchange.connection.last_arrival(), self.deadline(reply));
+                let (arrived, (deadline, waiting_for)) =
+                    (exchange.connection.last_arrival(), self.deadline(reply));
                 let is_late = match step {
                     Poll::Ready(Ok(Step::Ended)) => return Poll::Ready(Ok(arrived)),
                     Poll::Ready(Err(fault))
-                        if fault.kind == FaultKind::Disconnected && reply.content.done.is_some() =>
+                        if fault.kind == FaultKind::Disconnected
+                            && reply.content.done.is_some() =>
                     {
                         return Poll::Ready(Ok(arrived));
                     }
                     Poll::Ready(Err(fault)) => return Poll::Ready(Err(fault)),
                     Poll::Ready(Ok(Step::More)) => arrived > deadline,
-                    Poll::Pending if is_set && armed <= deadline && !timer.is_elapsed() => return Poll::Pending,
+                    Poll::Pending if is_set && armed <= deadline && !timer.is_elapsed() => {
+                        return Poll::Pending;
+                    }
                     Poll::Pending => {
                         (armed, is_set) = (deadline, true);
                         timer.as_mut().reset(clock::instant(armed));
@@ -199,8 +257,9 @@ impl Line {
                     }
                 };
                 if is_late {
-                    let late =
-                        |(words, limit)| FaultKind::Timeout.because(format!("{words} {}", format_duration(limit)));
+                    let late = |(words, limit)| {
+                        FaultKind::Timeout.because(format!("{words} {}", format_duration(limit)))
+                    };
                     return Poll::Ready(waiting_for.map(late).map_or(Ok(clock::now()), Err));
                 }
             }
@@ -211,14 +270,25 @@ impl Line {
     /// When to stop waiting, and the timeout that has then passed. Only output events move it.
     fn deadline(&self, reply: &Reply) -> (Micros, Option<(&'static str, std::time::Duration)>) {
         let (timeouts, content) = (&self.target.endpoint.timeout, &reply.content);
-        let after = |from: Micros, words, limit| (from + clock::micros(limit), Some((words, limit)));
-        let total = after(content.started, "the reply did not end within the `total` timeout of", timeouts.total.0);
+        let after =
+            |from: Micros, words, limit| (from + clock::micros(limit), Some((words, limit)));
+        let total = after(
+            content.started,
+            "the reply did not end within the `total` timeout of",
+            timeouts.total.0,
+        );
         let next = match (content.done, content.last_output) {
             (Some(done), _) => return (done + LINGER, None),
-            (None, Some(last)) => after(last, "the stream fell silent for the `stall` timeout of", timeouts.stall.0),
-            (None, None) => {
-                after(content.started, "no output came within the `first_token` timeout of", timeouts.first_token.0)
-            }
+            (None, Some(last)) => after(
+                last,
+                "the stream fell silent for the `stall` timeout of",
+                timeouts.stall.0,
+            ),
+            (None, None) => after(
+                content.started,
+                "no output came within the `first_token` timeout of",
+                timeouts.first_token.0,
+            ),
         };
         if total.0 < next.0 { total } else { next }
     }
@@ -233,24 +303,46 @@ impl Line {
         // Without a tokenize route, any token that our own text cannot account for may be the template's. After a
         // nonce nothing else can be a hit; without one, only a template of the usual size is believed.
         if record.asked.cached_tokens.is_some() && record.asked.template_tokens.is_none() {
-            let most = if record.nonce.is_some() { u64::MAX } else { USUAL_TEMPLATE_TOKENS };
-            record.asked.template_tokens = record
-                .prompt_tokens
-                .map(|tokens| tokens.saturating_sub(terms.prompt_bytes / MOST_BYTES_PER_TOKEN).min(most));
+            let most = if record.nonce.is_some() {
+                u64::MAX
+            } else {
+                USUAL_TEMPLATE_TOKENS
+            };
+            record.asked.template_tokens = record.prompt_tokens.map(|tokens| {
+                tokens
+                    .saturating_sub(terms.prompt_bytes / MOST_BYTES_PER_TOKEN)
+                    .min(most)
+            });
         }
-        let is_short = record.output_tokens.zip(record.asked.max_tokens).is_some_and(|(tokens, cap)| tokens < cap);
-        record.flags.extend((terms.must_fill && is_short).then_some(Flag::Short));
+        let is_short = record
+            .output_tokens
+            .zip(record.asked.max_tokens)
+            .is_some_and(|(tokens, cap)| tokens < cap);
+        record
+            .flags
+            .extend((terms.must_fill && is_short).then_some(Flag::Short));
         let is_foreign = |own: &String| {
             let codes = self.codes.lock().expect("no holder panics");
-            codes_in(&said.answer).chain(codes_in(&said.reasoning)).any(|code| code != own && codes.contains(code))
+            codes_in(&said.answer)
+                .chain(codes_in(&said.reasoning))
+                .any(|code| code != own && codes.contains(code))
         };
-        let foreign =
-            terms.code.as_ref().is_some_and(is_foreign).then_some("the reply holds another request's code word");
+        let foreign = terms
+            .code
+            .as_ref()
+            .is_some_and(is_foreign)
+            .then_some("the reply holds another request's code word");
         record.flags.extend(foreign.map(|_| Flag::ForeignCode));
         if let Some(expect) = &terms.expect {
-            let mismatch = foreign
-                .or_else(|| expect.mismatch(&said.answer, &said.calls, record.finish.as_deref().unwrap_or_default()));
-            (record.correct, record.mismatch) = (Some(mismatch.is_none()), mismatch.map(String::from));
+            let mismatch = foreign.or_else(|| {
+                expect.mismatch(
+                    &said.answer,
+                    &said.calls,
+                    record.finish.as_deref().unwrap_or_default(),
+                )
+            });
+            (record.correct, record.mismatch) =
+                (Some(mismatch.is_none()), mismatch.map(String::from));
         }
     }
 
@@ -262,17 +354,39 @@ impl Line {
             .iter_mut()
             .chain(&mut record.tool_calls)
             .for_each(|name| *name = shortened(&secrets.scrub(name), 100));
-        record.server.take_if(|details| details.to_string().len() > 1 << 16);
-        record.server.iter_mut().for_each(|details| secrets.scrub_json(details));
+        record
+            .server
+            .take_if(|details| details.to_string().len() > 1 << 16);
+        record
+            .server
+            .iter_mut()
+            .for_each(|details| secrets.scrub_json(details));
         if let Some(text) = &mut record.text {
-            (text.prompt, text.reasoning, text.answer) =
-                (secrets.scrub(&text.prompt), secrets.scrub(&said.reasoning), secrets.scrub(&said.answer));
-            text.arguments = said.calls.iter().map(|call| secrets.scrub(&call.arguments)).collect();
+            (text.prompt, text.reasoning, text.answer) = (
+                secrets.scrub(&text.prompt),
+                secrets.scrub(&said.reasoning),
+                secrets.scrub(&said.answer),
+            );
+            text.arguments = said
+                .calls
+                .iter()
+                .map(|call| secrets.scrub(&call.arguments))
+                .collect();
         }
     }
 
     fn without_secrets(&self, fault: Fault, body: &[u8]) -> Fault {
-        let message = shortened(&self.target.link().secrets.scrub(&fault.message), MOST_MESSAGE_CHARS);
-        Fault { message: if self.has_private_text { without_quotes(&message, body) } else { message }, ..fault }
+        let message = shortened(
+            &self.target.link().secrets.scrub(&fault.message),
+            MOST_MESSAGE_CHARS,
+        );
+        Fault {
+            message: if self.has_private_text {
+                without_quotes(&message, body)
+            } else {
+                message
+            },
+            ..fault
+        }
     }
 }

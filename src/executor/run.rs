@@ -32,7 +32,9 @@ pub struct Stages<'a> {
 }
 
 fn cpu_micros() -> Option<i64> {
-    getrusage(UsageWho::RUSAGE_SELF).ok().map(|usage| (usage.user_time() + usage.system_time()).num_microseconds())
+    getrusage(UsageWho::RUSAGE_SELF)
+        .ok()
+        .map(|usage| (usage.user_time() + usage.system_time()).num_microseconds())
 }
 
 impl Stages<'_> {
@@ -40,8 +42,11 @@ impl Stages<'_> {
         let script = self.script.clone();
         let (line, watch, leads) = (&script.line, Watch(&script.line.target), self.peers.leads());
         line.live.stage("waiting for the server to be idle");
-        let mut before =
-            if leads { unless(&line.cancel, async { Ok(watch.until_idle().await) }).await? } else { Look::default() };
+        let mut before = if leads {
+            unless(&line.cancel, async { Ok(watch.until_idle().await) }).await?
+        } else {
+            Look::default()
+        };
         self.admit(&before)?;
         self.peers.meet(&line.cancel).await?;
         let (decoders, ready) = self.prepare().await?;
@@ -51,11 +56,22 @@ impl Stages<'_> {
         let is_all_ours = self.peers.is_alone() && line.target.endpoint.snapshots.is_empty();
         let received = line.received.swap(0, Relaxed) as f64;
         if leads && (received > 0.0 || !is_all_ours) {
-            before =
-                watch.settled(before.output_tokens().map(|tokens| tokens + received).filter(|_| is_all_ours)).await;
+            before = watch
+                .settled(
+                    before
+                        .output_tokens()
+                        .map(|tokens| tokens + received)
+                        .filter(|_| is_all_ours),
+                )
+                .await;
         }
-        let applied = self.measure(decoders, ready, before.counters.is_some()).await;
-        line.cancel.is_cancelled().then_some(Halt::Interrupted).map_or(applied, Err)?;
+        let applied = self
+            .measure(decoders, ready, before.counters.is_some())
+            .await;
+        line.cancel
+            .is_cancelled()
+            .then_some(Halt::Interrupted)
+            .map_or(applied, Err)?;
         line.live.stage("reading the server's counters");
         self.peers.meet(&line.cancel).await?;
         if leads {
@@ -72,7 +88,9 @@ impl Stages<'_> {
 
     fn admit(&mut self, look: &Look) -> Result<(), Halt> {
         self.run.counters.idle = look.busy.map(|busy| busy == 0.0);
-        let Some(busy) = look.busy.filter(|busy| *busy > 0.0) else { return Ok(()) };
+        let Some(busy) = look.busy.filter(|busy| *busy > 0.0) else {
+            return Ok(());
+        };
         (self.run.status, self.run.checks.idle) = (Status::Invalid, Check::Broken);
         let waited = humantime::format_duration(self.script.line.target.endpoint.timeout.idle.0);
         Err(Halt::failed(format!(
@@ -86,20 +104,47 @@ impl Stages<'_> {
         let (line, cell) = (&script.line, &script.cell);
         let streams = u64::from(cell.streams());
         // An open loop's cap can be thousands, far more than it will use.
-        let wave =
-            if cell.is_open() { streams.min(cell.rate.map_or(1, |rate| rate.ceil() as u64)).min(16) } else { streams };
+        let wave = if cell.is_open() {
+            streams
+                .min(cell.rate.map_or(1, |rate| rate.ceil() as u64))
+                .min(16)
+        } else {
+            streams
+        };
         let warmup = (
             Phase::Warmup,
-            0..wave * u64::from(if self.warms_up || cell.hands_over() { cell.bench.warmup() } else { 0 }),
+            0..wave
+                * u64::from(if self.warms_up || cell.hands_over() {
+                    cell.bench.warmup()
+                } else {
+                    0
+                }),
         );
-        let background =
-            (Phase::Background, 0..cell.bench.background.as_ref().map_or(0, |background| background.streams().into()));
-        let prepared = (Phase::Measure, 0..script.roster.requests.or(script.pool()).unwrap_or_default());
+        let background = (
+            Phase::Background,
+            0..cell
+                .bench
+                .background
+                .as_ref()
+                .map_or(0, |background| background.streams().into()),
+        );
+        let prepared = (
+            Phase::Measure,
+            0..script.roster.requests.or(script.pool()).unwrap_or_default(),
+        );
         line.live.stage("sizing prompts");
-        for stretch in [prepared, script.priming(), warmup.clone(), background.clone()] {
+        for stretch in [
+            prepared,
+            script.priming(),
+            warmup.clone(),
+            background.clone(),
+        ] {
             unless(&line.cancel, script.prepare(stretch)).await?;
         }
-        let mut measured = vec![(Phase::Measure, 0..script.roster.requests.unwrap_or(u64::MAX))];
+        let mut measured = vec![(
+            Phase::Measure,
+            0..script.roster.requests.unwrap_or(u64::MAX),
+        )];
         match cell.hands_over() {
             true => measured.insert(0, warmup),
             false => self.unmeasured("warming up", warmup, wave).await?,
@@ -117,28 +162,47 @@ impl Stages<'_> {
             }
             self.peers.meet(&line.cancel).await?;
         }
-        self.unmeasured("priming the cache", script.priming(), wave).await?;
+        self.unmeasured("priming the cache", script.priming(), wave)
+            .await?;
         let decoders = match background.1.end {
             0 => None,
-            streams => Some(Ready::build(line, Shape::wave(streams as usize), script.source(vec![background])).await?),
+            streams => Some(
+                Ready::build(
+                    line,
+                    Shape::wave(streams as usize),
+                    script.source(vec![background]),
+                )
+                .await?,
+            ),
         };
-        Ok((decoders, Ready::build(line, self.shape(), script.source(measured)).await?))
+        Ok((
+            decoders,
+            Ready::build(line, self.shape(), script.source(measured)).await?,
+        ))
     }
 
-    async fn unmeasured(&self, stage: &'static str, stretch: Stretch, streams: u64) -> Result<(), Halt> {
+    async fn unmeasured(
+        &self,
+        stage: &'static str,
+        stretch: Stretch,
+        streams: u64,
+    ) -> Result<(), Halt> {
         let (script, line) = (&self.script, &self.script.line);
         if stretch.1.is_empty() {
             return Ok(());
         }
         line.live.stage(stage);
         let shape = Shape::wave(script.share.lanes().min(streams as usize));
-        let ending = Ready::build(line, shape, script.source(vec![stretch])).await?.apply(None).await?;
+        let ending = Ready::build(line, shape, script.source(vec![stretch]))
+            .await?
+            .apply(None)
+            .await?;
         match ending.failures {
             _ if line.cancel.is_cancelled() => Err(Halt::Interrupted),
             // The failed requests' own records give the reason.
-            1.. if script.cell.bench.max_errors.0 == 0.0 => {
-                Err(Halt::failed(format!("a request failed while {stage}, so nothing was measured")))
-            }
+            1.. if script.cell.bench.max_errors.0 == 0.0 => Err(Halt::failed(format!(
+                "a request failed while {stage}, so nothing was measured"
+            ))),
             _ => Ok(()),
         }
     }
@@ -147,31 +211,58 @@ impl Stages<'_> {
         /// The jobs kept built for an open loop hold about this many tokens at most.
         const TOKENS_AHEAD: u64 = 4_000_000;
         let (script, cell) = (&self.script, &self.script.cell);
-        let size = if cell.is_trace() { 16_000 } else { cell.context.max(1) };
-        let ahead =
-            if cell.is_open() { (TOKENS_AHEAD / size).clamp(8, 1024) as usize } else { script.share.lanes().max(4) };
+        let size = if cell.is_trace() {
+            16_000
+        } else {
+            cell.context.max(1)
+        };
+        let ahead = if cell.is_open() {
+            (TOKENS_AHEAD / size).clamp(8, 1024) as usize
+        } else {
+            script.share.lanes().max(4)
+        };
         Shape {
             lanes: script.share.lanes(),
             is_open: cell.is_open(),
             ahead,
-            duration: cell.duration().filter(|_| !cell.is_open()).map(|duration| duration.div_f64(script.speed)),
+            duration: cell
+                .duration()
+                .filter(|_| !cell.is_open())
+                .map(|duration| duration.div_f64(script.speed)),
             tolerance: (script.roster.requests, cell.bench.max_errors.0),
         }
     }
 
     /// Applies the load while gauges and hosts are sampled.
-    async fn measure(&mut self, decoders: Option<Ready>, measured: Ready, has_gauges: bool) -> Result<(), Halt> {
+    async fn measure(
+        &mut self,
+        decoders: Option<Ready>,
+        measured: Ready,
+        has_gauges: bool,
+    ) -> Result<(), Halt> {
         let (script, keep, id) = (self.script.clone(), self.keep_sample, self.run.id.clone());
         let line = &script.line;
         // The first sample opens each host's connection, which must not happen under load.
         let first = async {
-            Ok(join_all(self.samplers.iter_mut().map(|sampler| watch::sample(sampler, &id, line.origin))).await)
+            Ok(join_all(
+                self.samplers
+                    .iter_mut()
+                    .map(|sampler| watch::sample(sampler, &id, line.origin)),
+            )
+            .await)
         };
-        unless(&line.cancel, first).await?.into_iter().for_each(keep);
+        unless(&line.cancel, first)
+            .await?
+            .into_iter()
+            .for_each(keep);
         let start = self.peers.agree_on_start(&line.cancel).await?;
         line.live.stage("measuring");
-        let (ended, began, cpu, reasons) =
-            (CancellationToken::new(), clock::now(), cpu_micros(), RefCell::new(Vec::new()));
+        let (ended, began, cpu, reasons) = (
+            CancellationToken::new(),
+            clock::now(),
+            cpu_micros(),
+            RefCell::new(Vec::new()),
+        );
         let load = async {
             let _guard = ended.drop_guard_ref();
             let ending = match decoders {
@@ -180,46 +271,64 @@ impl Stages<'_> {
             };
             (
                 ending,
-                cpu_micros().zip(cpu).map(|(after, before)| (after - before) as f64 / (clock::now() - began) as f64),
+                cpu_micros()
+                    .zip(cpu)
+                    .map(|(after, before)| (after - before) as f64 / (clock::now() - began) as f64),
             )
         };
         let sampling = join_all(
-            self.samplers.iter_mut().map(|sampler| watch::keep_sampling(sampler, &id, line.origin, &ended, keep)),
+            self.samplers
+                .iter_mut()
+                .map(|sampler| watch::keep_sampling(sampler, &id, line.origin, &ended, keep)),
         );
         let watch = Watch(&line.target);
         let gauges = async {
-            if has_gauges { ended.run_until_cancelled(watch.peaks(&mut self.run.counters.peaks)).await } else { None }
+            if has_gauges {
+                ended
+                    .run_until_cancelled(watch.peaks(&mut self.run.counters.peaks))
+                    .await
+            } else {
+                None
+            }
         };
-        let ((ending, cpu), ..) = tokio::join!(load, line.cancel.run_until_cancelled(sampling), gauges);
+        let ((ending, cpu), ..) =
+            tokio::join!(load, line.cancel.run_until_cancelled(sampling), gauges);
         self.run.client.cpu = cpu.map(|share| (share * 1e3).round() / 1e3);
         self.run.reasons.extend(reasons.into_inner());
         let ending = ending?;
-        self.run
-            .reasons
-            .extend(ending.gave_up.then(|| "so many requests failed in a row that the rest were not sent".into()));
+        self.run.reasons.extend(
+            ending
+                .gave_up
+                .then(|| "so many requests failed in a row that the rest were not sent".into()),
+        );
         let ran_out = script
             .roster
             .requests
-            .map_or(ending.ran_dry && !script.cell.is_trace(), |requests| script.runs_out_within(requests));
-        self.run.reasons.extend(
-            ran_out
-                .then(|| "the dataset ran out before the run's end; shorten the run, or add `recycle = true`".into()),
-        );
+            .map_or(ending.ran_dry && !script.cell.is_trace(), |requests| {
+                script.runs_out_within(requests)
+            });
+        self.run.reasons.extend(ran_out.then(|| {
+            "the dataset ran out before the run's end; shorten the run, or add `recycle = true`"
+                .into()
+        }));
         Ok(())
     }
 
     async fn snapshot(&mut self, when: &str) {
         let target = &self.script.line.target;
         if self.peers.leads() && !target.endpoint.snapshots.is_empty() {
-            self.run.snapshots.insert(when.into(), target.snapshots().await);
+            self.run
+                .snapshots
+                .insert(when.into(), target.snapshots().await);
         }
     }
 
     async fn account(&mut self, before: Look, after: Look) {
         let (target, counters) = (&self.script.line.target, &mut self.run.counters);
         // A server without a page is unverified, which its checks say. A page that the plan needs is worth a warning.
-        let is_needed =
-            before.counters.is_some() || target.endpoint.metrics_url.is_some() || !target.endpoint.series.is_empty();
+        let is_needed = before.counters.is_some()
+            || target.endpoint.metrics_url.is_some()
+            || !target.endpoint.series.is_empty();
         self.run.warnings.extend(
             before
                 .trouble
@@ -235,7 +344,11 @@ impl Stages<'_> {
             .unwrap_or_default();
         counters.idle_after = after.busy.map(|busy| busy == 0.0);
         (counters.before, counters.after) = (before.counters, after.counters);
-        counters.truncates_at = target.server.family().truncates_at(&target.server.http, &target.server.model).await;
+        counters.truncates_at = target
+            .server
+            .family()
+            .truncates_at(&target.server.http, &target.server.model)
+            .await;
     }
 }
 
@@ -256,7 +369,12 @@ async fn under_decode(
         while line.emitting.load(Relaxed) < streams && ended() == 0 && !line.cancel.is_cancelled() {
             tokio::time::sleep(GLANCE).await;
         }
-        let (all_emitted, delay) = (ended() == 0, background.delay.map_or(Duration::from_secs(1), |delay| delay.0));
+        let (all_emitted, delay) = (
+            ended() == 0,
+            background
+                .delay
+                .map_or(Duration::from_secs(1), |delay| delay.0),
+        );
         line.cancel
             .run_until_cancelled(tokio::time::sleep(if all_emitted {
                 delay.div_f64(script.speed)

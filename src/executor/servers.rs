@@ -33,12 +33,24 @@ pub struct Servers<'a> {
 impl<'a> Servers<'a> {
     pub fn new(loaded: &'a Loaded, cells: &'a [Cell], rehearsal: bool, live: Arc<Live>) -> Self {
         let (library, targets, voices) = Default::default();
-        Self { loaded, cells, rehearsal, live, library, targets, voices, started: None, starts: 0 }
+        Self {
+            loaded,
+            cells,
+            rehearsal,
+            live,
+            library,
+            targets,
+            voices,
+            started: None,
+            starts: 0,
+        }
     }
 
     pub fn is_managed(&self, name: &str) -> bool {
         let endpoint = &self.loaded.plan.endpoint[name];
-        !self.rehearsal && !endpoint.is_simulated() && (endpoint.start.is_some() || endpoint.stop.is_some())
+        !self.rehearsal
+            && !endpoint.is_simulated()
+            && (endpoint.start.is_some() || endpoint.stop.is_some())
     }
 
     /// How many times a server has been started.
@@ -47,7 +59,10 @@ impl<'a> Servers<'a> {
     }
 
     pub fn facts(&self) -> IndexMap<String, Facts> {
-        self.targets.iter().map(|(name, target)| (name.clone(), target.server.facts.clone())).collect()
+        self.targets
+            .iter()
+            .map(|(name, target)| (name.clone(), target.server.facts.clone()))
+            .collect()
     }
 
     /// Raises the limit on open files, and refuses a plan that would still pass it.
@@ -56,11 +71,21 @@ impl<'a> Servers<'a> {
         let limit = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(u64::MAX);
         let needed = |cell: &Cell| {
             let streams = cell.heaviest().streams().div_ceil(shards)
-                + cell.bench.background.as_ref().map_or(0, |background| background.streams());
-            let is_simulated = self.rehearsal || self.loaded.plan.endpoint[&cell.endpoint].is_simulated();
+                + cell
+                    .bench
+                    .background
+                    .as_ref()
+                    .map_or(0, |background| background.streams());
+            let is_simulated =
+                self.rehearsal || self.loaded.plan.endpoint[&cell.endpoint].is_simulated();
             u64::from(streams) * if is_simulated { 2 } else { 1 } + SPARE
         };
-        let Some(cell) = self.cells.iter().max_by_key(|cell| needed(cell)).filter(|cell| needed(cell) > limit) else {
+        let Some(cell) = self
+            .cells
+            .iter()
+            .max_by_key(|cell| needed(cell))
+            .filter(|cell| needed(cell) > limit)
+        else {
             return Ok(());
         };
         let why = format!(
@@ -71,17 +96,24 @@ impl<'a> Servers<'a> {
         );
         Err(self
             .loaded
-            .refuse(&[Problem::at(&["bench", &cell.bench_name, "concurrency"], why)
-                .help("raise it with `ulimit -n`, or lower `concurrency`")])
+            .refuse(&[
+                Problem::at(&["bench", &cell.bench_name, "concurrency"], why)
+                    .help("raise it with `ulimit -n`, or lower `concurrency`"),
+            ])
             .into())
     }
 
     /// Reads every input, and checks every server that is already up.
     pub async fn open(&mut self) -> Result<(), Halt> {
         self.live.stage("reading the plan's inputs");
-        self.library = Library::load(self.loaded, self.cells).map_err(|problems| self.loaded.refuse(&problems))?;
-        let names: IndexSet<&String> =
-            self.cells.iter().map(|cell| &cell.endpoint).filter(|name| !self.is_managed(name)).collect();
+        self.library = Library::load(self.loaded, self.cells)
+            .map_err(|problems| self.loaded.refuse(&problems))?;
+        let names: IndexSet<&String> = self
+            .cells
+            .iter()
+            .map(|cell| &cell.endpoint)
+            .filter(|name| !self.is_managed(name))
+            .collect();
         for name in names {
             self.check(name).await?;
         }
@@ -100,9 +132,23 @@ impl<'a> Servers<'a> {
         // One prompt of each size shows an instruction that is too long, or a corpus that is too short.
         for cell in self.cells.iter().filter(|cell| cell.endpoint == name) {
             let (_, cast) = self.cast(cell).await;
-            for (voice, (_, context)) in cast.iter().zip(voices(cell)).filter(|(voice, _)| voice.tokenizes()) {
-                let key = Key { context, rep: 0, index: 0, purpose: "" };
-                for key in voice.prefix_of(key).map(|(prefix, _)| prefix).into_iter().chain([key]) {
+            for (voice, (_, context)) in cast
+                .iter()
+                .zip(voices(cell))
+                .filter(|(voice, _)| voice.tokenizes())
+            {
+                let key = Key {
+                    context,
+                    rep: 0,
+                    index: 0,
+                    purpose: "",
+                };
+                for key in voice
+                    .prefix_of(key)
+                    .map(|(prefix, _)| prefix)
+                    .into_iter()
+                    .chain([key])
+                {
                     voice.fit(key, None).await?;
                 }
             }
@@ -112,17 +158,33 @@ impl<'a> Servers<'a> {
 
     /// An endpoint's server, started first if the plan manages it.
     pub async fn target(&mut self, name: &str) -> Result<Arc<Target>, Halt> {
-        if self.started.as_ref().is_some_and(|started| started.name != name) {
+        if self
+            .started
+            .as_ref()
+            .is_some_and(|started| started.name != name)
+        {
             self.stop().await?;
         }
         if self.is_managed(name) && self.started.is_none() {
             self.live.stage("starting the server");
-            let (endpoint, failed) =
-                (&self.loaded.plan.endpoint[name], |why| Halt::failed(format!("endpoint `{name}`: {why}")));
-            let http = http_for(name, endpoint, endpoint.url.as_deref().unwrap_or_default(), self.loaded)?;
-            let started = Started::launch(name, endpoint, http, self.loaded.folder()).await.map_err(failed)?;
+            let (endpoint, failed) = (&self.loaded.plan.endpoint[name], |why| {
+                Halt::failed(format!("endpoint `{name}`: {why}"))
+            });
+            let http = http_for(
+                name,
+                endpoint,
+                endpoint.url.as_deref().unwrap_or_default(),
+                self.loaded,
+            )?;
+            let started = Started::launch(name, endpoint, http, self.loaded.folder())
+                .await
+                .map_err(failed)?;
             self.starts += 1;
-            self.started.insert(started).until_ready(self.starts > 1).await.map_err(failed)?;
+            self.started
+                .insert(started)
+                .until_ready(self.starts > 1)
+                .await
+                .map_err(failed)?;
             if !self.targets.contains_key(name) {
                 self.check(name).await?;
             }
@@ -136,7 +198,10 @@ impl<'a> Servers<'a> {
         for (part, _) in voices(cell) {
             let key = (cell.endpoint.clone(), variant(part));
             if !self.voices.contains_key(&key) {
-                self.voices.insert(key.clone(), Arc::new(Voice::new(&target, part, self.library.get(part)).await));
+                self.voices.insert(
+                    key.clone(),
+                    Arc::new(Voice::new(&target, part, self.library.get(part)).await),
+                );
             }
             cast.push(self.voices[&key].clone());
         }
@@ -145,7 +210,9 @@ impl<'a> Servers<'a> {
 
     /// The server stays in `started` until it has stopped, so that an interruption here does not lose it.
     async fn stop(&mut self) -> Result<(), Halt> {
-        let Some(started) = &mut self.started else { return Ok(()) };
+        let Some(started) = &mut self.started else {
+            return Ok(());
+        };
         self.live.stage("stopping the server");
         let stopped = started.stop(self.loaded.folder()).await;
         self.started = None;
@@ -153,8 +220,19 @@ impl<'a> Servers<'a> {
     }
 
     pub async fn close(mut self) -> Result<(), Halt> {
-        let stopped = self.stop().await.map_err(|halt| Halt::Untidy(halt.to_string()));
-        let Some(words) = self.loaded.plan.finally.as_ref().filter(|_| !self.rehearsal) else { return stopped };
+        let stopped = self
+            .stop()
+            .await
+            .map_err(|halt| Halt::Untidy(halt.to_string()));
+        let Some(words) = self
+            .loaded
+            .plan
+            .finally
+            .as_ref()
+            .filter(|_| !self.rehearsal)
+        else {
+            return stopped;
+        };
         self.live.stage("running `finally`");
         let patience = self
             .loaded
@@ -164,6 +242,9 @@ impl<'a> Servers<'a> {
             .map(|endpoint| endpoint.timeout.ready.0)
             .max()
             .unwrap_or(Timeouts::default().ready.0);
-        commands::complete("finally", words, self.loaded.folder(), patience).await.map_err(Halt::Untidy).and(stopped)
+        commands::complete("finally", words, self.loaded.folder(), patience)
+            .await
+            .map_err(Halt::Untidy)
+            .and(stopped)
     }
 }

@@ -40,20 +40,40 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(order: Order<'a>, crew: Crew, cancel: CancellationToken) -> Self {
-        let is_local = |host: &crate::telemetry::Host| host.destination().is_none() && host.metrics_url.is_none();
-        let leads = order.meeting.as_ref().is_none_or(|meeting| meeting.index == 0);
-        let hosts =
-            order.loaded.plan.telemetry.iter().filter(|(_, host)| leads && (!order.rehearsal || is_local(host)));
+        let is_local = |host: &crate::telemetry::Host| {
+            host.destination().is_none() && host.metrics_url.is_none()
+        };
+        let leads = order
+            .meeting
+            .as_ref()
+            .is_none_or(|meeting| meeting.index == 0);
+        let hosts = order
+            .loaded
+            .plan
+            .telemetry
+            .iter()
+            .filter(|(_, host)| leads && (!order.rehearsal || is_local(host)));
         let axes = benches(order.cells).map(|cells| {
-            let searched = cells[0].bench.search.map(|search| search.axis.name().to_owned());
+            let searched = cells[0]
+                .bench
+                .search
+                .map(|search| search.axis.name().to_owned());
             (
                 cells[0].bench_name.as_str(),
-                varying_axes(cells.iter().map(|cell| &cell.axes)).into_iter().chain(searched).collect(),
+                varying_axes(cells.iter().map(|cell| &cell.axes))
+                    .into_iter()
+                    .chain(searched)
+                    .collect(),
             )
         });
         Self {
             samplers: hosts.map(|(name, host)| Sampler::new(name, host)).collect(),
-            servers: Servers::new(order.loaded, order.cells, order.rehearsal, order.live.clone()),
+            servers: Servers::new(
+                order.loaded,
+                order.cells,
+                order.rehearsal,
+                order.live.clone(),
+            ),
             axes: axes.collect(),
             order,
             crew,
@@ -64,12 +84,20 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub async fn perform(&mut self, output: Output, ledger: &mut Option<Ledger>) -> Result<(), Halt> {
+    pub async fn perform(
+        &mut self,
+        output: Output,
+        ledger: &mut Option<Ledger>,
+    ) -> Result<(), Halt> {
         let output = match output {
             Output::Resumed(resumed) => ledger.replace(*resumed).and(None),
             Output::New(path, header) => Some((path, header)),
         };
-        let shards = self.order.meeting.as_ref().map_or(1, |meeting| meeting.count);
+        let shards = self
+            .order
+            .meeting
+            .as_ref()
+            .map_or(1, |meeting| meeting.count);
         self.servers.check_descriptors(shards)?;
         if let Some(meeting) = self.order.meeting.clone() {
             self.order.live.stage("waiting for the other shards");
@@ -82,14 +110,19 @@ impl<'a> Session<'a> {
             let unwritable = |error: results::WriteError| Halt::Refused(error.to_string());
             let mut writer = Writer::create(&path).map_err(unwritable)?;
             writer.write(Record::Header(&header))?;
-            *ledger = Some(Ledger { writer, results: Results::new(&path, *header) });
+            *ledger = Some(Ledger {
+                writer,
+                results: Results::new(&path, *header),
+            });
         }
         let Some(ledger) = ledger else { return Ok(()) };
         self.plan_progress(&ledger.results);
         for cells in benches(self.order.cells) {
             match self.bench(cells, ledger).await {
                 // Exit code 2 promises that no load was sent.
-                Err(Halt::Refused(why)) if ledger.results.runs.values().any(|run| run.requests > 0) => {
+                Err(Halt::Refused(why))
+                    if ledger.results.runs.values().any(|run| run.requests > 0) =>
+                {
                     return Err(Halt::NoMeasurement(why));
                 }
                 performed => performed?,
@@ -100,7 +133,11 @@ impl<'a> Session<'a> {
 
     /// Stops what was started and runs `finally`, however the plan ended.
     pub async fn close(self, performed: Result<(), Halt>) -> Result<(), Halt> {
-        performed.as_ref().err().into_iter().for_each(|halt| self.peers.leave(&halt.to_string()));
+        performed
+            .as_ref()
+            .err()
+            .into_iter()
+            .for_each(|halt| self.peers.leave(&halt.to_string()));
         let closed = self.servers.close().await;
         if let (Err(_), Err(also)) = (&performed, &closed) {
             self.order.live.note(also.to_string());
@@ -109,23 +146,34 @@ impl<'a> Session<'a> {
     }
 
     fn weight(&self, cell: &Cell) -> f64 {
-        static MODEL: std::sync::LazyLock<crate::sim::Settings> = std::sync::LazyLock::new(Default::default);
+        static MODEL: std::sync::LazyLock<crate::sim::Settings> =
+            std::sync::LazyLock::new(Default::default);
         modelled_seconds(cell, &MODEL)
     }
 
     fn plan_progress(&self, results: &Results) {
-        let planned = self.order.cells.iter().flat_map(|cell| (0..cell.bench.reps().0).map(move |rep| (cell, rep)));
-        let left: Vec<f64> =
-            planned.filter(|(cell, rep)| !is_settled(results, cell, *rep)).map(|(cell, _)| self.weight(cell)).collect();
+        let planned = self
+            .order
+            .cells
+            .iter()
+            .flat_map(|cell| (0..cell.bench.reps().0).map(move |rep| (cell, rep)));
+        let left: Vec<f64> = planned
+            .filter(|(cell, rep)| !is_settled(results, cell, *rep))
+            .map(|(cell, _)| self.weight(cell))
+            .collect();
         let mut standing = self.order.live.standing();
         (standing.runs, standing.work) = (left.len(), [0.0, 0.0, left.iter().sum()]);
     }
 
     async fn bench(&mut self, cells: &[Cell], ledger: &mut Ledger) -> Result<(), Halt> {
         let plan = &self.order.loaded.plan;
-        let restarts = cells.iter().any(|cell| self.servers.is_managed(&cell.endpoint));
-        let speed =
-            self.order.rehearsal.then(|| rehearsal_speed(cells, &plan.endpoint[&cells[0].endpoint].sim_settings()));
+        let restarts = cells
+            .iter()
+            .any(|cell| self.servers.is_managed(&cell.endpoint));
+        let speed = self
+            .order
+            .rehearsal
+            .then(|| rehearsal_speed(cells, &plan.endpoint[&cells[0].endpoint].sim_settings()));
         let mut agenda = Agenda::new(cells, restarts);
         while let Some(step) = agenda.next(&ledger.results) {
             let (Step::Run(cell, rep) | Step::Skip(cell, rep, _)) = &step;
@@ -140,9 +188,13 @@ impl<'a> Session<'a> {
                     self.run(cell, &mut run, ledger).await
                 }
             };
-            ledger.writer.write(Record::Run(&run)).and_then(|()| ledger.writer.sync())?;
+            ledger
+                .writer
+                .write(Record::Run(&run))
+                .and_then(|()| ledger.writer.sync())?;
             (self.order.on_run)(&run);
-            let failure = (run.status == Status::Failed).then(|| Halt::failed(run.reasons.join("; ")));
+            let failure =
+                (run.status == Status::Failed).then(|| Halt::failed(run.reasons.join("; ")));
             ledger.results.add_run(run);
             match performed {
                 Err(halt @ (Halt::Interrupted | Halt::Refused(_))) => return Err(halt),
@@ -158,12 +210,16 @@ impl<'a> Session<'a> {
         standing.run += 1;
         standing.runs = standing.runs.max(standing.run);
         standing.work = [done + current, weight, (left - weight).max(0.0)];
-        standing.cell = format!("{} rep {}", describe(&cell.axes, &self.axes[cell.bench_name.as_str()]), rep + 1);
+        standing.cell = format!(
+            "{} rep {}",
+            describe(&cell.axes, &self.axes[cell.bench_name.as_str()]),
+            rep + 1
+        );
         // Shards must agree on a run's id, from which its salts and nonces come.
-        let seed = self
-            .peers
-            .shard()
-            .map_or_else(|| uuid::Uuid::new_v4().to_string(), |shard| format!("{} {} {rep}", shard.job, cell.key()));
+        let seed = self.peers.shard().map_or_else(
+            || uuid::Uuid::new_v4().to_string(),
+            |shard| format!("{} {} {rep}", shard.job, cell.key()),
+        );
         let terms = terms(&self.order.loaded.recorded, cell, true);
         Run {
             id: sha256(seed)[..16].into(),
@@ -181,21 +237,36 @@ impl<'a> Session<'a> {
     async fn meet_server(&mut self, cell: &Cell, ledger: &mut Ledger) -> Result<(), Halt> {
         let target = unless(&self.cancel, self.servers.target(&cell.endpoint)).await?;
         let server = &target.server.facts;
-        let earlier = self.order.earlier.and_then(|earlier| earlier.servers.get(&cell.endpoint));
+        let earlier = self
+            .order
+            .earlier
+            .and_then(|earlier| earlier.servers.get(&cell.endpoint));
         if self.met.insert(cell.endpoint.clone()) {
             let changes = earlier
                 .or(ledger.results.servers.get(&cell.endpoint))
                 .map(|earlier| earlier.differences(server))
                 .unwrap_or_default();
             changes.into_iter().for_each(|change| {
-                self.order.live.note(format!("the server at endpoint `{}` has changed: {change}", cell.endpoint))
+                self.order.live.note(format!(
+                    "the server at endpoint `{}` has changed: {change}",
+                    cell.endpoint
+                ))
             });
         }
-        if ledger.results.servers.get(&cell.endpoint).is_none_or(|known| !known.differences(server).is_empty()) {
+        if ledger
+            .results
+            .servers
+            .get(&cell.endpoint)
+            .is_none_or(|known| !known.differences(server).is_empty())
+        {
+            ledger.writer.write(Record::Server(&ServerMet {
+                endpoint: cell.endpoint.clone(),
+                server: server.clone(),
+            }))?;
             ledger
-                .writer
-                .write(Record::Server(&ServerMet { endpoint: cell.endpoint.clone(), server: server.clone() }))?;
-            ledger.results.servers.insert(cell.endpoint.clone(), server.clone());
+                .results
+                .servers
+                .insert(cell.endpoint.clone(), server.clone());
         }
         Ok(())
     }
@@ -204,8 +275,18 @@ impl<'a> Session<'a> {
     async fn run(&mut self, cell: &Cell, run: &mut Run, ledger: &mut Ledger) -> Result<(), Halt> {
         let (records, arriving) = mpsc::unbounded_channel();
         let script = self.script(cell, run, records).await;
-        let (origin, cancel, offset) = (script.line.origin, script.line.cancel.clone(), ledger.writer.offset());
-        let rung = format!("{} {} {} {:?}", cell.endpoint, cell.bench_name, cell.axes["workload"], cell.load());
+        let (origin, cancel, offset) = (
+            script.line.origin,
+            script.line.cancel.clone(),
+            ledger.writer.offset(),
+        );
+        let rung = format!(
+            "{} {} {} {:?}",
+            cell.endpoint,
+            cell.bench_name,
+            cell.axes["workload"],
+            cell.load()
+        );
         let warms_up = self.warmed.insert((self.servers.starts(), rung));
         let (writer, samples, mut conclusion) = (
             RefCell::new(&mut ledger.writer),
@@ -225,20 +306,34 @@ impl<'a> Session<'a> {
             warms_up,
             run,
         };
-        let recording =
-            async { record(arriving, cell, &writer, &mut conclusion).await.inspect_err(|_| cancel.cancel()) };
+        let recording = async {
+            record(arriving, cell, &writer, &mut conclusion)
+                .await
+                .inspect_err(|_| cancel.cancel())
+        };
         let (performed, recorded) = tokio::join!(stages.perform(), recording);
-        let performed = recorded.and(performed).inspect_err(|halt| note_halt(run, halt));
+        let performed = recorded
+            .and(performed)
+            .inspect_err(|halt| note_halt(run, halt));
         let (samples, id) = (samples.into_inner(), run.id.clone());
         let again = |each: &mut dyn FnMut(&Request)| {
-            results::each_request(ledger.writer.path(), offset..ledger.writer.offset(), &id, |request| {
-                each(&request);
-                true
-            })
+            results::each_request(
+                ledger.writer.path(),
+                offset..ledger.writer.offset(),
+                &id,
+                |request| {
+                    each(&request);
+                    true
+                },
+            )
         };
         conclusion.finish(run, &samples, self.peers.is_alone(), again)?;
         run.wall_s = results::ms(clock::now() - origin).round() / 1e3;
-        run.warnings.extend(self.order.earlier.and_then(|earlier| changed_prompts(earlier, cell, run)));
+        run.warnings.extend(
+            self.order
+                .earlier
+                .and_then(|earlier| changed_prompts(earlier, cell, run)),
+        );
         ledger.results.telemetry.extend(samples);
         performed
     }
@@ -250,11 +345,25 @@ impl<'a> Session<'a> {
         records: mpsc::UnboundedSender<Box<Request>>,
     ) -> Arc<Script> {
         let (target, voices) = self.servers.cast(cell).await;
-        let (origin, seed, speed) = (clock::now(), self.order.loaded.plan.seed, run.rehearsal_speed);
-        target.sim.iter().zip(speed).for_each(|(sim, speed)| sim.set_speed(speed));
-        (run.origin_unix_us, run.simulated, run.counters.cache_block) =
-            (clock::to_unix(origin), target.server.facts.simulated, target.cache_block());
-        let (shard, shards) = self.peers.shard().map_or((0, 1), |shard| (shard.index, shard.count));
+        let (origin, seed, speed) = (
+            clock::now(),
+            self.order.loaded.plan.seed,
+            run.rehearsal_speed,
+        );
+        target
+            .sim
+            .iter()
+            .zip(speed)
+            .for_each(|(sim, speed)| sim.set_speed(speed));
+        (run.origin_unix_us, run.simulated, run.counters.cache_block) = (
+            clock::to_unix(origin),
+            target.server.facts.simulated,
+            target.cache_block(),
+        );
+        let (shard, shards) = self
+            .peers
+            .shard()
+            .map_or((0, 1), |shard| (shard.index, shard.count));
         let line = Line {
             threads: self
                 .crew
@@ -263,7 +372,11 @@ impl<'a> Session<'a> {
                 .map(|thread| (thread.clone(), Pool::new(target.link().clone())))
                 .collect(),
             url: target.link().url(target.dialect().route()),
-            wave: if cell.is_open() { 0 } else { (cell.streams() / shards).into() },
+            wave: if cell.is_open() {
+                0
+            } else {
+                (cell.streams() / shards).into()
+            },
             origin,
             live: self.order.live.clone(),
             cancel: self.cancel.child_token(),
@@ -282,7 +395,11 @@ impl<'a> Session<'a> {
             roster: Roster::new(cell, seed, run.rep),
             voices,
             covers: Covers::new(&target, &run.id),
-            share: Share { shard, shards, streams: cell.streams() },
+            share: Share {
+                shard,
+                shards,
+                streams: cell.streams(),
+            },
             speed: speed.unwrap_or(1.0),
             line: Arc::new(line),
             token_ids: Default::default(),

@@ -57,7 +57,11 @@ pub struct Composed {
 impl Composed {
     /// The messages as they are sent. A nonce goes after any prefix, so that the prefix alone is shared.
     pub fn led_by(mut self, nonce: &str, every_message: bool) -> Vec<Value> {
-        let count = if every_message { self.messages.len() } else { 1 };
+        let count = if every_message {
+            self.messages.len()
+        } else {
+            1
+        };
         if !(self.prefix.is_empty() && nonce.is_empty()) {
             self.messages
                 .iter_mut()
@@ -79,13 +83,33 @@ impl Composed {
 
 impl Voice {
     pub async fn new(target: &Arc<Target>, part: &Arc<Part>, prompter: &Arc<Prompter>) -> Self {
-        let roles = part.workload.system.as_ref().map(|_| "system").into_iter().chain(["user"]);
+        let roles = part
+            .workload
+            .system
+            .as_ref()
+            .map(|_| "system")
+            .into_iter()
+            .chain(["user"]);
         let ask = target
-            .ask(&part.workload, roles.map(|role| json!({ "role": role, "content": "." })).collect(), None)
+            .ask(
+                &part.workload,
+                roles
+                    .map(|role| json!({ "role": role, "content": "." }))
+                    .collect(),
+                None,
+            )
             .unwrap_or_default();
-        let counted = target.server.family().tokenize(&target.server.http, &ask, target.dialect().input(), false).await;
+        let counted = target
+            .server
+            .family()
+            .tokenize(&target.server.http, &ask, target.dialect().input(), false)
+            .await;
         let (overhead, fits, calibrations) = Default::default();
-        let opening = counted.ok().flatten().map(|tokens| tokens.count).filter(|&count| count > 0);
+        let opening = counted
+            .ok()
+            .flatten()
+            .map(|tokens| tokens.count)
+            .filter(|&count| count > 0);
         Self {
             target: target.clone(),
             part: part.clone(),
@@ -115,39 +139,70 @@ impl Voice {
         }
         if !self.calibrates() {
             // A local count can be a token or two off where the text meets the template.
-            return (size.saturating_sub(MOST_UNDER - 2)..=size.saturating_sub(NONCE_TOKENS + 1), [under, size]);
+            return (
+                size.saturating_sub(MOST_UNDER - 2)..=size.saturating_sub(NONCE_TOKENS + 1),
+                [under, size],
+            );
         }
         // Calibration counts a nonce, as a calibrated prompt always has one. A real one may differ by a token or two.
         let slack = slack.max(4);
-        (size.saturating_sub(slack - 2)..=size + slack - 2, [size.saturating_sub(slack), size + slack])
+        (
+            size.saturating_sub(slack - 2)..=size + slack - 2,
+            [size.saturating_sub(slack), size + slack],
+        )
     }
 
     /// The key of the prefix that a request shares, and the prefix's size.
     pub fn prefix_of(&self, key: Key) -> Option<(Key, u64)> {
         let (prefix, workload) = (self.part.workload.prefix.as_ref()?, &self.part.workload);
-        let smallest = workload.input_tokens.as_ref().map_or(key.context, crate::plan::Length::least);
+        let smallest = workload
+            .input_tokens
+            .as_ref()
+            .map_or(key.context, crate::plan::Length::least);
         Some((
-            Key { index: key.index % prefix.groups, purpose: "prefix", ..key },
+            Key {
+                index: key.index % prefix.groups,
+                purpose: "prefix",
+                ..key
+            },
             (smallest as f64 * prefix.share.0) as u64,
         ))
     }
 
     /// Repetitions that have the same text share one fit.
     fn fit_key(&self, key: Key) -> Key {
-        Key { rep: self.prompter.text_rep(key.rep), ..key }
+        Key {
+            rep: self.prompter.text_rep(key.rep),
+            ..key
+        }
     }
 
     fn fitted(&self, key: Key) -> Option<usize> {
-        self.fits.lock().expect("no holder panics").get(&self.fit_key(key)).copied()
+        self.fits
+            .lock()
+            .expect("no holder panics")
+            .get(&self.fit_key(key))
+            .copied()
     }
 
     fn filler(&self, key: Key) -> Result<String, String> {
-        self.fitted(key).map_or(Ok(String::new()), |len| self.prompter.filler(key)?.take(len).map(String::from))
+        self.fitted(key).map_or(Ok(String::new()), |len| {
+            self.prompter.filler(key)?.take(len).map(String::from)
+        })
     }
 
     /// The prompt with as much filler as `fit` found for it, or with none if it was not fitted.
-    pub fn compose(&self, key: Key, draft: &crate::prompt::Draft, with_prefix: bool) -> Result<Composed, String> {
-        let prefix = self.prefix_of(key).filter(|_| with_prefix).map(|(key, _)| self.filler(key)).transpose()?;
+    pub fn compose(
+        &self,
+        key: Key,
+        draft: &crate::prompt::Draft,
+        with_prefix: bool,
+    ) -> Result<Composed, String> {
+        let prefix = self
+            .prefix_of(key)
+            .filter(|_| with_prefix)
+            .map(|(key, _)| self.filler(key))
+            .transpose()?;
         Ok(Composed {
             messages: self.prompter.messages(draft, &self.filler(key)?)?,
             prefix: prefix.map(|text| text + "\n\n").unwrap_or_default(),
@@ -160,31 +215,52 @@ impl Voice {
             return Ok(());
         }
         let refused = |why: String| Halt::Refused(format!("workload `{}`: {why}", self.part.name));
-        let (draft, is_prefix) = (self.prompter.draft(key).map_err(refused)?, key.purpose == "prefix");
-        let Some(size) = self.prefix_of(key).filter(|_| is_prefix).map(|(_, size)| size + MOST_UNDER).or(draft.size)
+        let (draft, is_prefix) = (
+            self.prompter.draft(key).map_err(refused)?,
+            key.purpose == "prefix",
+        );
+        let Some(size) = self
+            .prefix_of(key)
+            .filter(|_| is_prefix)
+            .map(|(_, size)| size + MOST_UNDER)
+            .or(draft.size)
         else {
             return Ok(());
         };
         let bare = self.compose(key, &draft, !is_prefix).map_err(refused)?;
         let around = |filler: &str| match is_prefix {
-            true => {
-                Ok(Composed { messages: vec![json!({ "role": "user", "content": filler })], prefix: String::new() })
-            }
-            false => Ok(Composed { messages: self.prompter.messages(&draft, filler)?, prefix: bare.prefix.clone() }),
+            true => Ok(Composed {
+                messages: vec![json!({ "role": "user", "content": filler })],
+                prefix: String::new(),
+            }),
+            false => Ok(Composed {
+                messages: self.prompter.messages(&draft, filler)?,
+                prefix: bare.prefix.clone(),
+            }),
         };
         let fixed = if is_prefix {
             0
         } else {
             bare.prefix.len()
-                + bare.messages.iter().map(|message| crate::api::text_of(&message["content"]).len()).sum::<usize>()
+                + bare
+                    .messages
+                    .iter()
+                    .map(|message| crate::api::text_of(&message["content"]).len())
+                    .sum::<usize>()
         };
-        let (mut fit, mut filler) =
-            (Fit::new(self.windows(size).0, fixed), self.prompter.filler(key).map_err(refused)?);
+        let (mut fit, mut filler) = (
+            Fit::new(self.windows(size).0, fixed),
+            self.prompter.filler(key).map_err(refused)?,
+        );
         // A calibration is a real prefill, so its first guess is cheap, and cannot overshoot the server's limit.
         let mut next = fit.first(if self.calibrates() { 1.0 } else { 4.3 });
         let len = loop {
             let sized = |what: &str, tokens| {
-                refused(format!("{what} {} tokens, and the prompt should have {}", grouped(tokens), grouped(size)))
+                refused(format!(
+                    "{what} {} tokens, and the prompt should have {}",
+                    grouped(tokens),
+                    grouped(size)
+                ))
             };
             next = match next {
                 Next::Count(len) => {
@@ -200,7 +276,9 @@ impl Voice {
                         tokens + NONCE_TOKENS,
                     ));
                 }
-                Next::TooShort(tokens) => return Err(sized("the corpus is too short: all of it gives", tokens)),
+                Next::TooShort(tokens) => {
+                    return Err(sized("the corpus is too short: all of it gives", tokens));
+                }
                 Next::Stuck => {
                     return Err(refused(format!(
                         "no length of filler gives a prompt of {} tokens; is `filler` used in the prompt?",
@@ -209,59 +287,110 @@ impl Voice {
                 }
             };
         };
-        self.fits.lock().expect("no holder panics").insert(self.fit_key(key), len);
+        self.fits
+            .lock()
+            .expect("no holder panics")
+            .insert(self.fit_key(key), len);
         Ok(())
     }
 
-    async fn count(&self, composed: Composed, calibrator: Option<Calibrator<'_>>) -> Result<u64, Halt> {
+    async fn count(
+        &self,
+        composed: Composed,
+        calibrator: Option<Calibrator<'_>>,
+    ) -> Result<u64, Halt> {
         let target = &self.target;
-        let lead = if self.calibrates() { CALIBRATION_NONCE } else { "" };
-        let ask = target.ask(&self.part.workload, composed.led_by(lead, false), Some(1)).map_err(Halt::Refused)?;
+        let lead = if self.calibrates() {
+            CALIBRATION_NONCE
+        } else {
+            ""
+        };
+        let ask = target
+            .ask(&self.part.workload, composed.led_by(lead, false), Some(1))
+            .map_err(Halt::Refused)?;
         if let Some(tokenizer) = &target.tokenizer {
             let local = |ask: &Ask| {
-                let encoded =
-                    tokenizer.encode(ask.texts().collect::<Vec<_>>().join("\n").as_str(), &Default::default()).wait();
-                Ok::<_, Halt>(encoded.map_err(Halt::failed)?.first().map_or(0, |tokens| tokens.ids().len() as i64))
+                let encoded = tokenizer
+                    .encode(
+                        ask.texts().collect::<Vec<_>>().join("\n").as_str(),
+                        &Default::default(),
+                    )
+                    .wait();
+                Ok::<_, Halt>(
+                    encoded
+                        .map_err(Halt::failed)?
+                        .first()
+                        .map_or(0, |tokens| tokens.ids().len() as i64),
+                )
             };
             if self.overhead.get().is_none() {
-                let roles = ask.messages.iter().map(|message| json!({ "role": message["role"], "content": "Hello." }));
-                let short = target.ask(&self.part.workload, roles.collect(), Some(1)).map_err(Halt::Refused)?;
-                let _ = self.overhead.set(-local(&short)? + self.calibrate(short, calibrator).await? as i64);
+                let roles = ask
+                    .messages
+                    .iter()
+                    .map(|message| json!({ "role": message["role"], "content": "Hello." }));
+                let short = target
+                    .ask(&self.part.workload, roles.collect(), Some(1))
+                    .map_err(Halt::Refused)?;
+                let _ = self
+                    .overhead
+                    .set(-local(&short)? + self.calibrate(short, calibrator).await? as i64);
             }
             return Ok((local(&ask)? + self.overhead.get().unwrap_or(&0)).max(0) as u64);
         }
         if self.calibrates() {
             return self.calibrate(ask, calibrator).await;
         }
-        let counted = target.server.family().tokenize(&target.server.http, &ask, target.dialect().input(), false).await;
-        let counted =
-            counted.map_err(|fault| Halt::failed(format!("endpoint `{}` cannot tokenize: {fault}", target.name)))?;
-        counted
-            .map(|tokens| tokens.count)
-            .ok_or_else(|| Halt::failed(format!("endpoint `{}` has stopped tokenizing", target.name)))
+        let counted = target
+            .server
+            .family()
+            .tokenize(&target.server.http, &ask, target.dialect().input(), false)
+            .await;
+        let counted = counted.map_err(|fault| {
+            Halt::failed(format!(
+                "endpoint `{}` cannot tokenize: {fault}",
+                target.name
+            ))
+        })?;
+        counted.map(|tokens| tokens.count).ok_or_else(|| {
+            Halt::failed(format!("endpoint `{}` has stopped tokenizing", target.name))
+        })
     }
 
     /// Sends a prompt for one token, to learn its size from the usage.
-    async fn calibrate(&self, mut ask: Ask, calibrator: Option<Calibrator<'_>>) -> Result<u64, Halt> {
+    async fn calibrate(
+        &self,
+        mut ask: Ask,
+        calibrator: Option<Calibrator<'_>>,
+    ) -> Result<u64, Halt> {
         let Calibrator { line, run } =
             calibrator.ok_or_else(|| Halt::failed("prompts cannot be calibrated outside a run"))?;
         if self.target.endpoint.api == Api::Rerank {
-            ask.messages.insert(0, json!({ "role": "user", "content": "." }));
+            ask.messages
+                .insert(0, json!({ "role": "user", "content": "." }));
         }
-        ask.ignore_eos.take_if(|_| self.target.dialect().input() != Input::Batch);
+        ask.ignore_eos
+            .take_if(|_| self.target.dialect().input() != Input::Batch);
         let record = Request {
             run: run.into(),
             index: self.calibrations.fetch_add(1, Relaxed),
             phase: Phase::Calibrate,
             workload: self.part.name.clone(),
-            prompt_sha256: Composed { messages: ask.messages.clone(), prefix: String::new() }.sha256(),
+            prompt_sha256: Composed {
+                messages: ask.messages.clone(),
+                prefix: String::new(),
+            }
+            .sha256(),
             ..Request::default()
         };
         let now = clock::now();
         let record = line
             .perform(
                 Job::new(&self.target, Recipe::plain(record, ask, Cover::default())),
-                Cue { scheduled: now, free_since: now, thread: 0 },
+                Cue {
+                    scheduled: now,
+                    free_since: now,
+                    thread: 0,
+                },
             )
             .await
             .record;

@@ -31,16 +31,46 @@ pub struct Target {
 
 /// The endpoint without anything that only its real server has.
 fn stand_in(endpoint: &Endpoint) -> Endpoint {
-    let Endpoint { api, timeout, cold_by, max_context, poll, .. } = *endpoint;
-    let Endpoint { sim, series, snapshots, chat_template, .. } = endpoint.clone();
-    Endpoint { api, timeout, cold_by, max_context, poll, sim, series, snapshots, chat_template, ..Endpoint::default() }
+    let Endpoint {
+        api,
+        timeout,
+        cold_by,
+        max_context,
+        poll,
+        ..
+    } = *endpoint;
+    let Endpoint {
+        sim,
+        series,
+        snapshots,
+        chat_template,
+        ..
+    } = endpoint.clone();
+    Endpoint {
+        api,
+        timeout,
+        cold_by,
+        max_context,
+        poll,
+        sim,
+        series,
+        snapshots,
+        chat_template,
+        ..Endpoint::default()
+    }
 }
 
 fn link_settings(endpoint: &Endpoint, url: &str, loaded: &Loaded) -> LinkSettings {
     let key = endpoint.key.as_deref().filter(|key| !means_no_key(key));
     LinkSettings {
         url: url.into(),
-        headers: endpoint.api.dialect().headers(key).into_iter().chain(endpoint.headers.clone()).collect(),
+        headers: endpoint
+            .api
+            .dialect()
+            .headers(key)
+            .into_iter()
+            .chain(endpoint.headers.clone())
+            .collect(),
         secrets: loaded.needs.secret_values.clone(),
         ca: endpoint.ca.as_ref().map(|file| loaded.path(file)),
         proxy: endpoint.proxy.clone().filter(|proxy| !proxy.is_empty()),
@@ -51,91 +81,158 @@ fn link_settings(endpoint: &Endpoint, url: &str, loaded: &Loaded) -> LinkSetting
 pub fn http_for(name: &str, endpoint: &Endpoint, url: &str, loaded: &Loaded) -> Result<Http, Halt> {
     let mut settings = link_settings(endpoint, url, loaded);
     let origin = |url: &str| parse_url(url).ok().map(|url| url.origin());
-    if endpoint.url.as_deref().is_some_and(|own| origin(own) != origin(url)) {
+    if endpoint
+        .url
+        .as_deref()
+        .is_some_and(|own| origin(own) != origin(url))
+    {
         settings.headers.clear();
     }
     let http = Link::new(&settings)
         .and_then(Http::new)
         .map_err(|why| loaded.refuse(&[Problem::at(&["endpoint", name], why)]))?;
-    Ok(http.within(endpoint.timeout.first_token.0.min(endpoint.timeout.total.0).max(endpoint.timeout.connect.0)))
+    Ok(http.within(
+        endpoint
+            .timeout
+            .first_token
+            .0
+            .min(endpoint.timeout.total.0)
+            .max(endpoint.timeout.connect.0),
+    ))
 }
 
 impl Target {
     /// Detects the server. It generates no token.
     pub async fn open(name: &str, loaded: &Loaded, rehearsal: bool) -> Result<Self, Halt> {
         let planned = &loaded.plan.endpoint[name];
-        let wrong = |key: &str, why: String| loaded.refuse(&[Problem::at(&["endpoint", name, key], why)]);
+        let wrong =
+            |key: &str, why: String| loaded.refuse(&[Problem::at(&["endpoint", name, key], why)]);
         let (endpoint, sim) = match rehearsal || planned.is_simulated() {
-            true => (stand_in(planned), Some(Simulator::start(planned.sim_settings(), 0).map_err(Halt::failed)?)),
+            true => (
+                stand_in(planned),
+                Some(Simulator::start(planned.sim_settings(), 0).map_err(Halt::failed)?),
+            ),
             false => (planned.clone(), None),
         };
-        let url = sim
+        let url = sim.as_ref().map_or_else(
+            || endpoint.url.clone().unwrap_or_default(),
+            |sim| format!("http://{}", sim.address),
+        );
+        let page = endpoint
+            .metrics_url
             .as_ref()
-            .map_or_else(|| endpoint.url.clone().unwrap_or_default(), |sim| format!("http://{}", sim.address));
-        let page = endpoint.metrics_url.as_ref().map(|url| http_for(name, &endpoint, url, loaded)).transpose()?;
+            .map(|url| http_for(name, &endpoint, url, loaded))
+            .transpose()?;
         let http = http_for(name, &endpoint, &url, loaded)?;
         let page = page.map(|page| (page.clone(), page.link.base().clone()));
-        let page = page.or_else(|| (!endpoint.series.is_empty()).then(|| (http.clone(), http.link.url("/metrics"))));
-        let tokenizer = endpoint.tokenizer.as_ref().map(|file| tokenizers::from_file(loaded.path(file)));
-        let tokenizer =
-            tokenizer.transpose().map_err(|error| wrong("tokenizer", format!("cannot load the tokenizer: {error}")))?;
-        let template = endpoint.chat_template.as_deref().filter(|text| !text.is_empty()).map(ChatTemplate::new);
-        let template = template.transpose().map_err(|why| wrong("chat_template", why))?;
-        let detected =
-            Server::detect(http, endpoint.server, endpoint.model.as_deref().filter(|model| !model.is_empty()), page)
-                .await;
-        let mut server = detected.map_err(|fault| Halt::failed(format!("endpoint `{name}`: {fault}")))?;
+        let page = page.or_else(|| {
+            (!endpoint.series.is_empty()).then(|| (http.clone(), http.link.url("/metrics")))
+        });
+        let tokenizer = endpoint
+            .tokenizer
+            .as_ref()
+            .map(|file| tokenizers::from_file(loaded.path(file)));
+        let tokenizer = tokenizer
+            .transpose()
+            .map_err(|error| wrong("tokenizer", format!("cannot load the tokenizer: {error}")))?;
+        let template = endpoint
+            .chat_template
+            .as_deref()
+            .filter(|text| !text.is_empty())
+            .map(ChatTemplate::new);
+        let template = template
+            .transpose()
+            .map_err(|why| wrong("chat_template", why))?;
+        let detected = Server::detect(
+            http,
+            endpoint.server,
+            endpoint.model.as_deref().filter(|model| !model.is_empty()),
+            page,
+        )
+        .await;
+        let mut server =
+            detected.map_err(|fault| Halt::failed(format!("endpoint `{name}`: {fault}")))?;
         server.facts.url.take_if(|_| sim.is_some());
         server.facts.simulated = server.facts.version.as_deref() == Some(crate::sim::VERSION);
-        Ok(Self { name: name.into(), endpoint, server, sim, tokenizer, template })
+        Ok(Self {
+            name: name.into(),
+            endpoint,
+            server,
+            sim,
+            tokenizer,
+            template,
+        })
     }
 
     /// Asks the `probes` and `snapshots` routes. Some generate a token, so this comes before any counter is read.
     pub async fn greet(&mut self) -> Result<(), Halt> {
         for route in self.endpoint.probes.iter() {
-            self.server
-                .http
-                .probe(route)
-                .await
-                .map_err(|fault| Halt::failed(format!("endpoint `{}` failed a probe: {fault}", self.name)))?;
+            self.server.http.probe(route).await.map_err(|fault| {
+                Halt::failed(format!("endpoint `{}` failed a probe: {fault}", self.name))
+            })?;
         }
         self.server.facts.snapshots = self.snapshots().await;
         Ok(())
     }
 
     pub async fn snapshots(&self) -> indexmap::IndexMap<String, Value> {
-        let snapshot = async |route: &String| (route.clone(), self.server.http.snapshot(route).await);
-        futures::future::join_all(self.endpoint.snapshots.iter().map(snapshot)).await.into_iter().collect()
+        let snapshot =
+            async |route: &String| (route.clone(), self.server.http.snapshot(route).await);
+        futures::future::join_all(self.endpoint.snapshots.iter().map(snapshot))
+            .await
+            .into_iter()
+            .collect()
     }
 
     /// What this server cannot do of `cells`.
     pub fn problems(&self, cells: &[Cell], library: &Library) -> Vec<Problem> {
         let facts = &self.server.facts;
-        let limit = facts.max_context.into_iter().chain(self.endpoint.max_context).min().unwrap_or(u64::MAX);
+        let limit = facts
+            .max_context
+            .into_iter()
+            .chain(self.endpoint.max_context)
+            .min()
+            .unwrap_or(u64::MAX);
         let unknown = |model: &str, path: [&str; 3]| {
             let problem = || {
-                Problem::at(&path, format!("endpoint `{}` serves no model `{model}`", self.name))
-                    .help(suggest(model, &self.server.models))
+                Problem::at(
+                    &path,
+                    format!("endpoint `{}` serves no model `{model}`", self.name),
+                )
+                .help(suggest(model, &self.server.models))
             };
             (self.sim.is_none() && !self.server.serves(model)).then(problem)
         };
         let mut found: Vec<Problem> =
-            unknown(&self.server.model, ["endpoint", &self.name, "model"]).into_iter().collect();
+            unknown(&self.server.model, ["endpoint", &self.name, "model"])
+                .into_iter()
+                .collect();
         for (cell, (part, context)) in cells
             .iter()
             .filter(|cell| cell.endpoint == self.name)
             .flat_map(|cell| voices(cell).map(move |voice| (cell, voice)))
         {
             let most = |length: &Option<Length>| length.as_ref().map_or(0, Length::most);
-            let (prompt, output) = (context.max(most(&part.workload.input_tokens)), most(&part.workload.max_tokens));
+            let (prompt, output) = (
+                context.max(most(&part.workload.input_tokens)),
+                most(&part.workload.max_tokens),
+            );
             let (needed, what) = match &library.get(part).trace {
                 Some(trace) => (
                     trace.largest.0,
-                    format!("line {} of the trace needs {} tokens", trace.largest.1, grouped(trace.largest.0)),
+                    format!(
+                        "line {} of the trace needs {} tokens",
+                        trace.largest.1,
+                        grouped(trace.largest.0)
+                    ),
                 ),
                 None => (
                     prompt + output,
-                    format!("{} prompt and {} output tokens do not fit", grouped(prompt), grouped(output)),
+                    format!(
+                        "{} prompt and {} output tokens do not fit",
+                        grouped(prompt),
+                        grouped(output)
+                    ),
                 ),
             };
             let path = if context > 0 {
@@ -144,10 +241,20 @@ impl Target {
                 ["workload", &part.name, "max_tokens"]
             };
             found.extend((needed > limit).then(|| {
-                Problem::at(&path, format!("{what}: endpoint `{}` has a limit of {}", self.name, grouped(limit)))
+                Problem::at(
+                    &path,
+                    format!(
+                        "{what}: endpoint `{}` has a limit of {}",
+                        self.name,
+                        grouped(limit)
+                    ),
+                )
             }));
             found.extend(
-                part.workload.model.as_ref().and_then(|model| unknown(model, ["workload", &part.name, "model"])),
+                part.workload
+                    .model
+                    .as_ref()
+                    .and_then(|model| unknown(model, ["workload", &part.name, "model"])),
             );
         }
         found
@@ -162,7 +269,10 @@ impl Target {
     }
 
     pub fn cache_block(&self) -> u64 {
-        self.endpoint.cache_block.or(self.server.facts.cache_block).unwrap_or(DEFAULT_CACHE_BLOCK)
+        self.endpoint
+            .cache_block
+            .or(self.server.facts.cache_block)
+            .unwrap_or(DEFAULT_CACHE_BLOCK)
     }
 
     /// Whether each prompt must first go through the server's tokenize route, to get its chat template.
@@ -170,12 +280,23 @@ impl Target {
         self.dialect().input() == Input::Templated && self.template.is_none()
     }
 
-    pub fn ask(&self, workload: &Workload, messages: Vec<Value>, max_tokens: Option<u64>) -> Result<Ask, String> {
+    pub fn ask(
+        &self,
+        workload: &Workload,
+        messages: Vec<Value>,
+        max_tokens: Option<u64>,
+    ) -> Result<Ask, String> {
         let tool = |tool: &crate::plan::Tool| {
-            stated(json!({ "name": tool.name, "description": tool.description, "parameters": tool.parameters }))
+            stated(
+                json!({ "name": tool.name, "description": tool.description, "parameters": tool.parameters }),
+            )
         };
         let mut ask = Ask {
-            model: workload.model.clone().filter(|_| self.sim.is_none()).unwrap_or_else(|| self.server.model.clone()),
+            model: workload
+                .model
+                .clone()
+                .filter(|_| self.sim.is_none())
+                .unwrap_or_else(|| self.server.model.clone()),
             messages,
             templated: None,
             stream: workload.stream != Some(false) && self.dialect().input() != Input::Batch,
@@ -189,20 +310,36 @@ impl Target {
             tools: workload.tools.iter().map(tool).collect(),
             extra: workload.body.clone().into(),
         };
-        let template =
-            self.template.as_ref().filter(|_| matches!(self.dialect().input(), Input::Text | Input::Templated));
-        ask.templated = template.map(|template| template.render(&ask)).transpose()?.map(Value::from);
+        let template = self
+            .template
+            .as_ref()
+            .filter(|_| matches!(self.dialect().input(), Input::Text | Input::Templated));
+        ask.templated = template
+            .map(|template| template.render(&ask))
+            .transpose()?
+            .map(Value::from);
         Ok(ask)
     }
 
     /// The API's own fields, then the vendor's, then the user's.
     pub fn body(&self, ask: &Ask, cover: &Cover) -> Vec<u8> {
         let mut body = self.dialect().body(ask);
-        let cache = CacheControl { salt: cover.salt.as_deref(), bypass: cover.bypass };
-        merge(&mut body, &self.server.family().request_fields(self.endpoint.api, ask.stream, cache));
+        let cache = CacheControl {
+            salt: cover.salt.as_deref(),
+            bypass: cover.bypass,
+        };
+        merge(
+            &mut body,
+            &self
+                .server
+                .family()
+                .request_fields(self.endpoint.api, ask.stream, cache),
+        );
         merge(&mut body, &ask.extra);
         // Hosted reasoning models take only the newer name, and refuse a request that has both.
-        let fields = body.as_object_mut().filter(|fields| fields.contains_key("max_completion_tokens"));
+        let fields = body
+            .as_object_mut()
+            .filter(|fields| fields.contains_key("max_completion_tokens"));
         if let Some(cap) = fields.and_then(|fields| fields.shift_remove("max_tokens")) {
             body["max_completion_tokens"] = cap;
         }

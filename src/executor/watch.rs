@@ -35,13 +35,17 @@ pub struct Look {
 impl Look {
     /// A counter that has not appeared yet is still at zero.
     pub fn output_tokens(&self) -> Option<f64> {
-        self.counters.as_ref().map(|counters| counters.get("output_tokens").copied().unwrap_or_default())
+        self.counters
+            .as_ref()
+            .map(|counters| counters.get("output_tokens").copied().unwrap_or_default())
     }
 }
 
 impl Watch<'_> {
     pub async fn read(&self) -> Option<Result<Reading, String>> {
-        let Target { server, endpoint, .. } = self.0;
+        let Target {
+            server, endpoint, ..
+        } = self.0;
         let page = server.page().await?.map_err(|fault| fault.message);
         Some(page.map(|page| Reading::of(&page, server.family().series(), &endpoint.series)))
     }
@@ -50,8 +54,16 @@ impl Watch<'_> {
         let server = &self.0.server;
         let (reading, busy) = tokio::join!(self.read(), server.family().busy(&server.http));
         match reading {
-            Some(Ok(reading)) => Look { busy: busy.or(reading.busy), counters: Some(reading.counters), trouble: None },
-            other => Look { busy, counters: None, trouble: other.and_then(Result::err) },
+            Some(Ok(reading)) => Look {
+                busy: busy.or(reading.busy),
+                counters: Some(reading.counters),
+                trouble: None,
+            },
+            other => Look {
+                busy,
+                counters: None,
+                trouble: other.and_then(Result::err),
+            },
         }
     }
 
@@ -73,14 +85,21 @@ impl Watch<'_> {
         let (began, mut last) = (Instant::now(), (Instant::now(), None));
         loop {
             let look = self.look().await;
-            let counted = look.counters.as_ref().and_then(|counters| counters.get("output_tokens").copied());
+            let counted = look
+                .counters
+                .as_ref()
+                .and_then(|counters| counters.get("output_tokens").copied());
             if counted != last.1 {
                 last = (Instant::now(), counted);
             }
-            let has_caught_up =
-                counted.is_none() || counted.zip(expected).is_some_and(|(counted, expected)| counted >= expected);
+            let has_caught_up = counted.is_none()
+                || counted
+                    .zip(expected)
+                    .is_some_and(|(counted, expected)| counted >= expected);
             let is_idle = look.busy.is_none_or(|busy| busy == 0.0);
-            if (is_idle && (has_caught_up || last.0.elapsed() >= STILL)) || began.elapsed() >= MOST_SETTLING {
+            if (is_idle && (has_caught_up || last.0.elapsed() >= STILL))
+                || began.elapsed() >= MOST_SETTLING
+            {
                 return look;
             }
             sleep(RETRY).await;
@@ -94,8 +113,17 @@ impl Watch<'_> {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
-            for (name, value) in self.read().await.and_then(Result::ok).into_iter().flat_map(|reading| reading.gauges) {
-                peaks.entry(name).and_modify(|peak| *peak = peak.max(value)).or_insert(value);
+            for (name, value) in self
+                .read()
+                .await
+                .and_then(Result::ok)
+                .into_iter()
+                .flat_map(|reading| reading.gauges)
+            {
+                peaks
+                    .entry(name)
+                    .and_modify(|peak| *peak = peak.max(value))
+                    .or_insert(value);
             }
         }
     }

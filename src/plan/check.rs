@@ -13,26 +13,41 @@ const MOST_REQUESTS: u64 = 1_000_000_000;
 pub fn problems(plan: &Plan) -> Vec<Problem> {
     let mut found = Vec::new();
     for (kind, empty, example) in [
-        ("endpoint", plan.endpoint.is_empty(), "with a `url`, or with `sim = true`"),
+        (
+            "endpoint",
+            plan.endpoint.is_empty(),
+            "with a `url`, or with `sim = true`",
+        ),
         ("workload", plan.workload.is_empty(), "with a `prompt`"),
         ("bench", plan.bench.is_empty(), "with a `workload`"),
     ] {
         if empty {
             found.push(
-                Problem::at(&[kind], format!("the plan has no {kind}")).help(format!("add [{kind}.NAME] {example}")),
+                Problem::at(&[kind], format!("the plan has no {kind}"))
+                    .help(format!("add [{kind}.NAME] {example}")),
             );
         }
     }
     if plan.finally.as_ref().is_some_and(Vec::is_empty) {
         found.push(Problem::at(&["finally"], "a command needs a program"));
     }
-    plan.endpoint.iter().for_each(|(name, table)| Check::new(plan, "endpoint", name, &mut found).endpoint(table));
-    plan.workload.iter().for_each(|(name, table)| Check::new(plan, "workload", name, &mut found).workload(table));
-    plan.bench.iter().for_each(|(name, table)| Check::new(plan, "bench", name, &mut found).bench(table));
-    plan.gate.iter().for_each(|(name, table)| Check::new(plan, "gate", name, &mut found).gate(table));
+    plan.endpoint
+        .iter()
+        .for_each(|(name, table)| Check::new(plan, "endpoint", name, &mut found).endpoint(table));
+    plan.workload
+        .iter()
+        .for_each(|(name, table)| Check::new(plan, "workload", name, &mut found).workload(table));
+    plan.bench
+        .iter()
+        .for_each(|(name, table)| Check::new(plan, "bench", name, &mut found).bench(table));
+    plan.gate
+        .iter()
+        .for_each(|(name, table)| Check::new(plan, "gate", name, &mut found).gate(table));
     for (name, host) in &plan.telemetry {
         let mut check = Check::new(plan, "telemetry", name, &mut found);
-        host.problems().into_iter().for_each(|(key, why)| check.require(false, key, &why));
+        host.problems()
+            .into_iter()
+            .for_each(|(key, why)| check.require(false, key, &why));
     }
     found
 }
@@ -46,11 +61,19 @@ pub struct Check<'a> {
 
 impl<'a> Check<'a> {
     pub fn new(plan: &'a Plan, kind: &'a str, name: &'a str, found: &'a mut Vec<Problem>) -> Self {
-        Self { plan, table: [kind, name], found }
+        Self {
+            plan,
+            table: [kind, name],
+            found,
+        }
     }
 
     fn problem(&self, key: &str, message: impl Into<String>) -> Problem {
-        let path: Vec<&str> = self.table.into_iter().chain(key.split('.').filter(|key| !key.is_empty())).collect();
+        let path: Vec<&str> = self
+            .table
+            .into_iter()
+            .chain(key.split('.').filter(|key| !key.is_empty()))
+            .collect();
         Problem::at(&path, message)
     }
 
@@ -60,37 +83,73 @@ impl<'a> Check<'a> {
         }
     }
 
-    fn range<N: Into<u64>>(&mut self, key: &str, values: impl IntoIterator<Item = N>, least: u64, most: N) {
+    fn range<N: Into<u64>>(
+        &mut self,
+        key: &str,
+        values: impl IntoIterator<Item = N>,
+        least: u64,
+        most: N,
+    ) {
         let most = most.into();
-        let holds = values.into_iter().all(|value| (least..=most).contains(&value.into()));
-        self.require(holds, key, &format!("`{key}` must be from {least} to {}", grouped(most)));
+        let holds = values
+            .into_iter()
+            .all(|value| (least..=most).contains(&value.into()));
+        self.require(
+            holds,
+            key,
+            &format!("`{key}` must be from {least} to {}", grouped(most)),
+        );
     }
 
     fn one_of(&mut self, key: &str, choices: &[(&str, bool)], required: bool) {
         let given = choices.iter().filter(|(_, given)| *given).count();
-        let names: Vec<String> = choices.iter().map(|(name, _)| format!("`{name}`")).collect();
-        let message = format!("give {} one of {}", if required { "exactly" } else { "at most" }, names.join(", "));
+        let names: Vec<String> = choices
+            .iter()
+            .map(|(name, _)| format!("`{name}`"))
+            .collect();
+        let message = format!(
+            "give {} one of {}",
+            if required { "exactly" } else { "at most" },
+            names.join(", ")
+        );
         self.require(given == 1 || (given == 0 && !required), key, &message);
     }
 
     fn names<'n>(&mut self, key: &str, kind: &str, names: impl IntoIterator<Item = &'n String>) {
-        let known: Vec<&String> = self.plan.tree[kind].as_object().map(|all| all.keys().collect()).unwrap_or_default();
+        let known: Vec<&String> = self.plan.tree[kind]
+            .as_object()
+            .map(|all| all.keys().collect())
+            .unwrap_or_default();
         for name in names.into_iter().filter(|name| !known.contains(name)) {
-            self.found.push(self.problem(key, format!("there is no {kind} `{name}`")).help(suggest(name, &known)));
+            self.found.push(
+                self.problem(key, format!("there is no {kind} `{name}`"))
+                    .help(suggest(name, &known)),
+            );
         }
     }
 
     fn metric(&mut self, key: &str, figure: &str) -> bool {
-        let series =
-            || self.plan.endpoint.values().flat_map(|e| e.series.keys()).map(|name| format!("{SERIES_PREFIX}{name}"));
+        let series = || {
+            self.plan
+                .endpoint
+                .values()
+                .flat_map(|e| e.series.keys())
+                .map(|name| format!("{SERIES_PREFIX}{name}"))
+        };
         let advice = match metric::find(figure) {
             Ok(_) if figure.starts_with(SERIES_PREFIX) && !series().any(|name| name == figure) => {
-                format!("it must be in an endpoint's `series`; {}", suggest(figure, series()))
+                format!(
+                    "it must be in an endpoint's `series`; {}",
+                    suggest(figure, series())
+                )
             }
             Ok(_) => return true,
             Err(advice) => advice,
         };
-        self.found.push(self.problem(key, format!("unknown metric `{figure}`")).help(advice));
+        self.found.push(
+            self.problem(key, format!("unknown metric `{figure}`"))
+                .help(advice),
+        );
         false
     }
 
@@ -100,25 +159,50 @@ impl<'a> Check<'a> {
             "",
             "an endpoint needs a `url`, or `sim = true`",
         );
-        for (key, url) in [("url", &endpoint.url), ("metrics_url", &endpoint.metrics_url), ("proxy", &endpoint.proxy)] {
+        for (key, url) in [
+            ("url", &endpoint.url),
+            ("metrics_url", &endpoint.metrics_url),
+            ("proxy", &endpoint.proxy),
+        ] {
             if let Some(Err(why)) = url.as_deref().map(crate::wire::parse_url) {
                 self.require(false, key, &why);
             }
         }
-        let plain_proxy = endpoint.proxy.as_ref().is_none_or(|proxy| !proxy.starts_with("https:"));
+        let plain_proxy = endpoint
+            .proxy
+            .as_ref()
+            .is_none_or(|proxy| !proxy.starts_with("https:"));
         self.require(plain_proxy, "proxy", "a proxy must be reached over http://");
-        for (key, routes) in [("probes", &endpoint.probes), ("snapshots", &endpoint.snapshots)] {
-            self.require(routes.iter().all(|route| route.starts_with('/')), key, "a route starts with `/`");
+        for (key, routes) in [
+            ("probes", &endpoint.probes),
+            ("snapshots", &endpoint.snapshots),
+        ] {
+            self.require(
+                routes.iter().all(|route| route.starts_with('/')),
+                key,
+                "a route starts with `/`",
+            );
         }
         for (key, command) in [("start", &endpoint.start), ("stop", &endpoint.stop)] {
-            self.require(command.as_ref().is_none_or(|words| !words.is_empty()), key, "a command needs a program");
+            self.require(
+                command.as_ref().is_none_or(|words| !words.is_empty()),
+                key,
+                "a command needs a program",
+            );
         }
         for (name, series) in &endpoint.series {
-            let message =
-                "a series is a name, then any labels, as in 'vllm:request_success_total{finished_reason=\"abort\"}'";
-            self.require(crate::server::Series::parse(series).is_some(), &format!("series.{name}"), message);
+            let message = "a series is a name, then any labels, as in 'vllm:request_success_total{finished_reason=\"abort\"}'";
+            self.require(
+                crate::server::Series::parse(series).is_some(),
+                &format!("series.{name}"),
+                message,
+            );
         }
-        self.require(endpoint.poll.is_none_or(|poll| poll.ms() >= 10.0), "poll", "`poll` must be at least \"10ms\"");
+        self.require(
+            endpoint.poll.is_none_or(|poll| poll.ms() >= 10.0),
+            "poll",
+            "`poll` must be at least \"10ms\"",
+        );
         if let Err(why) = endpoint.sim_settings().check() {
             self.require(false, "sim", &why);
         }
@@ -133,10 +217,17 @@ impl<'a> Check<'a> {
         ];
         self.one_of("", &sources, true);
         match &workload.prompts {
-            Some(Form::Plain(list)) => self.require(!list.is_empty(), "prompts", "the list is empty"),
-            Some(Form::Table(from)) => {
-                self.one_of("prompts", &[("builtin", from.builtin.is_some()), ("file", from.file.is_some())], true)
+            Some(Form::Plain(list)) => {
+                self.require(!list.is_empty(), "prompts", "the list is empty")
             }
+            Some(Form::Table(from)) => self.one_of(
+                "prompts",
+                &[
+                    ("builtin", from.builtin.is_some()),
+                    ("file", from.file.is_some()),
+                ],
+                true,
+            ),
             None => {}
         }
         if workload.mix.is_some() {
@@ -172,7 +263,14 @@ impl<'a> Check<'a> {
             );
         }
         if let Some(images) = &workload.images {
-            self.one_of("images", &[("file", !images.file.is_empty()), ("size", images.size.is_some())], true);
+            self.one_of(
+                "images",
+                &[
+                    ("file", !images.file.is_empty()),
+                    ("size", images.size.is_some()),
+                ],
+                true,
+            );
             self.range("images.size", images.size.into_iter().flatten(), 1, 8192);
             self.range("images.count", images.count, 1, 256);
         }
@@ -218,34 +316,76 @@ impl<'a> Check<'a> {
         self.require(plain, "mix", "a mix cannot hold another mix or a trace");
         let defaults = &self.plan.tree["defaults"]["workload"];
         let table = self.plan.tree["workload"][self.table[1]].as_object();
-        for (key, _) in table.into_iter().flatten().filter(|(key, value)| *key != "mix" && defaults[key] != **value) {
-            self.require(false, key, &format!("`{key}` has no effect on a mix; set it on the workloads in the mix"));
+        for (key, _) in table
+            .into_iter()
+            .flatten()
+            .filter(|(key, value)| *key != "mix" && defaults[key] != **value)
+        {
+            self.require(
+                false,
+                key,
+                &format!("`{key}` has no effect on a mix; set it on the workloads in the mix"),
+            );
         }
     }
 
     fn length(&mut self, key: &str, length: Option<&Length>) {
         self.range(key, length.map(Length::most), 1, MOST_CONTEXT);
         if let Some(Form::Table(range)) = length {
-            self.require((1..=range.max).contains(&range.min), key, "`min` must be from 1 to `max`");
-            let shaped = range.mean.zip(range.sd).is_some_and(|(mean, sd)| mean > 0.0 && sd >= 0.0);
+            self.require(
+                (1..=range.max).contains(&range.min),
+                key,
+                "`min` must be from 1 to `max`",
+            );
+            let shaped = range
+                .mean
+                .zip(range.sd)
+                .is_some_and(|(mean, sd)| mean > 0.0 && sd >= 0.0);
             let uniform = range.mean.is_none() && range.sd.is_none() && !range.lognormal;
-            self.require(shaped || uniform, key, "give both `mean` and `sd`, above 0, or neither");
+            self.require(
+                shaped || uniform,
+                key,
+                "give both `mean` and `sd`, above 0, or neither",
+            );
         }
     }
 
     pub fn bench(&mut self, bench: &Bench) {
-        self.names("workload", "workload", bench.workload.iter().flat_map(|names| names.iter()));
-        self.names("endpoint", "endpoint", bench.endpoint.iter().flat_map(|names| names.iter()));
+        self.names(
+            "workload",
+            "workload",
+            bench.workload.iter().flat_map(|names| names.iter()),
+        );
+        self.names(
+            "endpoint",
+            "endpoint",
+            bench.endpoint.iter().flat_map(|names| names.iter()),
+        );
         self.names("order", "endpoint", bench.order.iter().flatten());
         self.require(
             bench.workload.is_some() || self.plan.workload.len() < 2,
             "",
             "say which `workload` this bench sends",
         );
-        self.range("concurrency", bench.concurrency.iter().flat_map(|all| all.iter().copied()), 1, MOST_STREAMS);
-        self.range("context", bench.context.iter().flat_map(|all| all.iter().copied()), 0, MOST_CONTEXT);
+        self.range(
+            "concurrency",
+            bench.concurrency.iter().flat_map(|all| all.iter().copied()),
+            1,
+            MOST_STREAMS,
+        );
+        self.range(
+            "context",
+            bench.context.iter().flat_map(|all| all.iter().copied()),
+            0,
+            MOST_CONTEXT,
+        );
         self.range("requests", bench.requests, 1, MOST_REQUESTS);
-        self.range("requests_per_stream", bench.requests_per_stream, 1, 1_000_000);
+        self.range(
+            "requests_per_stream",
+            bench.requests_per_stream,
+            1,
+            1_000_000,
+        );
         self.range("warmup", bench.warmup, 0, 1000);
         let lengths = [
             ("requests", bench.requests.is_some()),
@@ -253,11 +393,19 @@ impl<'a> Check<'a> {
             ("duration", bench.duration.is_some()),
         ];
         self.one_of("duration", &lengths, false);
-        self.require(bench.duration.is_none_or(|time| time.ms() > 0.0), "duration", "`duration` must be more than 0");
+        self.require(
+            bench.duration.is_none_or(|time| time.ms() > 0.0),
+            "duration",
+            "`duration` must be more than 0",
+        );
         let (least, most) = bench.reps();
         self.range("reps", [least, most], 1, MOST_REPS);
         if let Some(Form::Table(until)) = &bench.reps {
-            self.require((2..=most).contains(&least), "reps", "`min` must be from 2 to `max`");
+            self.require(
+                (2..=most).contains(&least),
+                "reps",
+                "`min` must be from 2 to `max`",
+            );
             self.metric("reps.metric", &until.metric);
         }
         if let Some(window) = bench.window {
@@ -269,7 +417,12 @@ impl<'a> Check<'a> {
         }
         if let Some(background) = &bench.background {
             self.names("background.workload", "workload", [&background.workload]);
-            self.range("background.concurrency", background.concurrency, 1, MOST_STREAMS);
+            self.range(
+                "background.concurrency",
+                background.concurrency,
+                1,
+                MOST_STREAMS,
+            );
             self.range("background.context", [background.context], 0, MOST_CONTEXT);
         }
         for (index, column) in bench.columns.iter().flatten().enumerate() {
@@ -281,11 +434,25 @@ impl<'a> Check<'a> {
 
     fn arrivals(&mut self, bench: &Bench) {
         let mut rates = bench.rate.iter().flat_map(|all| all.iter());
-        self.require(rates.all(|rate| (1e-3..=1e6).contains(rate)), "rate", "a rate must be from 0.001 to 1,000,000");
-        let open = bench.rate.is_some() || bench.search.is_some_and(|search| search.axis == LoadAxis::Rate);
-        for (key, given) in [("arrival", bench.arrival.is_some()), ("ramp", bench.ramp.is_some())] {
+        self.require(
+            rates.all(|rate| (1e-3..=1e6).contains(rate)),
+            "rate",
+            "a rate must be from 0.001 to 1,000,000",
+        );
+        let open = bench.rate.is_some()
+            || bench
+                .search
+                .is_some_and(|search| search.axis == LoadAxis::Rate);
+        for (key, given) in [
+            ("arrival", bench.arrival.is_some()),
+            ("ramp", bench.ramp.is_some()),
+        ] {
             let inherited = !self.plan.tree["defaults"]["bench"][key].is_null();
-            self.require(open || !given || inherited, key, &format!("`{key}` needs a `rate`"));
+            self.require(
+                open || !given || inherited,
+                key,
+                &format!("`{key}` needs a `rate`"),
+            );
         }
         self.require(
             !open || bench.requests_per_stream.is_none(),
@@ -300,12 +467,16 @@ impl<'a> Check<'a> {
             "`arrival = \"gamma\"` and `burstiness` go together",
         );
         self.require(
-            bench.burstiness.is_none_or(|shape| (0.01..=1e6).contains(&shape)),
+            bench
+                .burstiness
+                .is_none_or(|shape| (0.01..=1e6).contains(&shape)),
             "burstiness",
             "`burstiness` must be at least 0.01",
         );
         self.require(
-            bench.ramp.is_none_or(|ramp| ramp.from >= 0.0 && ramp.over.ms() > 0.0),
+            bench
+                .ramp
+                .is_none_or(|ramp| ramp.from >= 0.0 && ramp.over.ms() > 0.0),
             "ramp",
             "a ramp needs `from` of 0 or more, `over` some time",
         );
@@ -314,24 +485,39 @@ impl<'a> Check<'a> {
     fn objective(&mut self, bench: &Bench) {
         if let Some(slo) = bench.slo {
             self.require(
-                [slo.ttft, slo.tpot, slo.e2e, slo.stall].iter().any(Option::is_some),
+                [slo.ttft, slo.tpot, slo.e2e, slo.stall]
+                    .iter()
+                    .any(Option::is_some),
                 "slo",
                 "give `ttft`, `tpot`, `e2e` or `stall`",
             );
-            self.require(slo.share.is_none_or(|share| share.0 <= 1.0), "slo.share", "`share` cannot be over 100%");
+            self.require(
+                slo.share.is_none_or(|share| share.0 <= 1.0),
+                "slo.share",
+                "`share` cannot be over 100%",
+            );
         }
         let Some(search) = bench.search else { return };
-        self.require(bench.slo.is_some(), "search", "a search needs an `slo` to meet");
+        self.require(
+            bench.slo.is_some(),
+            "search",
+            "a search needs an `slo` to meet",
+        );
         let (listed, least, most) = match search.axis {
-            LoadAxis::Concurrency => {
-                (bench.concurrency.is_some() || bench.rate.is_some(), 1.0, f64::from(MOST_STREAMS))
-            }
+            LoadAxis::Concurrency => (
+                bench.concurrency.is_some() || bench.rate.is_some(),
+                1.0,
+                f64::from(MOST_STREAMS),
+            ),
             LoadAxis::Rate => (bench.rate.is_some(), 1e-3, 1e6),
         };
         self.require(
             !listed,
             "search",
-            &format!("the search chooses the {}, so the bench cannot list the load", search.axis.name()),
+            &format!(
+                "the search chooses the {}, so the bench cannot list the load",
+                search.axis.name()
+            ),
         );
         let from = search.from.unwrap_or(1.0);
         self.require(
@@ -356,22 +542,42 @@ impl<'a> Check<'a> {
             "a gate needs `min`, `max` or `max_regression`",
         );
         self.names("against", "endpoint", &gate.against);
-        let part = gate
-            .part
-            .as_ref()
-            .map(|part| part.split_once('=').is_some_and(|(by, _)| ["workload", "turn", "depth"].contains(&by)));
-        self.require(part != Some(false), "part", "a part is \"workload=NAME\", \"turn=N\" or \"depth=D\"");
+        let part = gate.part.as_ref().map(|part| {
+            part.split_once('=')
+                .is_some_and(|(by, _)| ["workload", "turn", "depth"].contains(&by))
+        });
+        self.require(
+            part != Some(false),
+            "part",
+            "a part is \"workload=NAME\", \"turn=N\" or \"depth=D\"",
+        );
         if !self.metric("metric", &gate.metric) {
             return;
         }
         let mut bound = |key, bound: &Option<super::Bound>| {
-            bound.as_ref()?.in_unit(metric::unit_of(&gate.metric)).map_err(|why| self.require(false, key, &why)).ok()
+            bound
+                .as_ref()?
+                .in_unit(metric::unit_of(&gate.metric))
+                .map_err(|why| self.require(false, key, &why))
+                .ok()
         };
         if let (Some(min), Some(max)) = (bound("min", &gate.min), bound("max", &gate.max)) {
-            self.require(min <= max, "min", "`min` is above `max`, so the gate can never pass");
+            self.require(
+                min <= max,
+                "min",
+                "`min` is above `max`, so the gate can never pass",
+            );
         }
-        let comparable = metric::direction_of(&gate.metric) != Better::Neither && gate.metric != metric::CAPACITY;
-        let message = format!("`{}` cannot be judged as a regression; use `min` or `max`", gate.metric);
-        self.require(comparable || gate.max_regression.is_none(), "max_regression", &message);
+        let comparable = metric::direction_of(&gate.metric) != Better::Neither
+            && gate.metric != metric::CAPACITY;
+        let message = format!(
+            "`{}` cannot be judged as a regression; use `min` or `max`",
+            gate.metric
+        );
+        self.require(
+            comparable || gate.max_regression.is_none(),
+            "max_regression",
+            &message,
+        );
     }
 }

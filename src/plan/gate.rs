@@ -41,10 +41,13 @@ impl Bound {
             (Value::String(text), Unit::Milliseconds) => Ok(text.parse::<Time>()?.ms()),
             (value, Unit::Fraction) if value.as_f64() == Some(1.0) => Ok(1.0),
             (value, Unit::Fraction) => Ok(Percent::try_from(value.clone())?.0),
-            (Value::String(text), _) if percentage(text).is_some() => {
-                Err("this metric is not a share; for a change against a baseline, use `max_regression`".into())
-            }
-            (value, _) => value.as_f64().ok_or_else(|| format!("{value} is not a number, which this metric needs")),
+            (Value::String(text), _) if percentage(text).is_some() => Err(
+                "this metric is not a share; for a change against a baseline, use `max_regression`"
+                    .into(),
+            ),
+            (value, _) => value
+                .as_f64()
+                .ok_or_else(|| format!("{value} is not a number, which this metric needs")),
         }
     }
 }
@@ -56,7 +59,9 @@ pub struct Selector(pub IndexMap<String, Many<Value>>);
 
 impl Selector {
     pub fn selects(&self, cell: &Object) -> bool {
-        self.0.iter().all(|(axis, wanted)| cell.get(axis).is_some_and(|value| among(value, wanted)))
+        self.0
+            .iter()
+            .all(|(axis, wanted)| cell.get(axis).is_some_and(|value| among(value, wanted)))
     }
 }
 

@@ -46,11 +46,26 @@ impl Loaded {
             unknown: Vec::new(),
         };
         let tree = resolver.resolve(&mut recorded, &mut Vec::new());
-        let Resolver { needs, problems, unknown, .. } = resolver;
-        let mut loaded = Self { plan: Plan::default(), recorded, needs, layers, problems, excused: unknown };
+        let Resolver {
+            needs,
+            problems,
+            unknown,
+            ..
+        } = resolver;
+        let mut loaded = Self {
+            plan: Plan::default(),
+            recorded,
+            needs,
+            layers,
+            problems,
+            excused: unknown,
+        };
         loaded.type_tree(tree);
         // Every table already has its defaults.
-        loaded.recorded.as_object_mut().map(|tree| tree.shift_remove("defaults"));
+        loaded
+            .recorded
+            .as_object_mut()
+            .map(|tree| tree.shift_remove("defaults"));
         Ok(loaded)
     }
 
@@ -65,7 +80,9 @@ impl Loaded {
             };
             let path: Vec<String> = error.path().iter().filter_map(key_of).collect();
             let message = error.inner().to_string();
-            let Some(value) = json::at(&mut tree, &path) else { break };
+            let Some(value) = json::at(&mut tree, &path) else {
+                break;
+            };
             // `--set endpoint.e.model=7` and `label = 2027` mean text.
             if message.ends_with("expected a string") && value.is_number() {
                 *value = value.to_string().into();
@@ -75,7 +92,10 @@ impl Loaded {
                 self.problems.push(explain(&path, &message, value));
             }
             // Without one item, a list's later items would be reported at the wrong place.
-            let key = error.path().iter().rposition(|segment| matches!(segment, Segment::Map { .. }));
+            let key = error
+                .path()
+                .iter()
+                .rposition(|segment| matches!(segment, Segment::Map { .. }));
             let Some(key) = key else { break };
             json::at(&mut tree, &path[..key])
                 .and_then(Value::as_object_mut)
@@ -84,7 +104,8 @@ impl Loaded {
         }
         self.excused.push(Vec::new());
         if self.problems.is_empty() {
-            self.problems.push(Problem::at::<&str>(&[], "the plan cannot be read"));
+            self.problems
+                .push(Problem::at::<&str>(&[], "the plan cannot be read"));
         }
     }
 
@@ -92,12 +113,20 @@ impl Loaded {
     pub fn verify(&self, more: Vec<Problem>) -> Result<(), PlanError> {
         let excused = |problem: &Problem| {
             self.excused.iter().any(|path| {
-                problem.path.starts_with(path) || (!problem.path.is_empty() && path.starts_with(&problem.path))
+                problem.path.starts_with(path)
+                    || (!problem.path.is_empty() && path.starts_with(&problem.path))
             })
         };
-        let found = check::problems(&self.plan).into_iter().chain(more).filter(|problem| !excused(problem));
+        let found = check::problems(&self.plan)
+            .into_iter()
+            .chain(more)
+            .filter(|problem| !excused(problem));
         let problems: Vec<Problem> = self.problems.iter().cloned().chain(found).collect();
-        if problems.is_empty() { Ok(()) } else { Err(self.refuse(&problems)) }
+        if problems.is_empty() {
+            Ok(())
+        } else {
+            Err(self.refuse(&problems))
+        }
     }
 
     pub fn refuse(&self, problems: &[Problem]) -> PlanError {
@@ -117,7 +146,10 @@ impl Loaded {
 
     /// Whether any `INFERPLAN_*` variable applies.
     pub fn has_variable_layers(&self) -> bool {
-        self.layers.stack.iter().any(|layer| !layer.is_file && layer.text.is_none())
+        self.layers
+            .stack
+            .iter()
+            .any(|layer| !layer.is_file && layer.text.is_none())
     }
 
     pub fn folder(&self) -> &Path {
@@ -170,15 +202,24 @@ pub fn explain(path: &[String], message: &str, value: &Value) -> Problem {
     if path.iter().any(|key| key == "key" || key == "headers") {
         return Problem::at(path, "expected { env = \"NAME\" } or { file = \"path\" }");
     }
-    Problem::at(path, words.iter().fold(message.to_owned(), |message, (theirs, ours)| message.replace(theirs, ours)))
+    Problem::at(
+        path,
+        words
+            .iter()
+            .fold(message.to_owned(), |message, (theirs, ours)| {
+                message.replace(theirs, ours)
+            }),
+    )
 }
 
 /// What `32k` or `1M` could mean.
 fn both_sizes(text: &str) -> Option<(String, String)> {
     let text = text.trim().to_lowercase();
-    let (number, power) =
-        [("k", 1), ("m", 2)].iter().find_map(|(end, power)| Some((text.strip_suffix(end)?, *power)))?;
+    let (number, power) = [("k", 1), ("m", 2)]
+        .iter()
+        .find_map(|(end, power)| Some((text.strip_suffix(end)?, *power)))?;
     let number: f64 = number.trim().parse().ok()?;
-    let spell = |base: f64| crate::text::grouped((number * base.powi(power)) as u64).replace(',', "_");
+    let spell =
+        |base: f64| crate::text::grouped((number * base.powi(power)) as u64).replace(',', "_");
     Some((spell(1000.0), spell(1024.0)))
 }

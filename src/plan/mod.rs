@@ -75,7 +75,12 @@ pub struct Defaults {
 
 impl Plan {
     /// The table `[kind.name]` with `patch` merged over it.
-    pub fn variant<T: DeserializeOwned>(&self, kind: &str, name: &str, patch: &Value) -> Result<T, String> {
+    pub fn variant<T: DeserializeOwned>(
+        &self,
+        kind: &str,
+        name: &str,
+        patch: &Value,
+    ) -> Result<T, String> {
         let mut table = self.tree[kind][name].clone();
         json::merge(&mut table, patch);
         T::deserialize(&table).map_err(|error| error.to_string())
@@ -83,15 +88,26 @@ impl Plan {
 
     /// Whether running the plan would start any command that it names.
     pub fn has_commands(&self) -> bool {
-        self.finally.is_some() || self.endpoint.values().any(|e| e.start.is_some() || e.stop.is_some())
+        self.finally.is_some()
+            || self
+                .endpoint
+                .values()
+                .any(|e| e.start.is_some() || e.stop.is_some())
     }
 
     /// The workloads that send `name`'s requests, with their weights: itself, or the parts of its mix.
     pub fn parts<'a>(&'a self, name: &'a str) -> Vec<(&'a str, f64)> {
-        match self.workload.get(name).and_then(|workload| workload.mix.as_ref()) {
+        match self
+            .workload
+            .get(name)
+            .and_then(|workload| workload.mix.as_ref())
+        {
             None => vec![(name, 1.0)],
             Some(Form::Plain(names)) => names.iter().map(|name| (name.as_str(), 1.0)).collect(),
-            Some(Form::Table(weights)) => weights.iter().map(|(name, weight)| (name.as_str(), *weight)).collect(),
+            Some(Form::Table(weights)) => weights
+                .iter()
+                .map(|(name, weight)| (name.as_str(), *weight))
+                .collect(),
         }
     }
 }

@@ -32,27 +32,44 @@ pub struct Problem {
 impl Problem {
     pub fn at<S: AsRef<str>>(path: &[S], message: impl Into<String>) -> Self {
         let path = path.iter().map(|key| key.as_ref().to_owned()).collect();
-        Self { path, message: message.into(), help: None, about_key: false }
+        Self {
+            path,
+            message: message.into(),
+            help: None,
+            about_key: false,
+        }
     }
 
     pub fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(help.into()), ..self }
+        Self {
+            help: Some(help.into()),
+            ..self
+        }
     }
 
     pub fn moved_to(self, path: &[&str]) -> Self {
-        Self { path: Self::at(path, "").path, ..self }
+        Self {
+            path: Self::at(path, "").path,
+            ..self
+        }
     }
 
     /// Points at the key, not at its value.
     pub fn about_key(self) -> Self {
-        Self { about_key: true, ..self }
+        Self {
+            about_key: true,
+            ..self
+        }
     }
 }
 
 impl Layers {
     pub fn refuse(&self, problems: &[Problem]) -> PlanError {
         const MOST_SHOWN: usize = 50;
-        let mut found: Vec<_> = problems.iter().map(|problem| (self.locate(problem), problem)).collect();
+        let mut found: Vec<_> = problems
+            .iter()
+            .map(|problem| (self.locate(problem), problem))
+            .collect();
         found.sort_by_key(|((layer, span), _)| (*layer, span.as_ref().map(|span| span.start)));
         found.dedup_by(|a, b| a.0 == b.0 && a.1.message == b.1.message);
         let show = |((layer, span), problem): &((usize, Option<Range<usize>>), &Problem)| {
@@ -76,27 +93,61 @@ impl Layers {
     /// The layer that gave a problem's key its value, or else the nearest table around it.
     fn locate(&self, problem: &Problem) -> (usize, Option<Range<usize>>) {
         let path = &problem.path;
-        let in_defaults = [&["defaults".to_owned()], &path[..path.len().min(1)], &path[path.len().min(2)..]].concat();
+        let in_defaults = [
+            &["defaults".to_owned()],
+            &path[..path.len().min(1)],
+            &path[path.len().min(2)..],
+        ]
+        .concat();
         for len in (1..=path.len()).rev() {
-            for key in [&path[..len], &in_defaults[..len]].into_iter().take(if len > 2 { 2 } else { 1 }) {
-                let mut layers = self.stack.iter().enumerate().filter(|(_, layer)| layer.spans.contains_key(key));
+            for key in [&path[..len], &in_defaults[..len]]
+                .into_iter()
+                .take(if len > 2 { 2 } else { 1 })
+            {
+                let mut layers = self
+                    .stack
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, layer)| layer.spans.contains_key(key));
                 // A table belongs to the file that opened it, and a value to the last layer that set it.
-                if let Some((index, layer)) =
-                    if len == 2 && path[0] != "include" { layers.next() } else { layers.next_back() }
-                {
+                if let Some((index, layer)) = if len == 2 && path[0] != "include" {
+                    layers.next()
+                } else {
+                    layers.next_back()
+                } {
                     let place = &layer.spans[key];
-                    return (index, Some(if problem.about_key { place.key.clone() } else { place.value.clone() }));
+                    return (
+                        index,
+                        Some(if problem.about_key {
+                            place.key.clone()
+                        } else {
+                            place.value.clone()
+                        }),
+                    );
                 }
             }
         }
-        (self.stack.iter().rposition(|layer| layer.is_file).unwrap_or_default(), None)
+        (
+            self.stack
+                .iter()
+                .rposition(|layer| layer.is_file)
+                .unwrap_or_default(),
+            None,
+        )
     }
 }
 
 impl Layer {
     pub fn refuse(&self, problem: &Problem) -> PlanError {
-        let place = self.spans.get(&problem.path).or_else(|| self.spans.get(&problem.path[..1]));
-        PlanError(self.show(&problem.message, place.map(|place| place.value.clone()), None))
+        let place = self
+            .spans
+            .get(&problem.path)
+            .or_else(|| self.spans.get(&problem.path[..1]));
+        PlanError(self.show(
+            &problem.message,
+            place.map(|place| place.value.clone()),
+            None,
+        ))
     }
 
     pub fn show(&self, message: &str, span: Option<Range<usize>>, help: Option<&str>) -> String {
@@ -104,7 +155,8 @@ impl Layer {
         let mut group = Group::with_title(Level::ERROR.primary_title(printable(message)));
         group = match (&self.text, span) {
             (Some(text), Some(span)) => {
-                let mark = AnnotationKind::Primary.span(span.start.min(text.len())..span.end.min(text.len()));
+                let mark = AnnotationKind::Primary
+                    .span(span.start.min(text.len())..span.end.min(text.len()));
                 group.element(Snippet::source(masked(text)).path(name).annotation(mark))
             }
             _ => group.element(Level::NOTE.message(format!("in {name}"))),
@@ -126,23 +178,44 @@ fn masked(text: &str) -> String {
     });
     let stars = |secret: &str| "*".repeat(secret.len());
     // A misspelled `key` is as secret as the real one.
-    let is_secret =
-        |names: &str| names.split('.').any(|name| is_secret_name(name) || strsim::osa_distance(name, "key") <= 1);
+    let is_secret = |names: &str| {
+        names
+            .split('.')
+            .any(|name| is_secret_name(name) || strsim::osa_distance(name, "key") <= 1)
+    };
     let mut in_secret_table = false;
     let lines = text.split_inclusive('\n').map(|line| {
         if line.starts_with('[') {
-            in_secret_table = line.trim().trim_end_matches(']').rsplit('.').next().is_some_and(is_secret);
+            in_secret_table = line
+                .trim()
+                .trim_end_matches(']')
+                .rsplit('.')
+                .next()
+                .is_some_and(is_secret);
         }
         let mut in_secret = in_secret_table;
         let hide = |found: &Captures| {
             let (name, value) = (&found[1], &found[3]);
             in_secret |= is_secret(name);
-            let is_harmless =
-                name.ends_with("env") || name.ends_with("file") || (value.len() < 8 && value.parse::<u32>().is_ok());
-            if in_secret && !is_harmless { format!("{name}{}{}", &found[2], stars(value)) } else { found[0].to_owned() }
+            let is_harmless = name.ends_with("env")
+                || name.ends_with("file")
+                || (value.len() < 8 && value.parse::<u32>().is_ok());
+            if in_secret && !is_harmless {
+                format!("{name}{}{}", &found[2], stars(value))
+            } else {
+                found[0].to_owned()
+            }
         };
-        SETTING.replace_all(&hide_in_urls(line, stars), hide).into_owned()
+        SETTING
+            .replace_all(&hide_in_urls(line, stars), hide)
+            .into_owned()
     });
-    let visible = |c: char| if is_control(c) && !"\n\t".contains(c) { "?".repeat(c.len_utf8()) } else { c.to_string() };
+    let visible = |c: char| {
+        if is_control(c) && !"\n\t".contains(c) {
+            "?".repeat(c.len_utf8())
+        } else {
+            c.to_string()
+        }
+    };
     lines.collect::<String>().chars().map(visible).collect()
 }

@@ -6,7 +6,10 @@ use serde_json::{Value, json};
 use super::Plan;
 
 pub fn schema() -> Value {
-    let mut schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<Plan>().to_value();
+    let mut schema = SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<Plan>()
+        .to_value();
     allow_references(&mut schema);
     let text = json!({ "anyOf": [{ "type": "string" }, { "$ref": "#/definitions/Reference" }] });
     let described = |about: &str| {
@@ -41,10 +44,12 @@ fn allow_references(schema: &mut Value) {
             if let Some(choices) = fields.shift_remove("oneOf") {
                 fields.insert("anyOf".into(), choices);
             }
-            if fields.get("type").is_some_and(|kind| kind == "string" || kind[0] == "string") {
+            if fields
+                .get("type")
+                .is_some_and(|kind| kind == "string" || kind[0] == "string")
+            {
                 let description = fields.shift_remove("description");
-                let either =
-                    json!({ "description": description, "anyOf": [fields, { "$ref": "#/definitions/Reference" }] });
+                let either = json!({ "description": description, "anyOf": [fields, { "$ref": "#/definitions/Reference" }] });
                 *schema = crate::json::stated(either);
             }
         }

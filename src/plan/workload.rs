@@ -169,7 +169,9 @@ impl Length {
     pub fn typical(&self) -> u64 {
         match self {
             Form::Plain(tokens) => *tokens,
-            Form::Table(range) => range.mean.map_or(range.min.midpoint(range.max), |mean| mean as u64),
+            Form::Table(range) => range
+                .mean
+                .map_or(range.min.midpoint(range.max), |mean| mean as u64),
         }
     }
 }

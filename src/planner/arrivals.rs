@@ -36,14 +36,22 @@ impl Arrivals {
     /// How many arrivals fall within `duration`, on average.
     pub fn expected(cell: &Cell, duration: Duration) -> Option<f64> {
         let (rate, seconds) = (cell.rate?, duration.as_secs_f64());
-        let Some(Ramp { from, over }) = cell.bench.ramp else { return Some(rate * seconds) };
+        let Some(Ramp { from, over }) = cell.bench.ramp else {
+            return Some(rate * seconds);
+        };
         let rising = seconds.min(over.0.as_secs_f64());
-        Some(from * rising + (rate - from) * rising * rising / (2.0 * over.0.as_secs_f64()) + rate * (seconds - rising))
+        Some(
+            from * rising
+                + (rate - from) * rising * rising / (2.0 * over.0.as_secs_f64())
+                + rate * (seconds - rising),
+        )
     }
 
     /// The time by which `count` arrivals are expected: the inverse of `expected`.
     fn time_of(&self, count: f64) -> f64 {
-        let Some(Ramp { from, over }) = self.ramp.filter(|_| count > 0.0) else { return count / self.rate };
+        let Some(Ramp { from, over }) = self.ramp.filter(|_| count > 0.0) else {
+            return count / self.rate;
+        };
         let over = over.0.as_secs_f64();
         let during_ramp = (from + self.rate) / 2.0 * over;
         if count >= during_ramp {
@@ -58,7 +66,9 @@ impl Iterator for Arrivals {
 
     fn next(&mut self) -> Option<f64> {
         let time = self.time_of(self.count);
-        self.count += self.shape.map_or(1.0, |shape| self.rng.gamma(shape) / shape);
+        self.count += self
+            .shape
+            .map_or(1.0, |shape| self.rng.gamma(shape) / shape);
         Some(time)
     }
 }
@@ -71,7 +81,13 @@ mod tests {
     use crate::forms::Time;
 
     fn arrivals(shape: Option<f64>, ramp: Option<Ramp>) -> Arrivals {
-        Arrivals { rate: 50.0, ramp, shape, rng: Rng::named(&[&"test"]), count: 0.0 }
+        Arrivals {
+            rate: 50.0,
+            ramp,
+            shape,
+            rng: Rng::named(&[&"test"]),
+            count: 0.0,
+        }
     }
 
     #[test]
@@ -86,13 +102,24 @@ mod tests {
                 .map(|(rank, gap)| (wanted.cdf(*gap) - (f64::from(rank) + 0.5) / n).abs())
                 .fold(0.0, f64::max);
             // 1.63 / sqrt(n) is the test's critical value at 1%.
-            assert!(distance < 1.63 / n.sqrt(), "shape {shape}: distance {distance}");
+            assert!(
+                distance < 1.63 / n.sqrt(),
+                "shape {shape}: distance {distance}"
+            );
         }
     }
 
     #[test]
     fn a_ramp_rises_to_the_rate_and_holds_it() {
-        let times: Vec<f64> = arrivals(None, Some(Ramp { from: 10.0, over: Time::seconds(10) })).take(400).collect();
+        let times: Vec<f64> = arrivals(
+            None,
+            Some(Ramp {
+                from: 10.0,
+                over: Time::seconds(10),
+            }),
+        )
+        .take(400)
+        .collect();
         let by = |seconds: f64| times.iter().filter(|time| **time < seconds - 1e-9).count();
         assert_eq!([by(5.0), by(10.0), by(12.0)], [100, 300, 400]);
     }

@@ -47,7 +47,12 @@ impl Cell {
 
     /// Whether requests arrive on a schedule, not as slots become free.
     pub fn is_open(&self) -> bool {
-        self.rate.is_some() || self.is_trace() || self.bench.search.is_some_and(|search| search.axis == LoadAxis::Rate)
+        self.rate.is_some()
+            || self.is_trace()
+            || self
+                .bench
+                .search
+                .is_some_and(|search| search.axis == LoadAxis::Rate)
     }
 
     pub fn is_trace(&self) -> bool {
@@ -56,13 +61,17 @@ impl Cell {
 
     /// The most requests in flight at once.
     pub fn streams(&self) -> u32 {
-        let streams = self.concurrency.unwrap_or(if self.is_open() { DEFAULT_CAP } else { 1 });
-        self.bench.requests.map_or(streams, |requests| u64::from(streams).min(requests) as u32)
+        let streams = self
+            .concurrency
+            .unwrap_or(if self.is_open() { DEFAULT_CAP } else { 1 });
+        self.bench
+            .requests
+            .map_or(streams, |requests| u64::from(streams).min(requests) as u32)
     }
 
     pub fn duration(&self) -> Option<Duration> {
-        let default =
-            (self.is_open() && !self.is_trace() && self.bench.requests.is_none()).then_some(DEFAULT_OPEN_DURATION);
+        let default = (self.is_open() && !self.is_trace() && self.bench.requests.is_none())
+            .then_some(DEFAULT_OPEN_DURATION);
         self.bench.duration.map(|time| time.0).or(default)
     }
 
@@ -73,23 +82,38 @@ impl Cell {
         }
         let streams = u64::from(self.streams());
         // Requests take needle depths in turn, and every depth must be tried in some repetition.
-        let depths = self.parts.iter().map(|part| part.workload.depths().len() as u64).max().unwrap_or_default();
+        let depths = self
+            .parts
+            .iter()
+            .map(|part| part.workload.depths().len() as u64)
+            .max()
+            .unwrap_or_default();
         let one_wave = streams.max(depths.saturating_sub(u64::from(self.bench.reps().0) - 1));
-        self.bench.requests.or(self.bench.requests_per_stream.map(|each| each * streams)).or(Some(one_wave))
+        self.bench
+            .requests
+            .or(self.bench.requests_per_stream.map(|each| each * streams))
+            .or(Some(one_wave))
     }
 
     /// Whether warm-up leads into measurement without draining. That needs slots that are refilled, and nothing
     /// primed that the warm-up could evict.
     pub fn hands_over(&self) -> bool {
         let is_asked = self.bench.requests.is_some() || self.bench.requests_per_stream.is_some();
-        let is_refilled = self.requests().is_none_or(|requests| is_asked && requests > u64::from(self.streams()));
-        let is_primed = self.cache == Cache::Warm || self.parts.iter().any(|part| part.workload.prefix.is_some());
+        let is_refilled = self
+            .requests()
+            .is_none_or(|requests| is_asked && requests > u64::from(self.streams()));
+        let is_primed = self.cache == Cache::Warm
+            || self.parts.iter().any(|part| part.workload.prefix.is_some());
         is_refilled && !self.is_open() && !is_primed
     }
 
     /// The axis along which load rises.
     pub fn load_axis(&self) -> LoadAxis {
-        if self.is_open() && !self.is_trace() { LoadAxis::Rate } else { LoadAxis::Concurrency }
+        if self.is_open() && !self.is_trace() {
+            LoadAxis::Rate
+        } else {
+            LoadAxis::Concurrency
+        }
     }
 
     pub fn load(&self) -> Option<f64> {
@@ -117,13 +141,18 @@ impl Cell {
     /// Whether `axes` names this cell, or one that its search may try.
     pub fn covers(&self, axes: &Object) -> bool {
         let searched = self.bench.search.map(|search| search.axis.name());
-        self.axes.iter().all(|(axis, value)| Some(axis.as_str()) == searched || axes.get(axis) == Some(value))
+        self.axes
+            .iter()
+            .all(|(axis, value)| Some(axis.as_str()) == searched || axes.get(axis) == Some(value))
     }
 }
 
 /// Text that is equal for equal cells.
 pub fn cell_key(axes: &Object) -> String {
-    let mut pairs: Vec<_> = axes.iter().map(|(axis, value)| format!("{axis}={:?}", plain(value))).collect();
+    let mut pairs: Vec<_> = axes
+        .iter()
+        .map(|(axis, value)| format!("{axis}={:?}", plain(value)))
+        .collect();
     pairs.sort();
     pairs.join(" ")
 }
@@ -132,7 +161,14 @@ pub fn cell_key(axes: &Object) -> String {
 pub fn varying_axes<'a>(cells: impl IntoIterator<Item = &'a Object>) -> Vec<String> {
     let cells: Vec<&Object> = cells.into_iter().collect();
     let all: indexmap::IndexSet<&String> = cells.iter().flat_map(|cell| cell.keys()).collect();
-    all.into_iter().filter(|axis| cells.iter().any(|cell| cell.get(*axis) != cells[0].get(*axis))).cloned().collect()
+    all.into_iter()
+        .filter(|axis| {
+            cells
+                .iter()
+                .any(|cell| cell.get(*axis) != cells[0].get(*axis))
+        })
+        .cloned()
+        .collect()
 }
 
 /// A cell in a few words: its bench, then its values on `axes`.
@@ -141,7 +177,10 @@ pub fn describe(cell: &Object, axes: &[String]) -> String {
         .iter()
         .filter(|axis| *axis != "bench")
         .filter_map(|axis| Some((axis, cell.get(axis).filter(|value| !value.is_null())?)));
-    let words =
-        cell.get("bench").map(plain).into_iter().chain(values.map(|(axis, value)| format!("{axis}={}", plain(value))));
+    let words = cell
+        .get("bench")
+        .map(plain)
+        .into_iter()
+        .chain(values.map(|(axis, value)| format!("{axis}={}", plain(value))));
     crate::text::printable(&words.collect::<Vec<_>>().join(" "))
 }

@@ -24,14 +24,20 @@ impl Cost {
     /// The requests in one run of a cell, on average, where that can be told ahead.
     pub fn requests(cell: &Cell) -> Option<u64> {
         let scheduled = || Some(Arrivals::expected(cell, cell.duration()?)? as u64);
-        cell.requests().or_else(scheduled).filter(|_| cell.bench.search.is_none() || cell.load().is_some())
+        cell.requests()
+            .or_else(scheduled)
+            .filter(|_| cell.bench.search.is_none() || cell.load().is_some())
     }
 
     pub fn of(cell: &Cell) -> Self {
         let (runs, requests) = (u64::from(cell.bench.reps().0), Self::requests(cell));
         let weights: f64 = cell.parts.iter().map(|part| part.weight).sum();
         let total = |each: &dyn Fn(&Workload) -> u64| {
-            let mean: f64 = cell.parts.iter().map(|part| each(&part.workload) as f64 * part.weight / weights).sum();
+            let mean: f64 = cell
+                .parts
+                .iter()
+                .map(|part| each(&part.workload) as f64 * part.weight / weights)
+                .sum();
             (mean * requests.unwrap_or_default() as f64 * runs as f64).round() as u64
         };
         let turns = |workload: &Workload| 1 + workload.turns.len() as u64;
@@ -39,8 +45,12 @@ impl Cost {
         Self {
             runs,
             requests: total(&turns),
-            prompt_tokens: total(&|workload| typical(&workload.input_tokens).unwrap_or(cell.context)),
-            output_tokens: total(&|workload| turns(workload) * typical(&workload.max_tokens).unwrap_or_default()),
+            prompt_tokens: total(&|workload| {
+                typical(&workload.input_tokens).unwrap_or(cell.context)
+            }),
+            output_tokens: total(&|workload| {
+                turns(workload) * typical(&workload.max_tokens).unwrap_or_default()
+            }),
             open_ended: requests.is_none(),
         }
     }

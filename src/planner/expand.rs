@@ -11,7 +11,15 @@ use crate::plan::{Bench, Cache, Check, LoadAxis, Plan, Problem, Workload, explai
 use crate::text::grouped;
 
 const MOST_CELLS: u64 = 200_000;
-const BUILT_IN_AXES: [&str; 7] = ["bench", "endpoint", "workload", "context", "cache", "concurrency", "rate"];
+const BUILT_IN_AXES: [&str; 7] = [
+    "bench",
+    "endpoint",
+    "workload",
+    "context",
+    "cache",
+    "concurrency",
+    "rate",
+];
 /// Bench keys that shape one run. The others shape the whole bench, and cannot vary within it.
 const BENCH_AXES: [&str; 10] = [
     "requests",
@@ -30,7 +38,9 @@ const BENCH_AXES: [&str; 10] = [
 pub fn expand(plan: &Plan) -> (Vec<Cell>, Vec<Problem>) {
     let (mut cells, mut problems) = (Vec::new(), Vec::new());
     for (name, bench) in &plan.bench {
-        match Expansion::new(plan, name, bench).and_then(|expansion| expansion.cells(MOST_CELLS - cells.len() as u64)) {
+        match Expansion::new(plan, name, bench)
+            .and_then(|expansion| expansion.cells(MOST_CELLS - cells.len() as u64))
+        {
             Ok(more) => cells.extend(more),
             Err(found) => problems.extend(found),
         }
@@ -51,11 +61,14 @@ struct Expansion<'a> {
 }
 
 fn listed<T: Clone>(axis: &Option<Many<T>>, default: impl IntoIterator<Item = T>) -> Vec<T> {
-    axis.as_ref().map_or_else(|| default.into_iter().collect(), |values| values.to_vec())
+    axis.as_ref()
+        .map_or_else(|| default.into_iter().collect(), |values| values.to_vec())
 }
 
 fn optional<T: Copy>(axis: &Option<Many<T>>) -> Vec<Option<T>> {
-    axis.as_ref().map_or(vec![None], |values| values.iter().copied().map(Some).collect())
+    axis.as_ref().map_or(vec![None], |values| {
+        values.iter().copied().map(Some).collect()
+    })
 }
 
 impl<'a> Expansion<'a> {
@@ -63,15 +76,33 @@ impl<'a> Expansion<'a> {
         let mut problems = Vec::new();
         Check::new(plan, "bench", name, &mut problems).bench(bench);
         let table = &plan.tree["bench"][name];
-        let built_in = BUILT_IN_AXES.iter().map(|axis| (vec!["bench", name, *axis], &table[*axis]));
-        let extra = bench.vary.keys().map(|axis| (vec!["bench", name, "vary", axis.as_str()], &table["vary"][axis]));
-        for (path, values) in built_in.chain(extra).filter_map(|(path, values)| Some((path, values.as_array()?))) {
+        let built_in = BUILT_IN_AXES
+            .iter()
+            .map(|axis| (vec!["bench", name, *axis], &table[*axis]));
+        let extra = bench.vary.keys().map(|axis| {
+            (
+                vec!["bench", name, "vary", axis.as_str()],
+                &table["vary"][axis],
+            )
+        });
+        for (path, values) in built_in
+            .chain(extra)
+            .filter_map(|(path, values)| Some((path, values.as_array()?)))
+        {
             let mut seen = std::collections::HashSet::new();
-            let repeated = values.iter().map(json::plain).find(|value| !seen.insert(value.clone()));
+            let repeated = values
+                .iter()
+                .map(json::plain)
+                .find(|value| !seen.insert(value.clone()));
             problems.extend(repeated.map(|value| {
-                Problem::at(&path, format!("`{value}` is listed twice")).help("to repeat a cell, use `reps`")
+                Problem::at(&path, format!("`{value}` is listed twice"))
+                    .help("to repeat a cell, use `reps`")
             }));
-            problems.extend(values.is_empty().then(|| Problem::at(&path, "an axis needs at least one value")));
+            problems.extend(
+                values
+                    .is_empty()
+                    .then(|| Problem::at(&path, "an axis needs at least one value")),
+            );
         }
         if !problems.is_empty() {
             return Err(problems);
@@ -98,26 +129,49 @@ impl<'a> Expansion<'a> {
             &self.concurrencies.len(),
             &self.rates.len(),
         ];
-        let sizes = sizes.into_iter().copied().chain(self.bench.vary.values().map(|values| values.len()));
-        if sizes.fold(1u64, |product, size| product.saturating_mul(size.max(1) as u64)) > most {
+        let sizes = sizes
+            .into_iter()
+            .copied()
+            .chain(self.bench.vary.values().map(|values| values.len()));
+        if sizes.fold(1u64, |product, size| {
+            product.saturating_mul(size.max(1) as u64)
+        }) > most
+        {
             return Err(vec![Problem::at(
                 &["bench", self.name],
                 format!("a plan is limited to {} cells", grouped(MOST_CELLS)),
             )]);
         }
-        let variations = self.bench.vary.iter().fold(vec![Object::new()], |so_far, (axis, values)| {
-            let with = |chosen: &Object, value: &Value| {
-                chosen.clone().into_iter().chain([(axis.clone(), value.clone())]).collect()
-            };
-            so_far.iter().flat_map(|chosen| values.iter().map(move |value| with(chosen, value))).collect()
-        });
+        let variations =
+            self.bench
+                .vary
+                .iter()
+                .fold(vec![Object::new()], |so_far, (axis, values)| {
+                    let with = |chosen: &Object, value: &Value| {
+                        chosen
+                            .clone()
+                            .into_iter()
+                            .chain([(axis.clone(), value.clone())])
+                            .collect()
+                    };
+                    so_far
+                        .iter()
+                        .flat_map(|chosen| values.iter().map(move |value| with(chosen, value)))
+                        .collect()
+                });
         let mut cells = Vec::new();
         for workload in &self.workloads {
             for variation in &variations {
                 self.multiply(self.variant(workload, variation)?, variation, &mut cells);
             }
         }
-        cells.retain(|cell| !self.bench.skip.iter().any(|selector| selector.selects(&cell.axes)));
+        cells.retain(|cell| {
+            !self
+                .bench
+                .skip
+                .iter()
+                .any(|selector| selector.selects(&cell.axes))
+        });
         Ok(cells)
     }
 
@@ -125,34 +179,66 @@ impl<'a> Expansion<'a> {
     fn variant(&self, workload: &str, variation: &Object) -> Result<Cell, Vec<Problem>> {
         let (mut patch, mut bench_patch) = (json!({}), json!({}));
         for (axis, value) in variation {
-            let (keys, at) =
-                (axis.split('.').collect::<Vec<_>>(), ["bench", self.name, "vary", axis].map(String::from));
+            let (keys, at) = (
+                axis.split('.').collect::<Vec<_>>(),
+                ["bench", self.name, "vary", axis].map(String::from),
+            );
             if BUILT_IN_AXES.contains(&keys[0]) || keys[0] == "mix" {
                 return Err(vec![
-                    Problem::at(&at, format!("`{axis}` cannot go in `vary`; list it as an axis of the bench"))
-                        .about_key(),
+                    Problem::at(
+                        &at,
+                        format!("`{axis}` cannot go in `vary`; list it as an axis of the bench"),
+                    )
+                    .about_key(),
                 ]);
             }
             let for_bench = BENCH_AXES.contains(&keys[0]);
-            json::merge(if for_bench { &mut bench_patch } else { &mut patch }, &json::nested(&keys, value.clone()));
+            json::merge(
+                if for_bench {
+                    &mut bench_patch
+                } else {
+                    &mut patch
+                },
+                &json::nested(&keys, value.clone()),
+            );
             let fits = match for_bench {
-                true => self.plan.variant::<Bench>("bench", self.name, &bench_patch).map(drop),
-                false => self.plan.variant::<Workload>("workload", workload, &patch).map(drop),
+                true => self
+                    .plan
+                    .variant::<Bench>("bench", self.name, &bench_patch)
+                    .map(drop),
+                false => self
+                    .plan
+                    .variant::<Workload>("workload", workload, &patch)
+                    .map(drop),
             };
             // A table's other keys may come from a later axis.
             if let Some(why) = fits.err().filter(|why| !why.starts_with("missing field")) {
                 return Err(vec![explain(&at, &why, value)]);
             }
         }
-        let wrong = |why: String| vec![explain(&["bench", self.name, "vary"].map(String::from), &why, &Value::Null)];
+        let wrong = |why: String| {
+            vec![explain(
+                &["bench", self.name, "vary"].map(String::from),
+                &why,
+                &Value::Null,
+            )]
+        };
         let mut problems = Vec::new();
         let mut part = |name: &str, weight, patch: &Value| {
-            let workload: Workload = self
-                .plan
-                .variant("workload", name, patch)
-                .map_err(|why| if variation.is_empty() { Vec::new() } else { wrong(why) })?;
+            let workload: Workload = self.plan.variant("workload", name, patch).map_err(|why| {
+                if variation.is_empty() {
+                    Vec::new()
+                } else {
+                    wrong(why)
+                }
+            })?;
             Check::new(self.plan, "workload", name, &mut problems).workload(&workload);
-            Ok::<_, Vec<Problem>>(Arc::new(Part { name: name.into(), weight, workload, patch: patch.clone() }))
+            Ok::<_, Vec<Problem>>(Arc::new(Part {
+                name: name.into(),
+                weight,
+                workload,
+                patch: patch.clone(),
+            }))
         };
         let parts = self
             .plan
@@ -160,17 +246,31 @@ impl<'a> Expansion<'a> {
             .into_iter()
             .map(|(name, weight)| part(name, weight, &patch))
             .collect::<Result<_, _>>()?;
-        let bench: Bench = self.plan.variant("bench", self.name, &bench_patch).map_err(wrong)?;
-        let background =
-            bench.background.as_ref().map(|background| part(&background.workload, 1.0, &json!({}))).transpose()?;
+        let bench: Bench = self
+            .plan
+            .variant("bench", self.name, &bench_patch)
+            .map_err(wrong)?;
+        let background = bench
+            .background
+            .as_ref()
+            .map(|background| part(&background.workload, 1.0, &json!({})))
+            .transpose()?;
         Check::new(self.plan, "bench", self.name, &mut problems).bench(&bench);
         if !problems.is_empty() {
             // The plain tables are checked where they stand, so anything new comes from `vary`.
             let moved = |problem: Problem| problem.moved_to(&["bench", self.name, "vary"]);
-            return Err(if variation.is_empty() { problems } else { problems.into_iter().map(moved).collect() });
+            return Err(if variation.is_empty() {
+                problems
+            } else {
+                problems.into_iter().map(moved).collect()
+            });
         }
-        let axes = [("bench", self.name), ("endpoint", ""), ("workload", workload)]
-            .map(|(axis, name)| (axis.to_owned(), name.into()));
+        let axes = [
+            ("bench", self.name),
+            ("endpoint", ""),
+            ("workload", workload),
+        ]
+        .map(|(axis, name)| (axis.to_owned(), name.into()));
         Ok(Cell {
             axes: axes.into_iter().collect(),
             bench_name: self.name.into(),
@@ -191,19 +291,39 @@ impl<'a> Expansion<'a> {
         let is_open = self.bench.rate.is_some() || cell.is_open();
         let default_streams = (!is_open && searched.is_none()).then_some(1);
         cell.axes.extend(variation.clone());
-        for (&context, &cache) in
-            self.contexts.iter().flat_map(|context| self.caches.iter().map(move |cache| (context, cache)))
+        for (&context, &cache) in self
+            .contexts
+            .iter()
+            .flat_map(|context| self.caches.iter().map(move |cache| (context, cache)))
         {
-            for (&streams, &rate) in
-                self.concurrencies.iter().flat_map(|streams| self.rates.iter().map(move |rate| (streams, rate)))
+            for (&streams, &rate) in self
+                .concurrencies
+                .iter()
+                .flat_map(|streams| self.rates.iter().map(move |rate| (streams, rate)))
             {
                 let concurrency = streams.or(default_streams);
-                let axes = [("context", json!(context)), ("cache", json!(cache)), ("concurrency", json!(concurrency))];
-                let rate_axis = (rate.is_some() || searched == Some(LoadAxis::Rate)).then(|| ("rate", json!(rate)));
-                cell.axes.extend(axes.into_iter().chain(rate_axis).map(|(axis, value)| (axis.to_owned(), value)));
+                let axes = [
+                    ("context", json!(context)),
+                    ("cache", json!(cache)),
+                    ("concurrency", json!(concurrency)),
+                ];
+                let rate_axis = (rate.is_some() || searched == Some(LoadAxis::Rate))
+                    .then(|| ("rate", json!(rate)));
+                cell.axes.extend(
+                    axes.into_iter()
+                        .chain(rate_axis)
+                        .map(|(axis, value)| (axis.to_owned(), value)),
+                );
                 for endpoint in &self.endpoints {
                     cell.axes["endpoint"] = endpoint.as_str().into();
-                    cells.push(Cell { endpoint: endpoint.clone(), context, cache, concurrency, rate, ..cell.clone() });
+                    cells.push(Cell {
+                        endpoint: endpoint.clone(),
+                        context,
+                        cache,
+                        concurrency,
+                        rate,
+                        ..cell.clone()
+                    });
                 }
             }
         }

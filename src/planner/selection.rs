@@ -31,16 +31,30 @@ pub struct Selection {
 
 impl Selection {
     pub fn apply(&self, mut cells: Vec<Cell>) -> Result<Vec<Cell>, String> {
-        let benches: indexmap::IndexSet<String> = cells.iter().map(|cell| cell.bench_name.clone()).collect();
-        if let Some(name) = self.only.iter().chain(&self.skip).find(|name| !benches.contains(*name)) {
-            return Err(format!("there is no bench `{name}`; {}", suggest(name, &benches)));
+        let benches: indexmap::IndexSet<String> =
+            cells.iter().map(|cell| cell.bench_name.clone()).collect();
+        if let Some(name) = self
+            .only
+            .iter()
+            .chain(&self.skip)
+            .find(|name| !benches.contains(*name))
+        {
+            return Err(format!(
+                "there is no bench `{name}`; {}",
+                suggest(name, &benches)
+            ));
         }
         for condition in &self.conditions {
-            let (axis, values) =
-                condition.split_once('=').ok_or("--where takes AXIS=VALUES, as in --where context=0")?;
-            let axes: indexmap::IndexSet<&String> = cells.iter().flat_map(|cell| cell.axes.keys()).collect();
+            let (axis, values) = condition
+                .split_once('=')
+                .ok_or("--where takes AXIS=VALUES, as in --where context=0")?;
+            let axes: indexmap::IndexSet<&String> =
+                cells.iter().flat_map(|cell| cell.axes.keys()).collect();
             if !cells.is_empty() && !axes.iter().any(|known| *known == axis) {
-                return Err(format!("--where: there is no axis `{axis}`; {}", suggest(axis, axes)));
+                return Err(format!(
+                    "--where: there is no axis `{axis}`; {}",
+                    suggest(axis, axes)
+                ));
             }
             let number = |value: &str| value.replace('_', "").parse::<f64>().ok().map(Value::from);
             let wanted: Vec<Value> = values
@@ -48,15 +62,24 @@ impl Selection {
                 .map(str::trim)
                 .flat_map(|value| number(value).into_iter().chain([value.into()]))
                 .collect();
-            cells.retain(|cell| cell.axes.get(axis).is_some_and(|value| among(value, &wanted)));
+            cells.retain(|cell| {
+                cell.axes
+                    .get(axis)
+                    .is_some_and(|value| among(value, &wanted))
+            });
         }
         cells.retain(|cell| {
-            (self.only.is_empty() || self.only.contains(&cell.bench_name)) && !self.skip.contains(&cell.bench_name)
+            (self.only.is_empty() || self.only.contains(&cell.bench_name))
+                && !self.skip.contains(&cell.bench_name)
         });
         if let Some(most) = self.max_concurrency {
             cells.retain_mut(|cell| hold_to(cell, most));
         }
-        if cells.is_empty() { Err("no cell is left to run".into()) } else { Ok(cells) }
+        if cells.is_empty() {
+            Err("no cell is left to run".into())
+        } else {
+            Ok(cells)
+        }
     }
 }
 
@@ -65,7 +88,10 @@ fn hold_to(cell: &mut Cell, most: u32) -> bool {
     match (cell.concurrency, cell.bench.search) {
         (Some(streams), _) => streams <= most,
         (None, Some(search)) if search.axis == LoadAxis::Concurrency => {
-            Arc::make_mut(&mut cell.bench).search.iter_mut().for_each(|search| search.to = search.to.min(most.into()));
+            Arc::make_mut(&mut cell.bench)
+                .search
+                .iter_mut()
+                .for_each(|search| search.to = search.to.min(most.into()));
             search.from.unwrap_or(1.0) <= most.into()
         }
         (None, _) => {

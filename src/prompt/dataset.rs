@@ -25,11 +25,19 @@ impl Dataset {
             .read(path, &columns, TextUnit::Line)
             .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
         let (seen, records) = (sample.seen, sample.shuffled());
-        let dataset = Self { is_sampled: seen > records.len() as u64, records, field: field.map(String::from) };
+        let dataset = Self {
+            is_sampled: seen > records.len() as u64,
+            records,
+            field: field.map(String::from),
+        };
         (0..dataset.len())
             .try_for_each(|position| dataset.messages(position).map(drop))
             .map_err(|why| format!("{}, {why}", path.display()))?;
-        if seen == 0 { Err(format!("{} has no records", path.display())) } else { Ok(dataset) }
+        if seen == 0 {
+            Err(format!("{} has no records", path.display()))
+        } else {
+            Ok(dataset)
+        }
     }
 
     pub fn len(&self) -> u64 {
@@ -47,19 +55,30 @@ impl Dataset {
 
 /// The named field of a record, which may be a dotted path, or else the first of the `usual` ones.
 pub fn field_of(mut record: Value, field: Option<&str>, usual: &[&str]) -> Result<Value, String> {
-    let Some(fields) = record.as_object_mut() else { return Ok(record) };
+    let Some(fields) = record.as_object_mut() else {
+        return Ok(record);
+    };
     let names = field.as_ref().map_or(usual, std::slice::from_ref);
-    if let Some(value) =
-        names.iter().find_map(|name| fields.get_mut(*name).map(Value::take).filter(|value| !value.is_null()))
-    {
+    if let Some(value) = names.iter().find_map(|name| {
+        fields
+            .get_mut(*name)
+            .map(Value::take)
+            .filter(|value| !value.is_null())
+    }) {
         return Ok(value);
     }
     if let Some(name) = names.iter().find(|name| fields.contains_key(**name)) {
         return Err(format!("its `{name}` is null"));
     }
     let advice = suggest(field.unwrap_or_default(), fields.keys());
-    let nested = field.and_then(|field| record.pointer_mut(&format!("/{}", field.replace('.', "/"))));
-    nested.map(Value::take).ok_or_else(|| format!("it has no `{}`; set `field`: {advice}", names.join("` or `")))
+    let nested =
+        field.and_then(|field| record.pointer_mut(&format!("/{}", field.replace('.', "/"))));
+    nested.map(Value::take).ok_or_else(|| {
+        format!(
+            "it has no `{}`; set `field`: {advice}",
+            names.join("` or `")
+        )
+    })
 }
 
 /// A record as chat messages that end where the model should speak.
@@ -67,10 +86,16 @@ pub fn messages_of(record: Value, field: Option<&str>) -> Result<Vec<Value>, Str
     let mut messages = match field_of(record, field, &USUAL_FIELDS)? {
         Value::String(text) if text.trim().is_empty() => return Err("its prompt is empty".into()),
         Value::String(text) => return Ok(vec![json!({ "role": "user", "content": text })]),
-        Value::Array(turns) => turns.into_iter().map(message_of).collect::<Result<Vec<_>, _>>()?,
+        Value::Array(turns) => turns
+            .into_iter()
+            .map(message_of)
+            .collect::<Result<Vec<_>, _>>()?,
         _ => return Err("its prompt is neither text nor a list of messages".into()),
     };
-    while messages.pop_if(|message| message["role"] == "assistant").is_some() {}
+    while messages
+        .pop_if(|message| message["role"] == "assistant")
+        .is_some()
+    {}
     if messages.iter().any(|message| message["role"] == "user") {
         Ok(messages)
     } else {

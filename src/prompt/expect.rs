@@ -29,15 +29,33 @@ impl Expectation {
         render: impl Fn(&str) -> Result<String, String>,
     ) -> Result<Self, String> {
         let argument = |(name, value): (&String, &Value)| {
-            Ok((name.clone(), value.as_str().map(&render).transpose()?.map_or(value.clone(), Value::from)))
+            Ok((
+                name.clone(),
+                value
+                    .as_str()
+                    .map(&render)
+                    .transpose()?
+                    .map_or(value.clone(), Value::from),
+            ))
         };
         let call = expect.tool_call.as_ref().map(|call| {
-            Ok::<_, String>((call.name.clone(), call.arguments.iter().map(argument).collect::<Result<_, String>>()?))
+            Ok::<_, String>((
+                call.name.clone(),
+                call.arguments
+                    .iter()
+                    .map(argument)
+                    .collect::<Result<_, String>>()?,
+            ))
         });
-        let compile = |pattern: &str| Regex::new(&render(pattern)?).map_err(|error| error.to_string());
+        let compile =
+            |pattern: &str| Regex::new(&render(pattern)?).map_err(|error| error.to_string());
         Ok(Self {
             equals: expect.equals.as_deref().map(&render).transpose()?,
-            contains: expect.contains.iter().map(|text| render(text)).collect::<Result<_, _>>()?,
+            contains: expect
+                .contains
+                .iter()
+                .map(|text| render(text))
+                .collect::<Result<_, _>>()?,
             regex: expect
                 .regex
                 .as_deref()
@@ -50,24 +68,49 @@ impl Expectation {
     }
 
     /// The first check that a reply fails. It quotes neither side, since either may be private.
-    pub fn mismatch(&self, answer: &str, calls: &[CallPiece], finish: &str) -> Option<&'static str> {
+    pub fn mismatch(
+        &self,
+        answer: &str,
+        calls: &[CallPiece],
+        finish: &str,
+    ) -> Option<&'static str> {
         let answer = answer.trim();
         let makes = |(name, wanted): &(String, Object), call: &CallPiece| {
             let given: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
-            let same = |a: &Value, b: &Value| a == b || a.as_f64().is_some_and(|number| Some(number) == b.as_f64());
+            let same = |a: &Value, b: &Value| {
+                a == b || a.as_f64().is_some_and(|number| Some(number) == b.as_f64())
+            };
             call.name == *name && wanted.iter().all(|(key, value)| same(&given[key], value))
         };
         let checks = [
-            (self.equals.as_ref().is_none_or(|text| text.trim() == answer), "the answer is not what `equals` gives"),
-            (self.contains.iter().all(|text| answer.contains(text)), "the answer lacks what `contains` gives"),
-            (self.regex.as_ref().is_none_or(|regex| regex.is_match(answer)), "the answer does not match `regex`"),
+            (
+                self.equals
+                    .as_ref()
+                    .is_none_or(|text| text.trim() == answer),
+                "the answer is not what `equals` gives",
+            ),
+            (
+                self.contains.iter().all(|text| answer.contains(text)),
+                "the answer lacks what `contains` gives",
+            ),
+            (
+                self.regex
+                    .as_ref()
+                    .is_none_or(|regex| regex.is_match(answer)),
+                "the answer does not match `regex`",
+            ),
             (
                 !self.json || serde_json::from_str::<serde::de::IgnoredAny>(answer).is_ok(),
                 "the answer is not valid JSON",
             ),
-            (self.call.is_none() || !calls.is_empty(), "the reply called no tool"),
             (
-                self.call.as_ref().is_none_or(|wanted| calls.iter().any(|call| makes(wanted, call))),
+                self.call.is_none() || !calls.is_empty(),
+                "the reply called no tool",
+            ),
+            (
+                self.call
+                    .as_ref()
+                    .is_none_or(|wanted| calls.iter().any(|call| makes(wanted, call))),
                 "the tool call has another name or other arguments",
             ),
             (
@@ -75,7 +118,10 @@ impl Expectation {
                 "the finish reason is not one that `finish` gives",
             ),
         ];
-        checks.into_iter().find(|(holds, _)| !holds).map(|(_, why)| why)
+        checks
+            .into_iter()
+            .find(|(holds, _)| !holds)
+            .map(|(_, why)| why)
     }
 
     /// A reply that would pass, for the simulator to give.
@@ -105,7 +151,12 @@ fn shortest_match(pattern: &Hir) -> String {
         HirKind::Empty | HirKind::Look(_) | HirKind::Class(Class::Bytes(_)) => String::new(),
         HirKind::Literal(literal) => String::from_utf8_lossy(&literal.0).into_owned(),
         HirKind::Class(Class::Unicode(class)) => {
-            let has = |c: &char| class.ranges().iter().any(|range| (range.start()..=range.end()).contains(c));
+            let has = |c: &char| {
+                class
+                    .ranges()
+                    .iter()
+                    .any(|range| (range.start()..=range.end()).contains(c))
+            };
             ('a'..='z')
                 .chain(' '..='~')
                 .find(has)

@@ -34,7 +34,11 @@ pub struct Fit {
 
 impl Fit {
     pub fn new(window: RangeInclusive<u64>, fixed: usize) -> Self {
-        Self { window, fixed, counts: Vec::new() }
+        Self {
+            window,
+            fixed,
+            counts: Vec::new(),
+        }
     }
 
     fn aim(&self) -> f64 {
@@ -55,7 +59,9 @@ impl Fit {
             _ if self.window.contains(&tokens) => Next::Done(len),
             _ if !is_short && len == 0 => Next::TooLong(tokens),
             _ if is_short && Some(len) == limit => Next::TooShort(tokens),
-            Some((before, count)) if is_short && tokens <= count && len > before + 64 => Next::Truncated(len),
+            Some((before, count)) if is_short && tokens <= count && len > before + 64 => {
+                Next::Truncated(len)
+            }
             _ => self
                 .guess(len, tokens, previous)
                 .filter(|_| self.counts.len() < MOST_COUNTS)
@@ -65,11 +71,16 @@ impl Fit {
 
     fn guess(&self, len: usize, tokens: u64, previous: Option<(usize, u64)>) -> Option<usize> {
         let lengths = |short: bool| {
-            self.counts.iter().filter(move |(_, count)| (count < self.window.start()) == short).map(|(len, _)| *len)
+            self.counts
+                .iter()
+                .filter(move |(_, count)| (count < self.window.start()) == short)
+                .map(|(len, _)| *len)
         };
         let (least, most) = (
             lengths(true).max().map_or(0, |len| len + 1),
-            lengths(false).min().map_or(usize::MAX, |len| len.saturating_sub(1)),
+            lengths(false)
+                .min()
+                .map_or(usize::MAX, |len| len.saturating_sub(1)),
         );
         // Two counts far apart give the filler's own slope, free of the chat template's tokens.
         let secant = previous
@@ -80,9 +91,15 @@ impl Fit {
             .unwrap_or((len + self.fixed) as f64 / tokens.max(1) as f64)
             .clamp(1.0, 8.0);
         let guess = (len as f64 + (self.aim() - tokens as f64) * slope) as usize;
-        let trusts_slope =
-            most == usize::MAX || (self.counts.len() < MOST_SLOPE_STEPS && (least..=most).contains(&guess));
-        (least <= most).then(|| if trusts_slope { guess.max(least) } else { least.midpoint(most) })
+        let trusts_slope = most == usize::MAX
+            || (self.counts.len() < MOST_SLOPE_STEPS && (least..=most).contains(&guess));
+        (least <= most).then(|| {
+            if trusts_slope {
+                guess.max(least)
+            } else {
+                least.midpoint(most)
+            }
+        })
     }
 }
 
@@ -104,7 +121,15 @@ mod tests {
     fn uneven_text_is_fitted_in_about_four_counts() {
         let mut rng = Rng::named(&[&"test"]);
         let mut calls = Vec::new();
-        for (target, longest_token) in [(100, 8), (2000, 3), (32_000, 12), (300_000, 7), (300_000, 1)].repeat(8) {
+        for (target, longest_token) in [
+            (100, 8),
+            (2000, 3),
+            (32_000, 12),
+            (300_000, 7),
+            (300_000, 1),
+        ]
+        .repeat(8)
+        {
             let ends: Vec<usize> = (0..target * 5)
                 .scan(0, |end, _| {
                     *end += 1 + rng.below(longest_token) as usize;
@@ -112,7 +137,9 @@ mod tests {
                 })
                 .collect();
             let count = |len| 35 + ends.partition_point(|end| *end <= len) as u64;
-            let (Next::Done(len), used) = fit(target, count) else { panic!("no fit for {target}") };
+            let (Next::Done(len), used) = fit(target, count) else {
+                panic!("no fit for {target}")
+            };
             assert!((target - 16..=target - 10).contains(&count(len)));
             calls.push(used);
         }
@@ -122,6 +149,9 @@ mod tests {
     #[test]
     fn a_long_instruction_and_a_truncating_server_are_told_apart() {
         assert_eq!(fit(100, |len| 500 + len as u64 / 4).0, Next::TooLong(500));
-        assert!(matches!(fit(8000, |len| (len as u64 / 4).min(2048)).0, Next::Truncated(_)));
+        assert!(matches!(
+            fit(8000, |len| (len as u64 / 4).min(2048)).0,
+            Next::Truncated(_)
+        ));
     }
 }

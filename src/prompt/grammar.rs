@@ -7,8 +7,10 @@ use std::sync::LazyLock;
 
 use crate::plan::Pool;
 
-pub static FILLER: LazyLock<Grammar> = LazyLock::new(|| Grammar::parse(include_str!("builtin/filler.txt")));
-static POOLS: LazyLock<Grammar> = LazyLock::new(|| Grammar::parse(include_str!("builtin/pools.txt")));
+pub static FILLER: LazyLock<Grammar> =
+    LazyLock::new(|| Grammar::parse(include_str!("builtin/filler.txt")));
+static POOLS: LazyLock<Grammar> =
+    LazyLock::new(|| Grammar::parse(include_str!("builtin/pools.txt")));
 
 enum Piece {
     Text(&'static str),
@@ -24,9 +26,15 @@ pub struct Grammar {
 impl Grammar {
     fn parse(text: &'static str) -> Self {
         let heading = |line: &'static str| line.strip_prefix('[')?.strip_suffix(']');
-        let mut grammar = Self { names: text.lines().filter_map(heading).collect(), rules: Vec::new() };
+        let mut grammar = Self {
+            names: text.lines().filter_map(heading).collect(),
+            rules: Vec::new(),
+        };
         for line in text.lines().filter(|line| !line.is_empty()) {
-            let alternatives: Vec<_> = line.split(" | ").map(|alternative| grammar.pieces(alternative)).collect();
+            let alternatives: Vec<_> = line
+                .split(" | ")
+                .map(|alternative| grammar.pieces(alternative))
+                .collect();
             match grammar.rules.last_mut().filter(|_| heading(line).is_none()) {
                 Some(rule) => rule.extend(alternatives),
                 None => grammar.rules.push(Vec::new()),
@@ -40,11 +48,28 @@ impl Grammar {
             .split_once('-')
             .and_then(|(low, high)| low.parse().ok().zip(high.parse::<u64>().ok()))
         {
-            Some((low, high)) => Piece::Number { low, count: high - low + 1 },
-            None => Piece::Rule { rule: self.rule(name.trim_start_matches('^')), capital: name.starts_with('^') },
+            Some((low, high)) => Piece::Number {
+                low,
+                count: high - low + 1,
+            },
+            None => Piece::Rule {
+                rule: self.rule(name.trim_start_matches('^')),
+                capital: name.starts_with('^'),
+            },
         };
-        let parts = alternative.split(['<', '>']).enumerate().filter(|(_, part)| !part.is_empty());
-        parts.map(|(position, part)| if position % 2 == 0 { Piece::Text(part) } else { slot(part) }).collect()
+        let parts = alternative
+            .split(['<', '>'])
+            .enumerate()
+            .filter(|(_, part)| !part.is_empty());
+        parts
+            .map(|(position, part)| {
+                if position % 2 == 0 {
+                    Piece::Text(part)
+                } else {
+                    slot(part)
+                }
+            })
+            .collect()
     }
 
     pub fn rule(&self, name: &str) -> usize {
@@ -64,7 +89,8 @@ impl Grammar {
                 Piece::Rule { rule, capital } => {
                     let start = text.len();
                     self.expand(rule, choose, text);
-                    text.get_mut(start..start + usize::from(capital)).map(str::make_ascii_uppercase);
+                    text.get_mut(start..start + usize::from(capital))
+                        .map(str::make_ascii_uppercase);
                 }
             }
         }
@@ -109,8 +135,9 @@ mod tests {
     #[test]
     fn every_prompt_in_a_pool_is_different() {
         for pool in [Pool::Code, Pool::Prose, Pool::Structured] {
-            let prompts: std::collections::HashSet<_> =
-                (0..pool_size(pool)).map(|number| pool_prompt(pool, number)).collect();
+            let prompts: std::collections::HashSet<_> = (0..pool_size(pool))
+                .map(|number| pool_prompt(pool, number))
+                .collect();
             assert_eq!(prompts.len() as u64, pool_size(pool));
             assert!(prompts.len() > 50_000, "{pool:?} has {}", prompts.len());
         }

@@ -23,7 +23,16 @@ use crate::plan::{Length, Workload};
 use crate::seed::{Rng, Shuffle};
 
 /// The variables that every template has.
-pub const VARIABLES: [&str; 8] = ["filler", "code", "index", "rep", "context", "max_tokens", "seed", "workload"];
+pub const VARIABLES: [&str; 8] = [
+    "filler",
+    "code",
+    "index",
+    "rep",
+    "context",
+    "max_tokens",
+    "seed",
+    "workload",
+];
 
 /// Everything that decides a prompt, besides the seed and the workload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -67,16 +76,26 @@ pub struct Shelf<'a> {
 
 impl<'a> Shelf<'a> {
     pub fn new(folder: &'a Path, seed: u64) -> Self {
-        Self { folder, seed, datasets: HashMap::new() }
+        Self {
+            folder,
+            seed,
+            datasets: HashMap::new(),
+        }
     }
 
     fn dataset(&mut self, file: &str, field: Option<&str>) -> Result<Arc<Dataset>, String> {
-        Ok(match self.datasets.entry((file.into(), field.map(String::from))) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(new) => {
-                new.insert(Arc::new(Dataset::load(&self.folder.join(file), field, self.seed)?)).clone()
-            }
-        })
+        Ok(
+            match self.datasets.entry((file.into(), field.map(String::from))) {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(new) => new
+                    .insert(Arc::new(Dataset::load(
+                        &self.folder.join(file),
+                        field,
+                        self.seed,
+                    )?))
+                    .clone(),
+            },
+        )
     }
 }
 
@@ -97,20 +116,31 @@ pub struct Prompter {
 
 impl Prompter {
     /// Reads and checks every file that the workload names. `is_sized` says whether it will need filler.
-    pub fn load(name: &str, workload: &Workload, shelf: &mut Shelf, is_sized: bool) -> Result<Self, String> {
+    pub fn load(
+        name: &str,
+        workload: &Workload,
+        shelf: &mut Shelf,
+        is_sized: bool,
+    ) -> Result<Self, String> {
         let (folder, seed) = (shelf.folder, shelf.seed);
         let (mut templates, mut placing_filler, mut uses_code, mut fixed_regex) =
             (Templates::default(), Vec::new(), false, None);
         for (key, text) in templates_of(workload) {
             let needed = templates.add(text)?;
-            placing_filler.extend(needed.iter().any(|variable| variable == "filler").then(|| text.to_owned()));
+            placing_filler.extend(
+                needed
+                    .iter()
+                    .any(|variable| variable == "filler")
+                    .then(|| text.to_owned()),
+            );
             uses_code |= needed.iter().any(|variable| variable == "code");
             if key == "expect.regex" && needed.is_empty() {
                 fixed_regex = regex::Regex::new(&templates.render(text, &context! {})?).ok();
             }
         }
-        let dataset =
-            workload.dataset().and_then(|source| Some(shelf.dataset(source.file.as_ref()?, source.field.as_deref())));
+        let dataset = workload
+            .dataset()
+            .and_then(|source| Some(shelf.dataset(source.file.as_ref()?, source.field.as_deref())));
         let files = workload.images.iter().flat_map(|images| images.file.iter());
         Ok(Self {
             name: name.into(),
@@ -120,18 +150,30 @@ impl Prompter {
             uses_code,
             fixed_regex,
             dataset: dataset.transpose()?,
-            trace: workload.trace.as_ref().map(|trace| TraceFile::load(trace, folder)).transpose()?,
-            filler: is_sized
-                .then(|| filler::Source::load(&workload.filler.clone().unwrap_or_default(), folder, seed))
+            trace: workload
+                .trace
+                .as_ref()
+                .map(|trace| TraceFile::load(trace, folder))
                 .transpose()?,
-            images: files.map(|file| images::read(&folder.join(file))).collect::<Result<_, _>>()?,
+            filler: is_sized
+                .then(|| {
+                    filler::Source::load(&workload.filler.clone().unwrap_or_default(), folder, seed)
+                })
+                .transpose()?,
+            images: files
+                .map(|file| images::read(&folder.join(file)))
+                .collect::<Result<_, _>>()?,
             workload: workload.clone(),
         })
     }
 
     /// How many prompts there are before one must be used again, and whether that is only a sample of the file.
     pub fn supply(&self) -> Option<(u64, bool)> {
-        let pool = if let Some(Form::Table(source)) = &self.workload.prompts { source.builtin } else { None };
+        let pool = if let Some(Form::Table(source)) = &self.workload.prompts {
+            source.builtin
+        } else {
+            None
+        };
         self.dataset
             .as_ref()
             .map(|dataset| (dataset.len(), dataset.is_sampled))
@@ -140,7 +182,11 @@ impl Prompter {
 
     /// The repetition that a prompt's whole text depends on, a needle's place included.
     pub fn text_rep(&self, rep: u32) -> u32 {
-        if self.workload.depths().len() > 1 { rep } else { self.rep(rep) }
+        if self.workload.depths().len() > 1 {
+            rep
+        } else {
+            self.rep(rep)
+        }
     }
 
     fn rep(&self, rep: u32) -> u32 {
@@ -148,14 +194,23 @@ impl Prompter {
     }
 
     fn rng(&self, what: &str, key: Key) -> Rng {
-        Rng::named(&[&self.seed, &self.name, &what, &key.purpose, &key.context, &self.rep(key.rep), &key.index])
+        Rng::named(&[
+            &self.seed,
+            &self.name,
+            &what,
+            &key.purpose,
+            &key.context,
+            &self.rep(key.rep),
+            &key.index,
+        ])
     }
 
     /// Which of `len` prompts a request takes. No two requests of a run share one until all are used.
     fn position(&self, len: u64, key: Key) -> u64 {
         /// Starting repetitions a golden ratio apart keeps them from overlapping for as long as can be.
         const GOLDEN: f64 = 0.618_033_988_749_895;
-        let apart = f64::from(self.rep(key.rep)) * GOLDEN + if key.purpose.is_empty() { 0.0 } else { 0.5 };
+        let apart =
+            f64::from(self.rep(key.rep)) * GOLDEN + if key.purpose.is_empty() { 0.0 } else { 0.5 };
         ((apart.fract() * len as f64) as u64 + key.index) % len
     }
 
@@ -164,10 +219,19 @@ impl Prompter {
         let mut rng = self.rng("request", key);
         let (chance, mut code) = (rng.bits(), String::new());
         if self.uses_code {
-            FILLER.expand(FILLER.rule("code-word"), &mut |choices| rng.below(choices), &mut code);
+            FILLER.expand(
+                FILLER.rule("code-word"),
+                &mut |choices| rng.below(choices),
+                &mut code,
+            );
         }
-        let draw = |what, length: &Option<Length>| length.as_ref().map(|length| draw(length, || self.rng(what, key)));
-        let size = draw("input", &workload.input_tokens).or(Some(key.context).filter(|context| *context > 0));
+        let draw = |what, length: &Option<Length>| {
+            length
+                .as_ref()
+                .map(|length| draw(length, || self.rng(what, key)))
+        };
+        let size = draw("input", &workload.input_tokens)
+            .or(Some(key.context).filter(|context| *context > 0));
         let max_tokens = draw("output", &workload.max_tokens);
         let rep = self.rep(key.rep);
         let turn = key.index + u64::from(rep);
@@ -178,15 +242,29 @@ impl Prompter {
             chance,
         );
         let render = |text: &str| self.templates.render(text, &variables);
-        let insert = workload.filler.as_ref().and_then(|filler| filler.insert.as_deref()).map(render).transpose()?;
+        let insert = workload
+            .filler
+            .as_ref()
+            .and_then(|filler| filler.insert.as_deref())
+            .map(render)
+            .transpose()?;
         // Depths go on rotating when prompts do not, or a single stream would try only the first.
-        let depth =
-            insert.as_ref().map(|_| in_turn(workload.depths(), key.index + u64::from(key.rep)).copied().unwrap_or(0.5));
+        let depth = insert.as_ref().map(|_| {
+            in_turn(workload.depths(), key.index + u64::from(key.rep))
+                .copied()
+                .unwrap_or(0.5)
+        });
         let (literal, mut follow_ups) = self.literal(key)?;
         for turn in &workload.turns {
             follow_ups.push(match turn {
-                Form::Plain(text) => FollowUp { text: render(text)?, is_tool_result: false },
-                Form::Table(result) => FollowUp { text: render(&result.tool)?, is_tool_result: true },
+                Form::Plain(text) => FollowUp {
+                    text: render(text)?,
+                    is_tool_result: false,
+                },
+                Form::Table(result) => FollowUp {
+                    text: render(&result.tool)?,
+                    is_tool_result: true,
+                },
             });
         }
         Ok(Draft {
@@ -205,20 +283,37 @@ impl Prompter {
     /// A pool's or a dataset's opening messages, and the rest of a dataset's conversation.
     fn literal(&self, key: Key) -> Result<(Option<Vec<Value>>, Vec<FollowUp>), String> {
         // A trace brings its own prompts, and needs others only to warm up.
-        let for_warmup = self.trace.as_ref().map(|_| vec![user(pool_prompt(crate::plan::Pool::Prose, key.index))]);
-        let Some(Form::Table(source)) = &self.workload.prompts else { return Ok((for_warmup, Vec::new())) };
+        let for_warmup = self
+            .trace
+            .as_ref()
+            .map(|_| vec![user(pool_prompt(crate::plan::Pool::Prose, key.index))]);
+        let Some(Form::Table(source)) = &self.workload.prompts else {
+            return Ok((for_warmup, Vec::new()));
+        };
         if let Some(pool) = source.builtin {
-            let order =
-                Shuffle::new(pool_size(pool), &mut Rng::named(&[&self.seed, &self.name, &"pool", &key.context]));
+            let order = Shuffle::new(
+                pool_size(pool),
+                &mut Rng::named(&[&self.seed, &self.name, &"pool", &key.context]),
+            );
             return Ok((
-                Some(vec![user(pool_prompt(pool, order.at(self.position(pool_size(pool), key))))]),
+                Some(vec![user(pool_prompt(
+                    pool,
+                    order.at(self.position(pool_size(pool), key)),
+                ))]),
                 Vec::new(),
             ));
         }
-        let Some(dataset) = &self.dataset else { return Ok((None, Vec::new())) };
+        let Some(dataset) = &self.dataset else {
+            return Ok((None, Vec::new()));
+        };
         let mut messages = dataset.messages(self.position(dataset.len(), key))?;
-        let opening = messages.iter().position(|message| message["role"] == "user").filter(|_| source.conversation);
-        let later = opening.map(|at| messages.split_off(at + 1)).unwrap_or_default();
+        let opening = messages
+            .iter()
+            .position(|message| message["role"] == "user")
+            .filter(|_| source.conversation);
+        let later = opening
+            .map(|at| messages.split_off(at + 1))
+            .unwrap_or_default();
         let follow_up = |message: &Value| FollowUp {
             text: text_of(&message["content"]).into(),
             is_tool_result: message["role"] == "tool",
@@ -235,7 +330,11 @@ impl Prompter {
 
     /// The filler for one request, or for the prefix that a group shares.
     pub fn filler(&self, key: Key) -> Result<FillerText<'_>, String> {
-        Ok(self.filler.as_ref().ok_or("the workload was loaded without filler")?.text(self.rng("filler", key)))
+        Ok(self
+            .filler
+            .as_ref()
+            .ok_or("the workload was loaded without filler")?
+            .text(self.rng("filler", key)))
     }
 
     /// The opening messages, around `filler`.
@@ -244,22 +343,46 @@ impl Prompter {
             .insert
             .as_ref()
             .zip(draft.depth)
-            .map_or(filler.into(), |(insert, depth)| filler::with_insert(filler, insert, depth).into());
-        let listed = if let Some(Form::Plain(list)) = &self.workload.prompts { &list[..] } else { &[] };
-        let prompt =
-            self.workload.prompt.as_ref().or(in_turn(listed, draft.key.index + u64::from(self.rep(draft.key.rep))));
-        let is_placed = prompt.into_iter().chain(&self.workload.system).any(|text| self.placing_filler.contains(text));
+            .map_or(filler.into(), |(insert, depth)| {
+                filler::with_insert(filler, insert, depth).into()
+            });
+        let listed = if let Some(Form::Plain(list)) = &self.workload.prompts {
+            &list[..]
+        } else {
+            &[]
+        };
+        let prompt = self.workload.prompt.as_ref().or(in_turn(
+            listed,
+            draft.key.index + u64::from(self.rep(draft.key.rep)),
+        ));
+        let is_placed = prompt
+            .into_iter()
+            .chain(&self.workload.system)
+            .any(|text| self.placing_filler.contains(text));
         let variables = if is_placed {
             context! { filler => &*filler, ..draft.variables.clone() }
         } else {
             draft.variables.clone()
         };
         let render = |text: &String| self.templates.render(text, &variables);
-        let system = self.workload.system.as_ref().map(render).transpose()?.map(|text| message("system", text));
-        let opening =
-            draft.literal.clone().unwrap_or_default().into_iter().chain(prompt.map(render).transpose()?.map(user));
+        let system = self
+            .workload
+            .system
+            .as_ref()
+            .map(render)
+            .transpose()?
+            .map(|text| message("system", text));
+        let opening = draft
+            .literal
+            .clone()
+            .unwrap_or_default()
+            .into_iter()
+            .chain(prompt.map(render).transpose()?.map(user));
         let mut messages: Vec<Value> = system.into_iter().chain(opening).collect();
-        if let Some(first) = messages.iter_mut().find(|message| message["role"] == "user") {
+        if let Some(first) = messages
+            .iter_mut()
+            .find(|message| message["role"] == "user")
+        {
             if !is_placed && !filler.is_empty() {
                 Self::lead_with(first, &[&filler, "\n\n"]);
             }
@@ -271,21 +394,40 @@ impl Prompter {
     /// Puts text at the very start of a message.
     pub fn lead_with(message: &mut Value, lead: &[&str]) {
         match &mut message["content"] {
-            Value::Array(parts) => parts.insert(0, json!({ "type": "text", "text": lead.concat() })),
-            content => *content = [lead, &[content.as_str().unwrap_or_default()]].concat().concat().into(),
+            Value::Array(parts) => {
+                parts.insert(0, json!({ "type": "text", "text": lead.concat() }))
+            }
+            content => {
+                *content = [lead, &[content.as_str().unwrap_or_default()]]
+                    .concat()
+                    .concat()
+                    .into()
+            }
         }
     }
 
     fn attach_images(&self, message: &mut Value, key: Key) -> Result<(), String> {
-        let Some(wanted) = &self.workload.images else { return Ok(()) };
-        let (count, mut rng) = (u64::from(wanted.count.unwrap_or(1)), self.rng("images", key));
+        let Some(wanted) = &self.workload.images else {
+            return Ok(());
+        };
+        let (count, mut rng) = (
+            u64::from(wanted.count.unwrap_or(1)),
+            self.rng("images", key),
+        );
         let mut parts = message["content"]
             .as_array()
             .cloned()
             .unwrap_or_else(|| vec![json!({ "type": "text", "text": message["content"] })]);
         for number in 0..count {
-            let file = in_turn(&self.images, (key.index + u64::from(self.rep(key.rep))) * count + number).cloned();
-            let url = file.map_or_else(|| images::generate(wanted.size.unwrap_or([1, 1]), &mut rng), Ok)?;
+            let file = in_turn(
+                &self.images,
+                (key.index + u64::from(self.rep(key.rep))) * count + number,
+            )
+            .cloned();
+            let url = file.map_or_else(
+                || images::generate(wanted.size.unwrap_or([1, 1]), &mut rng),
+                Ok,
+            )?;
             parts.push(json!({ "type": "image_url", "image_url": { "url": url } }));
         }
         message["content"] = parts.into();
@@ -304,7 +446,9 @@ impl Prompter {
 
 fn message(role: &str, text: String) -> Value {
     // `json!` would copy the text, which can be megabytes.
-    [("role", Value::from(role)), ("content", text.into())].into_iter().collect()
+    [("role", Value::from(role)), ("content", text.into())]
+        .into_iter()
+        .collect()
 }
 
 fn user(text: String) -> Value {
@@ -315,9 +459,23 @@ fn in_turn<T>(items: &[T], turn: u64) -> Option<&T> {
     items.get(turn.checked_rem(items.len() as u64)? as usize)
 }
 
-fn variables(workload: &Workload, turn: u64, built_in: minijinja::Value, chance: u64) -> minijinja::Value {
+fn variables(
+    workload: &Workload,
+    turn: u64,
+    built_in: minijinja::Value,
+    chance: u64,
+) -> minijinja::Value {
     let own = workload.vars.iter().map(|(name, value)| {
-        (name.as_str(), Serde(value.as_array().and_then(|list| in_turn(list, turn)).unwrap_or(value)).into())
+        (
+            name.as_str(),
+            Serde(
+                value
+                    .as_array()
+                    .and_then(|list| in_turn(list, turn))
+                    .unwrap_or(value),
+            )
+            .into(),
+        )
     });
     let own = minijinja::Value::from_pairs(own.chain([(CHANCE, minijinja::Value::from(chance))]));
     context! { ..built_in, ..own }
@@ -335,9 +493,13 @@ pub fn sample_variables(name: &str, workload: &Workload) -> minijinja::Value {
 }
 
 fn draw(length: &Length, rng: impl FnOnce() -> Rng) -> u64 {
-    let Form::Table(range) = length else { return length.most() };
+    let Form::Table(range) = length else {
+        return length.most();
+    };
     let mut rng = rng();
-    let Some((mean, sd)) = range.mean.zip(range.sd) else { return range.min + rng.below(range.max - range.min + 1) };
+    let Some((mean, sd)) = range.mean.zip(range.sd) else {
+        return range.min + rng.below(range.max - range.min + 1);
+    };
     // These make the log-normal's own mean and deviation the ones asked for.
     let variance = (1.0 + (sd / mean).powi(2)).ln();
     let drawn = if range.lognormal {

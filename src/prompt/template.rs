@@ -22,11 +22,17 @@ impl Default for Templates {
         let mut engine = engine(SyntaxConfig::builder().keep_trailing_newline(true).build());
         engine.set_undefined_behavior(UndefinedBehavior::Strict);
         engine.add_function("number", |state: &mut State, low: i64, high: i64| {
-            low.saturating_add_unsigned(rng(state).below(high.abs_diff(low).saturating_add(1))).min(high.max(low))
+            low.saturating_add_unsigned(rng(state).below(high.abs_diff(low).saturating_add(1)))
+                .min(high.max(low))
         });
         engine.add_function("date", |state: &mut State| {
             let rng = rng(state);
-            format!("{}-{:02}-{:02}", 1990 + rng.below(40), 1 + rng.below(12), 1 + rng.below(28))
+            format!(
+                "{}-{:02}-{:02}",
+                1990 + rng.below(40),
+                1 + rng.below(12),
+                1 + rng.below(28)
+            )
         });
         Self(engine)
     }
@@ -52,10 +58,14 @@ fn engine(syntax: Result<SyntaxConfig, Error>) -> Environment<'static> {
 fn words(error: Error) -> String {
     match (error.kind(), error.detail()) {
         (ErrorKind::OutOfFuel, _) => "the template does too much work".into(),
-        (ErrorKind::WriteFailure, _) => format!("the template's output is over the limit of {MOST_OUTPUT_MIB} MiB"),
+        (ErrorKind::WriteFailure, _) => {
+            format!("the template's output is over the limit of {MOST_OUTPUT_MIB} MiB")
+        }
         (kind, detail) => format!(
             "{kind}{} on line {} of the template",
-            detail.map(|detail| format!(": {detail}")).unwrap_or_default(),
+            detail
+                .map(|detail| format!(": {detail}"))
+                .unwrap_or_default(),
             error.line().unwrap_or(1)
         ),
     }
@@ -81,7 +91,11 @@ fn render(engine: &Environment, name: &str, variables: minijinja::Value) -> Resu
     let mut output = Bounded(Vec::new());
     engine
         .get_template(name)
-        .and_then(|template| template.render_captured_to(variables, &mut output).map(drop))
+        .and_then(|template| {
+            template
+                .render_captured_to(variables, &mut output)
+                .map(drop)
+        })
         .map_err(words)?;
     String::from_utf8(output.0).map_err(|error| error.to_string())
 }
@@ -89,9 +103,16 @@ fn render(engine: &Environment, name: &str, variables: minijinja::Value) -> Resu
 impl Templates {
     /// Compiles a template, and returns the variables that it needs.
     pub fn add(&mut self, text: &str) -> Result<Vec<String>, String> {
-        self.0.add_template_owned(text.to_owned(), text.to_owned()).map_err(words)?;
-        let mut needed: Vec<String> =
-            self.0.get_template(text).map_err(words)?.undeclared_variables(false).into_iter().collect();
+        self.0
+            .add_template_owned(text.to_owned(), text.to_owned())
+            .map_err(words)?;
+        let mut needed: Vec<String> = self
+            .0
+            .get_template(text)
+            .map_err(words)?
+            .undeclared_variables(false)
+            .into_iter()
+            .collect();
         needed.retain(|name| self.0.globals().all(|(global, _)| global != name));
         needed.sort();
         Ok(needed)
@@ -108,24 +129,36 @@ pub struct ChatTemplate(Environment<'static>);
 
 impl ChatTemplate {
     pub fn new(text: &str) -> Result<Self, String> {
-        let mut engine = engine(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build());
+        let mut engine = engine(
+            SyntaxConfig::builder()
+                .trim_blocks(true)
+                .lstrip_blocks(true)
+                .build(),
+        );
         engine.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        engine.add_function("raise_exception", |why: String| {
+            Err::<(), _>(Error::new(ErrorKind::InvalidOperation, why))
+        });
         engine
-            .add_function("raise_exception", |why: String| Err::<(), _>(Error::new(ErrorKind::InvalidOperation, why)));
-        engine.add_template_owned("chat", text.to_owned()).map_err(words)?;
+            .add_template_owned("chat", text.to_owned())
+            .map_err(words)?;
         Ok(Self(engine))
     }
 
     pub fn render(&self, ask: &Ask) -> Result<String, String> {
         let mut variables = ask.template_fields();
-        for arguments in [variables["chat_template_kwargs"].clone(), ask.extra["chat_template_kwargs"].clone()]
-            .iter()
-            .filter(|given| given.is_object())
+        for arguments in [
+            variables["chat_template_kwargs"].clone(),
+            ask.extra["chat_template_kwargs"].clone(),
+        ]
+        .iter()
+        .filter(|given| given.is_object())
         {
             crate::json::merge(&mut variables, arguments);
         }
         variables["messages"] = Value::from(ask.messages.clone());
         variables["add_generation_prompt"] = true.into();
-        render(&self.0, "chat", Serde(&variables).into()).map_err(|why| format!("the chat template failed: {why}"))
+        render(&self.0, "chat", Serde(&variables).into())
+            .map_err(|why| format!("the chat template failed: {why}"))
     }
 }

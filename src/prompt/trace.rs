@@ -32,17 +32,25 @@ struct Line<'a, Ids> {
 /// Data frames write a whole number as `1100.0`.
 fn length<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
     match Option::<f64>::deserialize(from)? {
-        Some(length) if length < 0.0 || length.fract() != 0.0 => {
-            Err(serde::de::Error::custom(format!("{length} is not a number of tokens")))
-        }
+        Some(length) if length < 0.0 || length.fract() != 0.0 => Err(serde::de::Error::custom(
+            format!("{length} is not a number of tokens"),
+        )),
         length => Ok(length.map(|length| length as u64)),
     }
 }
 
 impl<Ids> Line<'_, Ids> {
     fn ms(&self) -> Result<f64, String> {
-        let clock = |time: &str| humantime::parse_rfc3339_weak(time).ok()?.duration_since(UNIX_EPOCH).ok();
-        let ms = self.timestamp.as_f64().or_else(|| Some(clock(self.timestamp.as_str()?)?.as_secs_f64() * 1e3));
+        let clock = |time: &str| {
+            humantime::parse_rfc3339_weak(time)
+                .ok()?
+                .duration_since(UNIX_EPOCH)
+                .ok()
+        };
+        let ms = self
+            .timestamp
+            .as_f64()
+            .or_else(|| Some(clock(self.timestamp.as_str()?)?.as_secs_f64() * 1e3));
         ms.filter(|ms| ms.abs() < 1e14)
             .ok_or_else(|| "its `timestamp` is neither milliseconds nor a UTC time such as 2027-01-31T09:30:00Z".into())
     }
@@ -51,7 +59,9 @@ impl<Ids> Line<'_, Ids> {
         match (self.messages, self.input_length) {
             (Some(prompt), _) => messages_of(parse(prompt.get())?, None).map(Some),
             (None, Some(1..=MOST_CONTEXT)) => Ok(None),
-            (None, _) => Err("it needs a `prompt`, `messages`, or an `input_length` from 1 to 16,000,000".into()),
+            (None, _) => Err(
+                "it needs a `prompt`, `messages`, or an `input_length` from 1 to 16,000,000".into(),
+            ),
         }
     }
 }
@@ -76,34 +86,64 @@ pub struct TraceRequest {
 
 impl TraceFile {
     pub fn load(trace: &Trace, folder: &Path) -> Result<Self, String> {
-        let (path, block, speed) = (folder.join(&trace.file), trace.block.unwrap_or(512), trace.speed.unwrap_or(1.0));
-        let mut file = Self { path, block, speed, first_ms: 0.0, requests: 0, largest: (0, 0) };
+        let (path, block, speed) = (
+            folder.join(&trace.file),
+            trace.block.unwrap_or(512),
+            trace.speed.unwrap_or(1.0),
+        );
+        let mut file = Self {
+            path,
+            block,
+            speed,
+            first_ms: 0.0,
+            requests: 0,
+            largest: (0, 0),
+        };
         let (mut lines, mut latest) = (file.lines()?, f64::MIN);
         while let Some((number, line)) = lines.next().map_err(|error| file.wrong(None, error))? {
             let check = || {
-                let line: Line<IgnoredAny> = parse(text::utf8(line, number).map_err(|error| error.to_string())?)?;
+                let line: Line<IgnoredAny> =
+                    parse(text::utf8(line, number).map_err(|error| error.to_string())?)?;
                 line.recorded_messages()?;
                 let ms = Some(line.ms()?)
                     .filter(|ms| *ms >= latest)
                     .ok_or("it is earlier than the line before; sort the trace by time")?;
                 Ok::<_, String>((
                     ms,
-                    line.input_length.unwrap_or_default().saturating_add(line.output_length.unwrap_or_default()),
+                    line.input_length
+                        .unwrap_or_default()
+                        .saturating_add(line.output_length.unwrap_or_default()),
                 ))
             };
             let (ms, tokens) = check().map_err(|why| file.wrong(Some(number), why))?;
-            file.first_ms = if file.requests == 0 { ms } else { file.first_ms };
-            (latest, file.requests, file.largest) = (ms, file.requests + 1, file.largest.max((tokens, number)));
+            file.first_ms = if file.requests == 0 {
+                ms
+            } else {
+                file.first_ms
+            };
+            (latest, file.requests, file.largest) =
+                (ms, file.requests + 1, file.largest.max((tokens, number)));
         }
-        if file.requests == 0 { Err(file.wrong(None, "it has no requests")) } else { Ok(file) }
+        if file.requests == 0 {
+            Err(file.wrong(None, "it has no requests"))
+        } else {
+            Ok(file)
+        }
     }
 
     fn lines(&self) -> Result<Lines<impl BufRead + use<>>, String> {
-        text::open(&self.path).map(Lines::new).map_err(|error| self.wrong(None, error))
+        text::open(&self.path)
+            .map(Lines::new)
+            .map_err(|error| self.wrong(None, error))
     }
 
     fn wrong(&self, line: Option<u64>, why: impl std::fmt::Display) -> String {
-        format!("{}{}: {why}", self.path.display(), line.map(|number| format!(", line {number}")).unwrap_or_default())
+        format!(
+            "{}{}: {why}",
+            self.path.display(),
+            line.map(|number| format!(", line {number}"))
+                .unwrap_or_default()
+        )
     }
 
     /// The requests in order. `overhead` is how many of a prompt's tokens are not its text.
@@ -114,9 +154,14 @@ impl TraceFile {
     ) -> Result<impl Iterator<Item = Result<TraceRequest, String>>, String> {
         let mut lines = self.lines()?;
         let request = move |number: u64, line: &[u8]| {
-            let line: Line<Vec<Value>> = parse(text::utf8(line, number).map_err(|error| error.to_string())?)?;
+            let line: Line<Vec<Value>> =
+                parse(text::utf8(line, number).map_err(|error| error.to_string())?)?;
             let made_up = || {
-                let tokens = line.input_length.unwrap_or_default().saturating_sub(overhead).max(1);
+                let tokens = line
+                    .input_length
+                    .unwrap_or_default()
+                    .saturating_sub(overhead)
+                    .max(1);
                 vec![
                     json!({ "role": "user", "content": self.text(seed, number, line.hash_ids.as_deref().unwrap_or_default(), tokens) }),
                 ]
@@ -129,14 +174,19 @@ impl TraceFile {
             })
         };
         Ok(std::iter::from_fn(move || match lines.next() {
-            Ok(line) => line.map(|(number, line)| request(number, line).map_err(|why| self.wrong(Some(number), why))),
+            Ok(line) => line.map(|(number, line)| {
+                request(number, line).map_err(|why| self.wrong(Some(number), why))
+            }),
             Err(error) => Some(Err(self.wrong(None, error))),
         }))
     }
 
     /// Words that are one token each in the common tokenizers. Equal block hashes give equal text.
     fn text(&self, seed: u64, line: u64, hashes: &[Value], tokens: u64) -> String {
-        let (word, mut text) = (FILLER.rule("one-token"), String::with_capacity(tokens as usize * 5));
+        let (word, mut text) = (
+            FILLER.rule("one-token"),
+            String::with_capacity(tokens as usize * 5),
+        );
         for (block, start) in (0..tokens).step_by(self.block as usize).enumerate() {
             let mut rng = match hashes.get(block) {
                 Some(hash) => Rng::named(&[&seed, &"block", hash]),

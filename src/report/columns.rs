@@ -10,22 +10,42 @@ use crate::text::grouped;
 
 /// The plan's `columns`, or else those that the bench's own runs make interesting.
 pub fn for_bench(results: &Results, cells: &[CellRuns]) -> Vec<String> {
-    let chosen =
-        cells.first().and_then(|cell| results.header.plan["bench"][cell.runs[0].axis("bench")]["columns"].as_array());
+    let chosen = cells.first().and_then(|cell| {
+        results.header.plan["bench"][cell.runs[0].axis("bench")]["columns"].as_array()
+    });
     if let Some(columns) = chosen {
         return columns.iter().map(plain).collect();
     }
-    let values = |figure: &'static str| cells.iter().filter_map(move |cell| cell.value(figure, None));
-    let (has, rises) = (|figure| values(figure).next().is_some(), |figure| values(figure).any(|value| value > 0.0));
-    let is_sized = cells.iter().any(|cell| cell.load("context").is_some_and(|context| context > 0.0));
-    let has_tail = cells.iter().any(|cell| cell.valid().next().is_some() && !cell.is_thin("ttft_ms.p95", None));
-    let (is_open, decodes, is_probe) = (has("sent_rate"), has("decode_tps.p50"), has("correct_rate"));
+    let values = |figure: &'static str| {
+        cells
+            .iter()
+            .filter_map(move |cell| cell.value(figure, None))
+    };
+    let (has, rises) = (
+        |figure| values(figure).next().is_some(),
+        |figure| values(figure).any(|value| value > 0.0),
+    );
+    let is_sized = cells
+        .iter()
+        .any(|cell| cell.load("context").is_some_and(|context| context > 0.0));
+    let has_tail = cells
+        .iter()
+        .any(|cell| cell.valid().next().is_some() && !cell.is_thin("ttft_ms.p95", None));
+    let (is_open, decodes, is_probe) =
+        (has("sent_rate"), has("decode_tps.p50"), has("correct_rate"));
     let wanted = [
         ("sent_rate", is_open),
         ("request_rate", is_open || !has("output_tps")),
         ("input_tps", !has("output_tps")),
         ("ttft_ms.p50", true),
-        (if has_tail { "ttft_ms.p95" } else { "ttft_ms.max" }, !is_probe),
+        (
+            if has_tail {
+                "ttft_ms.p95"
+            } else {
+                "ttft_ms.max"
+            },
+            !is_probe,
+        ),
         ("prefill_tps.p50", is_sized),
         ("decode_tps.p50", true),
         ("window_tps.p50", true),
@@ -43,7 +63,9 @@ pub fn for_bench(results: &Results, cells: &[CellRuns]) -> Vec<String> {
                 && (has("expected_hit_rate")
                     || is_sized
                     || is_open
-                    || cells.iter().any(|cell| cell.runs[0].parts.contains_key("turn=1"))),
+                    || cells
+                        .iter()
+                        .any(|cell| cell.runs[0].parts.contains_key("turn=1"))),
         ),
         ("expected_hit_rate", true),
         ("acceptance", true),
@@ -55,10 +77,20 @@ pub fn for_bench(results: &Results, cells: &[CellRuns]) -> Vec<String> {
         ("preemptions", rises("preemptions")),
         ("joules_per_token", true),
     ];
-    let mut columns: Vec<&str> =
-        wanted.into_iter().filter(|(figure, is_wanted)| *is_wanted && has(figure)).map(|(figure, _)| figure).collect();
+    let mut columns: Vec<&str> = wanted
+        .into_iter()
+        .filter(|(figure, is_wanted)| *is_wanted && has(figure))
+        .map(|(figure, _)| figure)
+        .collect();
     // These give way, so that the table stays one screen wide.
-    for spare in ["e2e_ms.p50", "request_rate", "output_tokens.mean", "ttft_ms.max", "acceptance", "prefill_tps.p50"] {
+    for spare in [
+        "e2e_ms.p50",
+        "request_rate",
+        "output_tokens.mean",
+        "ttft_ms.max",
+        "acceptance",
+        "prefill_tps.p50",
+    ] {
         let is_crowded = columns.len() > 7;
         columns.retain(|figure| !is_crowded || *figure != spare);
     }

@@ -7,7 +7,11 @@ use crate::results::Results;
 use crate::text::printable;
 
 pub fn render(files: &[Results]) -> String {
-    let runs = || files.iter().flat_map(|file| file.runs.values().map(move |run| (file, run)));
+    let runs = || {
+        files
+            .iter()
+            .flat_map(|file| file.runs.values().map(move |run| (file, run)))
+    };
     let axes: IndexSet<&String> = runs().flat_map(|(_, run)| run.cell.keys()).collect();
     let figures: IndexSet<String> = runs().flat_map(|(_, run)| run.metrics.figures()).collect();
     let fixed = ["rep", "status", "simulated", "reasons"];
@@ -19,16 +23,28 @@ pub fn render(files: &[Results]) -> String {
     let mut table = csv::Writer::from_writer(Vec::new());
     let _ = table.write_record(header.map(as_text));
     for (file, run) in runs() {
-        let source = [&file.path.display().to_string(), file.header.label.as_deref().unwrap_or_default()].map(as_text);
+        let source = [
+            &file.path.display().to_string(),
+            file.header.label.as_deref().unwrap_or_default(),
+        ]
+        .map(as_text);
         let cell = axes.iter().map(|axis| match run.cell.get(*axis) {
             None | Some(serde_json::Value::Null) => String::new(),
             Some(number) if number.is_number() => plain(number),
             Some(other) => as_text(&plain(other)),
         });
-        let outcome =
-            [run.rep.to_string(), run.status.name(), run.simulated.to_string(), as_text(&run.reasons.join("; "))];
-        let values =
-            figures.iter().map(|figure| run.metrics.get(figure).map(|value| value.to_string()).unwrap_or_default());
+        let outcome = [
+            run.rep.to_string(),
+            run.status.name(),
+            run.simulated.to_string(),
+            as_text(&run.reasons.join("; ")),
+        ];
+        let values = figures.iter().map(|figure| {
+            run.metrics
+                .get(figure)
+                .map(|value| value.to_string())
+                .unwrap_or_default()
+        });
         let _ = table.write_record(source.into_iter().chain(cell).chain(outcome).chain(values));
     }
     String::from_utf8_lossy(&table.into_inner().unwrap_or_default()).into_owned()
@@ -37,5 +53,9 @@ pub fn render(files: &[Results]) -> String {
 /// A spreadsheet would run text that begins like a formula.
 fn as_text(text: &str) -> String {
     let text = printable(text);
-    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+    if text.trim_start().starts_with(['=', '+', '-', '@']) {
+        format!("'{text}")
+    } else {
+        text
+    }
 }

@@ -37,16 +37,23 @@ impl Document {
     }
 
     pub fn table(&mut self, table: Table) {
-        self.0.extend((!table.rows.is_empty()).then_some(Block::Table(table)));
+        self.0
+            .extend((!table.rows.is_empty()).then_some(Block::Table(table)));
     }
 
     /// The first few of some lines, and how many more there are.
     pub fn lines(&mut self, lines: impl IntoIterator<Item = (Tone, String)>) {
         const MOST: usize = 12;
         let mut lines = lines.into_iter();
-        lines.by_ref().take(MOST).for_each(|(tone, text)| self.line(tone, text));
+        lines
+            .by_ref()
+            .take(MOST)
+            .for_each(|(tone, text)| self.line(tone, text));
         if let more @ 1.. = lines.count() {
-            self.line(Tone::Quiet, format!("and {more} more, which --format json lists"));
+            self.line(
+                Tone::Quiet,
+                format!("and {more} more, which --format json lists"),
+            );
         }
     }
 }

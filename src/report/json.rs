@@ -32,13 +32,19 @@ struct Cell<'a> {
 
 pub fn render(files: &[Results]) -> String {
     fn cell(cell: CellRuns) -> Cell {
-        let figures: IndexSet<String> = cell.valid().flat_map(|run| run.metrics.figures()).collect();
+        let figures: IndexSet<String> =
+            cell.valid().flat_map(|run| run.metrics.figures()).collect();
         let metrics = figures
             .into_iter()
             .map(|figure| (cell.value(&figure, None), figure))
             .map(|(value, figure)| (figure, value))
             .collect();
-        Cell { cell: cell.axes, runs: cell.runs.len(), valid_runs: cell.valid().count(), metrics }
+        Cell {
+            cell: cell.axes,
+            runs: cell.runs.len(),
+            valid_runs: cell.valid().count(),
+            metrics,
+        }
     }
     let files = files.iter().map(|file| File {
         path: file.path.display().to_string(),
@@ -59,7 +65,11 @@ pub fn pretty(value: &impl Serialize) -> String {
         return json;
     }
     json.chars().fold(String::new(), |mut safe, c| {
-        let _ = if is_control(c) && c != '\n' { write!(safe, "\\u{:04x}", u32::from(c)) } else { safe.write_char(c) };
+        let _ = if is_control(c) && c != '\n' {
+            write!(safe, "\\u{:04x}", u32::from(c))
+        } else {
+            safe.write_char(c)
+        };
         safe
     })
 }

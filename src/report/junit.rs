@@ -28,12 +28,24 @@ pub fn render(files: &[Results]) -> String {
         let mut suite = TestSuite::new(printable(&format!(
             "{}{}",
             file.name(),
-            if file.header.simulated { " (simulated)" } else { "" }
+            if file.header.simulated {
+                " (simulated)"
+            } else {
+                ""
+            }
         )));
         for cell in by_cell(file).values() {
             let spoiled = cell.runs.iter().find(|run| !run.status.is_settled());
-            let (status, message) = match (spoiled, cell.runs.iter().find_map(|run| run.mismatches.keys().next())) {
-                (Some(run), _) => (error(), format!("{}: {}", run.status.name(), run.reasons.join("; "))),
+            let (status, message) = match (
+                spoiled,
+                cell.runs
+                    .iter()
+                    .find_map(|run| run.mismatches.keys().next()),
+            ) {
+                (Some(run), _) => (
+                    error(),
+                    format!("{}: {}", run.status.name(), run.reasons.join("; ")),
+                ),
                 (None, Some(mismatch)) => (failure(), mismatch.clone()),
                 _ if cell.runs.iter().all(|run| run.status == Status::Skipped) => {
                     (TestCaseStatus::skipped(), cell.runs[0].reasons.join("; "))
@@ -42,19 +54,38 @@ pub fn render(files: &[Results]) -> String {
             };
             suite.add_test_case(case("runs", &describe(cell.axes, &axes), status, &message));
         }
-        for (gate, cell) in file.gates.iter().flat_map(|gate| gate.cells.iter().map(move |cell| (gate, cell))) {
+        for (gate, cell) in file
+            .gates
+            .iter()
+            .flat_map(|gate| gate.cells.iter().map(move |cell| (gate, cell)))
+        {
             let status = match cell.status {
                 Verdict::Pass => TestCaseStatus::success(),
                 Verdict::Skipped => TestCaseStatus::skipped(),
                 Verdict::Inconclusive => error(),
                 Verdict::Fail => failure(),
             };
-            let message =
-                format!("{}: {} {}; {}", cell.status.name(), gate.metric, gate.rule, verdict_words(gate, cell));
-            suite.add_test_case(case(&format!("gate.{}", gate.name), &describe(&cell.cell, &axes), status, &message));
+            let message = format!(
+                "{}: {} {}; {}",
+                cell.status.name(),
+                gate.metric,
+                gate.rule,
+                verdict_words(gate, cell)
+            );
+            suite.add_test_case(case(
+                &format!("gate.{}", gate.name),
+                &describe(&cell.cell, &axes),
+                status,
+                &message,
+            ));
         }
         if !file.is_finished() {
-            suite.add_test_case(case("runs", "the plan ran to its end", error(), "the file is unfinished"));
+            suite.add_test_case(case(
+                "runs",
+                "the plan ran to its end",
+                error(),
+                "the file is unfinished",
+            ));
         }
         report.add_test_suite(suite);
     }

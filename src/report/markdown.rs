@@ -20,11 +20,27 @@ pub fn render(document: &Document) -> String {
         ),
         Block::Table(table) => {
             let row = |cells: &[String]| {
-                format!("| {} |\n", cells.iter().map(|cell| escape(cell)).collect::<Vec<_>>().join(" | "))
+                format!(
+                    "| {} |\n",
+                    cells
+                        .iter()
+                        .map(|cell| escape(cell))
+                        .collect::<Vec<_>>()
+                        .join(" | ")
+                )
             };
-            let rule: String =
-                (0..table.header.len()).map(|column| if column < table.keys { "---|" } else { "--:|" }).collect();
-            format!("{}|{rule}\n{}", row(&table.header), table.rows.iter().map(|cells| row(cells)).collect::<String>())
+            let rule: String = (0..table.header.len())
+                .map(|column| if column < table.keys { "---|" } else { "--:|" })
+                .collect();
+            format!(
+                "{}|{rule}\n{}",
+                row(&table.header),
+                table
+                    .rows
+                    .iter()
+                    .map(|cells| row(cells))
+                    .collect::<String>()
+            )
         }
     };
     document.0.iter().map(block).collect::<Vec<_>>().join("\n")
@@ -35,7 +51,10 @@ fn escape(text: &str) -> String {
     let characters: Vec<char> = printable(text).trim().chars().collect();
     let mut escaped = String::new();
     for (at, &c) in characters.iter().enumerate() {
-        let is_word = |at: Option<usize>| at.and_then(|at| characters.get(at)).is_some_and(|c| c.is_alphanumeric());
+        let is_word = |at: Option<usize>| {
+            at.and_then(|at| characters.get(at))
+                .is_some_and(|c| c.is_alphanumeric())
+        };
         match c {
             '<' => escaped += "&lt;",
             '>' => escaped += "&gt;",
@@ -44,7 +63,9 @@ fn escape(text: &str) -> String {
             '@' => escaped += "@&#8288;",
             ':' if characters.get(at + 1) == Some(&'/') => escaped += ":&#8288;",
             '_' if is_word(at.checked_sub(1)) && is_word(Some(at + 1)) => escaped.push(c),
-            '-' | '+' | '=' if at > 0 || !matches!(characters.get(1), Some(' ' | '-' | '=')) => escaped.push(c),
+            '-' | '+' | '=' if at > 0 || !matches!(characters.get(1), Some(' ' | '-' | '=')) => {
+                escaped.push(c)
+            }
             '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '#' | '~' | '$' | '!' | '-' | '+' | '=' => {
                 escaped.extend(['\\', c])
             }

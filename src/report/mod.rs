@@ -38,7 +38,11 @@ pub enum Style {
 }
 
 impl Style {
-    pub fn render<T: serde::Serialize>(self, data: impl FnOnce() -> T, document: impl FnOnce() -> Document) -> String {
+    pub fn render<T: serde::Serialize>(
+        self,
+        data: impl FnOnce() -> T,
+        document: impl FnOnce() -> Document,
+    ) -> String {
         match self {
             Self::Text => text::render(&document()),
             Self::Markdown => markdown::render(&document()),
@@ -49,7 +53,11 @@ impl Style {
 
 pub fn render(format: Format, files: &[Results]) -> Result<String, ReadError> {
     let each = |render: fn(&Document) -> String| {
-        files.iter().map(|file| render(&summary::of(file))).collect::<Vec<_>>().join("\n")
+        files
+            .iter()
+            .map(|file| render(&summary::of(file)))
+            .collect::<Vec<_>>()
+            .join("\n")
     };
     Ok(match format {
         Format::Text => each(text::render),

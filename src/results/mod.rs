@@ -45,7 +45,10 @@ pub enum Record<'a> {
 
 pub fn schema() -> serde_json::Value {
     let settings = SchemaSettings::draft2020_12().for_serialize();
-    settings.into_generator().into_root_schema_for::<Record>().to_value()
+    settings
+        .into_generator()
+        .into_root_schema_for::<Record>()
+        .to_value()
 }
 
 /// Milliseconds, to the microsecond.

@@ -58,12 +58,22 @@ struct Kind<'a> {
 
 impl Results {
     pub fn new(path: &Path, header: Header) -> Self {
-        Self { path: path.into(), servers: header.servers.clone(), header, ..Self::default() }
+        Self {
+            path: path.into(),
+            servers: header.servers.clone(),
+            header,
+            ..Self::default()
+        }
     }
 
     pub fn read(path: &Path) -> Result<Self, ReadError> {
-        let read = File::open(path).map_err(|error| error.to_string()).and_then(|file| Self::parse(path, file));
-        read.map_err(|why| ReadError { path: path.into(), why })
+        let read = File::open(path)
+            .map_err(|error| error.to_string())
+            .and_then(|file| Self::parse(path, file));
+        read.map_err(|why| ReadError {
+            path: path.into(),
+            why,
+        })
     }
 
     pub fn parse(path: &Path, bytes: impl Read) -> Result<Self, String> {
@@ -71,11 +81,17 @@ impl Results {
         let (mut whole_len, mut torn, mut unended) = (0, false, false);
         while let Some(line) = lines.next().map_err(|error| error.to_string())? {
             number += 1;
-            let (record, ended) =
-                (line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line).trim_ascii(), line.ends_with(b"\n"));
+            let (record, ended) = (
+                line.strip_prefix(b"\xef\xbb\xbf")
+                    .unwrap_or(line)
+                    .trim_ascii(),
+                line.ends_with(b"\n"),
+            );
             let added = match &mut results {
                 _ if record.is_empty() => Ok(()),
-                Some(_) if ended && record.starts_with(REQUEST_START) && record.ends_with(b"}") => Ok(()),
+                Some(_) if ended && record.starts_with(REQUEST_START) && record.ends_with(b"}") => {
+                    Ok(())
+                }
                 Some(results) => results.add(record, whole_len),
                 None => {
                     results = Some(Self::new(path, header_of(record)?));
@@ -86,11 +102,19 @@ impl Results {
                 Ok(()) => (whole_len, unended) = (whole_len + line.len() as u64, !ended),
                 Err(_) if !ended => torn = true,
                 Err(error) => {
-                    return Err(format!("line {number} is not a record: {}", error.to_string().replace("line 1 ", "")));
+                    return Err(format!(
+                        "line {number} is not a record: {}",
+                        error.to_string().replace("line 1 ", "")
+                    ));
                 }
             }
         }
-        Ok(Self { whole_len, torn, unended, ..results.ok_or("it is empty")? })
+        Ok(Self {
+            whole_len,
+            torn,
+            unended,
+            ..results.ok_or("it is empty")?
+        })
     }
 
     fn add(&mut self, record: &[u8], offset: u64) -> serde_json::Result<()> {
@@ -102,7 +126,10 @@ impl Results {
             }
             "run" => {
                 let run: Run = serde_json::from_slice(record)?;
-                self.regions.insert(run.id.clone(), std::mem::replace(&mut self.region_start, offset)..offset);
+                self.regions.insert(
+                    run.id.clone(),
+                    std::mem::replace(&mut self.region_start, offset)..offset,
+                );
                 self.add_run(run);
             }
             "telemetry" => self.telemetry.push(serde_json::from_slice(record)?),
@@ -133,8 +160,17 @@ impl Results {
         self.runs.insert((cell_key(&run.cell), run.rep), run);
     }
 
-    pub fn each_request_while(&self, run: &Run, each: impl FnMut(Request) -> bool) -> Result<(), ReadError> {
-        each_request(&self.path, self.regions.get(&run.id).cloned().unwrap_or_default(), &run.id, each)
+    pub fn each_request_while(
+        &self,
+        run: &Run,
+        each: impl FnMut(Request) -> bool,
+    ) -> Result<(), ReadError> {
+        each_request(
+            &self.path,
+            self.regions.get(&run.id).cloned().unwrap_or_default(),
+            &run.id,
+            each,
+        )
     }
 
     /// Whether the plan was performed to its end.
@@ -147,18 +183,30 @@ impl Results {
         match (&self.header.label, self.is_named_by_path) {
             (_, true) => self.path.display().to_string(),
             (Some(label), false) => label.clone(),
-            (None, false) => self.path.file_name().unwrap_or_default().display().to_string(),
+            (None, false) => self
+                .path
+                .file_name()
+                .unwrap_or_default()
+                .display()
+                .to_string(),
         }
     }
 
     /// A file's end mark, if that is its last line. It reads only the file's tail.
     pub fn end_of(path: &Path) -> Option<End> {
         let (mut file, mut tail) = (File::open(path).ok()?, Vec::new());
-        file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(1 << 16)))
-            .and_then(|_| file.read_to_end(&mut tail))
-            .ok()?;
-        let line = tail.strip_suffix(b"\n")?.rsplit(|byte| *byte == b'\n').next()?;
-        serde_json::from_slice(line).ok().filter(|_| line.starts_with(br#"{"type":"end""#))
+        file.seek(SeekFrom::Start(
+            file.metadata().ok()?.len().saturating_sub(1 << 16),
+        ))
+        .and_then(|_| file.read_to_end(&mut tail))
+        .ok()?;
+        let line = tail
+            .strip_suffix(b"\n")?
+            .rsplit(|byte| *byte == b'\n')
+            .next()?;
+        serde_json::from_slice(line)
+            .ok()
+            .filter(|_| line.starts_with(br#"{"type":"end""#))
     }
 }
 
@@ -169,10 +217,11 @@ fn header_of(record: &[u8]) -> Result<Header, String> {
     }
     let is_header = serde_json::from_slice::<Kind>(record).is_ok_and(|kind| kind.name == "header");
     match serde_json::from_slice(record) {
-        Ok(Version { format }) if is_header && format > FORMAT => {
-            Err(format!("it has format {format}, and this inferplan reads up to {FORMAT}; upgrade it"))
-        }
-        Ok(_) if is_header => serde_json::from_slice(record).map_err(|error| format!("its header is damaged: {error}")),
+        Ok(Version { format }) if is_header && format > FORMAT => Err(format!(
+            "it has format {format}, and this inferplan reads up to {FORMAT}; upgrade it"
+        )),
+        Ok(_) if is_header => serde_json::from_slice(record)
+            .map_err(|error| format!("its header is damaged: {error}")),
         _ => Err("it is not a results file: it does not begin with a header record".into()),
     }
 }
@@ -201,7 +250,10 @@ pub fn each_request(
         }
         Ok(())
     };
-    read().map_err(|error| ReadError { path: path.into(), why: error.to_string() })
+    read().map_err(|error| ReadError {
+        path: path.into(),
+        why: error.to_string(),
+    })
 }
 
 struct Lines<R> {
@@ -211,12 +263,20 @@ struct Lines<R> {
 
 impl<R: Read> Lines<R> {
     fn new(bytes: R) -> Self {
-        Self { reader: BufReader::with_capacity(1 << 18, bytes), line: Vec::new() }
+        Self {
+            reader: BufReader::with_capacity(1 << 18, bytes),
+            line: Vec::new(),
+        }
     }
 
     fn next(&mut self) -> io::Result<Option<&[u8]>> {
         self.line.clear();
-        match self.reader.by_ref().take(MOST_LINE).read_until(b'\n', &mut self.line)? as u64 {
+        match self
+            .reader
+            .by_ref()
+            .take(MOST_LINE)
+            .read_until(b'\n', &mut self.line)? as u64
+        {
             0 => Ok(None),
             MOST_LINE => Err(io::Error::other("a line is over the limit of 1 GiB")),
             _ => Ok(Some(&self.line)),

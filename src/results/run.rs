@@ -100,12 +100,19 @@ pub struct Run {
 impl Run {
     /// Runs that are limited by time may differ in how many requests they sent, and still agree on those they share.
     pub fn has_same_prompts(&self, other: &Self) -> bool {
-        let agree = self.hashes.iter().zip(&other.hashes).all(|(a, b)| a.index != b.index || a.prompt == b.prompt);
+        let agree = self
+            .hashes
+            .iter()
+            .zip(&other.hashes)
+            .all(|(a, b)| a.index != b.index || a.prompt == b.prompt);
         agree && (self.requests != other.requests || self.prompts_digest == other.prompts_digest)
     }
 
     pub fn axis(&self, name: &str) -> &str {
-        self.cell.get(name).and_then(Value::as_str).unwrap_or_default()
+        self.cell
+            .get(name)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
     }
 }
 
@@ -157,9 +164,22 @@ impl Metrics {
         match self.0.get(name)?.as_ref()? {
             Figure::Number(_) => None,
             Figure::List(numbers) => numbers.get(part.parse::<usize>().ok()?).copied(),
-            Figure::Spread(Spread { n, mean, min, p10, p50, p90, p95, p99, max }) => {
+            Figure::Spread(Spread {
+                n,
+                mean,
+                min,
+                p10,
+                p50,
+                p90,
+                p95,
+                p99,
+                max,
+            }) => {
                 let values = [*n as f64, *mean, *min, *p10, *p50, *p90, *p95, *p99, *max];
-                crate::metric::STATISTICS.iter().position(|name| *name == part).map(|at| values[at])
+                crate::metric::STATISTICS
+                    .iter()
+                    .position(|name| *name == part)
+                    .map(|at| values[at])
             }
         }
     }
@@ -169,15 +189,23 @@ impl Metrics {
         self.0.iter().flat_map(|(name, figure)| match figure {
             None => Vec::new(),
             Some(Figure::Number(_)) => vec![name.clone()],
-            Some(Figure::List(numbers)) => (0..numbers.len()).map(|position| format!("{name}.{position}")).collect(),
-            Some(Figure::Spread(_)) => {
-                crate::metric::STATISTICS.iter().map(|statistic| format!("{name}.{statistic}")).collect()
-            }
+            Some(Figure::List(numbers)) => (0..numbers.len())
+                .map(|position| format!("{name}.{position}"))
+                .collect(),
+            Some(Figure::Spread(_)) => crate::metric::STATISTICS
+                .iter()
+                .map(|statistic| format!("{name}.{statistic}"))
+                .collect(),
         })
     }
 
     pub fn set(&mut self, name: &str, number: Option<f64>) {
-        self.0.insert(name.into(), number.filter(|number| number.is_finite()).map(Figure::Number));
+        self.0.insert(
+            name.into(),
+            number
+                .filter(|number| number.is_finite())
+                .map(Figure::Number),
+        );
     }
 }
 

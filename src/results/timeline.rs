@@ -34,7 +34,13 @@ pub enum Channel {
 }
 
 impl Channel {
-    const ALL: [Self; 5] = [Self::Reasoning, Self::Answer, Self::ToolCall, Self::Both, Self::CountOnly];
+    const ALL: [Self; 5] = [
+        Self::Reasoning,
+        Self::Answer,
+        Self::ToolCall,
+        Self::Both,
+        Self::CountOnly,
+    ];
 
     pub fn reasons(self) -> bool {
         matches!(self, Self::Reasoning | Self::Both)
@@ -76,7 +82,11 @@ fn sums(text: &str) -> impl Iterator<Item = u64> {
     text.bytes().filter_map(move |digit| {
         let value = u64::from(VALUES[usize::from(digit)]);
         sum = sum.saturating_add((value % MORE) << shift);
-        shift = if value >= MORE { (shift + 5).min(40) } else { 0 };
+        shift = if value >= MORE {
+            (shift + 5).min(40)
+        } else {
+            0
+        };
         (value < MORE).then_some(sum)
     })
 }
@@ -86,19 +96,31 @@ impl Timeline {
     pub fn points(&self, output_tokens: Option<u64>) -> Vec<Point> {
         let mut rest = self.channels.as_str();
         let runs = std::iter::from_fn(|| {
-            let channel =
-                Channel::ALL.into_iter().find(|channel| rest.as_bytes().first() == Some(&(*channel as u8)))?;
-            let (count, after) = rest[1..].split_at(rest[1..].bytes().take_while(u8::is_ascii_digit).count());
+            let channel = Channel::ALL
+                .into_iter()
+                .find(|channel| rest.as_bytes().first() == Some(&(*channel as u8)))?;
+            let (count, after) =
+                rest[1..].split_at(rest[1..].bytes().take_while(u8::is_ascii_digit).count());
             rest = after;
             Some(std::iter::repeat_n(channel, count.parse().unwrap_or(1)))
         });
         let mut counts = self.tokens.as_deref().map(sums);
         let total = output_tokens.map_or(f64::NAN, |tokens| tokens as f64);
         let point = |(number, (at, channel)): (u64, (u64, Channel))| {
-            let counted = counts.as_mut().and_then(Iterator::next).map(|count| count as f64);
-            Point { at, tokens: counted.unwrap_or(total * number as f64 / self.events as f64), channel }
+            let counted = counts
+                .as_mut()
+                .and_then(Iterator::next)
+                .map(|count| count as f64);
+            Point {
+                at,
+                tokens: counted.unwrap_or(total * number as f64 / self.events as f64),
+                channel,
+            }
         };
-        (1..).zip(sums(&self.gaps_us).zip(runs.flatten())).map(point).collect()
+        (1..)
+            .zip(sums(&self.gaps_us).zip(runs.flatten()))
+            .map(point)
+            .collect()
     }
 }
 
@@ -120,7 +142,10 @@ impl TimelineBuilder {
         push_number(&mut self.timeline.gaps_us, at.saturating_sub(self.at));
         self.at = self.at.max(at);
         let rise = running.map_or(0, |running| running.saturating_sub(self.count));
-        self.timeline.tokens.iter_mut().for_each(|tokens| push_number(tokens, rise));
+        self.timeline
+            .tokens
+            .iter_mut()
+            .for_each(|tokens| push_number(tokens, rise));
         (self.count, self.last_was_counted) = (self.count + rise, running.is_some());
         match &mut self.run {
             Some((current, length)) if *current == channel => *length += 1,
@@ -133,7 +158,9 @@ impl TimelineBuilder {
 
     /// Starts loading the places where the next event goes.
     pub fn prefetch(&self) {
-        let texts = [&self.timeline.gaps_us].into_iter().chain(&self.timeline.tokens);
+        let texts = [&self.timeline.gaps_us]
+            .into_iter()
+            .chain(&self.timeline.tokens);
         texts.for_each(|text| crate::prefetch::prefetch(&text[text.len()..]));
     }
 
@@ -149,7 +176,11 @@ impl TimelineBuilder {
     fn end_run(&mut self) {
         if let Some((channel, length)) = self.run.take() {
             self.timeline.channels.push(char::from(channel as u8));
-            let _ = if length > 1 { write!(self.timeline.channels, "{length}") } else { Ok(()) };
+            let _ = if length > 1 {
+                write!(self.timeline.channels, "{length}")
+            } else {
+                Ok(())
+            };
         }
     }
 
@@ -157,7 +188,12 @@ impl TimelineBuilder {
         self.end_run();
         // A gateway that puts one fixed count on every event is not giving a running count.
         let stood_still = self.timeline.events > 1
-            && self.timeline.tokens.as_deref().and_then(|tokens| sums(tokens).next()) == Some(self.count);
+            && self
+                .timeline
+                .tokens
+                .as_deref()
+                .and_then(|tokens| sums(tokens).next())
+                == Some(self.count);
         let overshot = output_tokens.is_some_and(|total| self.count > total);
         if !self.last_was_counted || stood_still || overshot {
             self.timeline.tokens = None;

@@ -8,7 +8,9 @@ use super::Record;
 
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
-    #[error("{0} already exists, and results are never overwritten; choose another --out, or `resume` it")]
+    #[error(
+        "{0} already exists, and results are never overwritten; choose another --out, or `resume` it"
+    )]
     Exists(PathBuf),
     #[error("another inferplan is writing to {0}")]
     InUse(PathBuf),
@@ -27,9 +29,14 @@ pub struct Writer {
 impl Writer {
     pub fn create(path: &Path) -> Result<Self, WriteError> {
         let failed = |error| WriteError::Io(path.into(), error);
-        path.parent().map(std::fs::create_dir_all).transpose().map_err(failed)?;
+        path.parent()
+            .map(std::fs::create_dir_all)
+            .transpose()
+            .map_err(failed)?;
         match OpenOptions::new().append(true).create_new(true).open(path) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(WriteError::Exists(path.into())),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                Err(WriteError::Exists(path.into()))
+            }
             opened => Self::lock(path, opened.map_err(failed)?),
         }
     }
@@ -38,7 +45,10 @@ impl Writer {
     pub fn reopen(path: &Path) -> Result<Self, WriteError> {
         Self::lock(
             path,
-            OpenOptions::new().append(true).open(path).map_err(|error| WriteError::Io(path.into(), error))?,
+            OpenOptions::new()
+                .append(true)
+                .open(path)
+                .map_err(|error| WriteError::Io(path.into(), error))?,
         )
     }
 
@@ -46,7 +56,12 @@ impl Writer {
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => Err(WriteError::InUse(path.into())),
             // Some network file systems have no locks, which is no reason to refuse a run.
-            Ok(()) | Err(TryLockError::Error(_)) => Ok(Self { path: path.into(), file, len: 0, pending: Vec::new() }),
+            Ok(()) | Err(TryLockError::Error(_)) => Ok(Self {
+                path: path.into(),
+                file,
+                len: 0,
+                pending: Vec::new(),
+            }),
         }
     }
 
@@ -54,7 +69,9 @@ impl Writer {
     pub fn keep(&mut self, len: u64, unended: bool) -> Result<(), WriteError> {
         self.len = len;
         self.pending.extend(unended.then_some(b'\n'));
-        self.file.set_len(len).map_err(|error| WriteError::Io(self.path.clone(), error))
+        self.file
+            .set_len(len)
+            .map_err(|error| WriteError::Io(self.path.clone(), error))
     }
 
     pub fn path(&self) -> &Path {
@@ -83,9 +100,13 @@ impl Writer {
             Ok(()) => self.pending.len(),
             // A full disk takes part of a write. Keep the whole records in that part.
             Err(_) => {
-                let taken = self.file.metadata().map_or(0, |file| file.len().saturating_sub(self.len)) as usize;
-                let whole =
-                    memchr::memrchr(b'\n', &self.pending[..taken.min(self.pending.len())]).map_or(0, |end| end + 1);
+                let taken = self
+                    .file
+                    .metadata()
+                    .map_or(0, |file| file.len().saturating_sub(self.len))
+                    as usize;
+                let whole = memchr::memrchr(b'\n', &self.pending[..taken.min(self.pending.len())])
+                    .map_or(0, |end| end + 1);
                 let _ = self.file.set_len(self.len + whole as u64);
                 whole
             }
@@ -97,6 +118,8 @@ impl Writer {
 
     /// Makes what has been written survive a power cut.
     pub fn sync(&mut self) -> Result<(), WriteError> {
-        self.file.sync_data().map_err(|error| WriteError::Io(self.path.clone(), error))
+        self.file
+            .sync_data()
+            .map_err(|error| WriteError::Io(self.path.clone(), error))
     }
 }

@@ -26,10 +26,22 @@ pub struct Reading {
 impl Reading {
     /// `named` holds the plan's own series.
     pub fn of(page: &Page, names: Option<&Names>, named: &IndexMap<String, String>) -> Self {
-        let mut reading = names.map(|names| Self::standard(page, names)).unwrap_or_default();
-        for (name, series) in named.iter().filter_map(|(name, series)| Some((name, Series::parse(series)?))) {
-            let kind = if page.is_counter(&series.name) { &mut reading.counters } else { &mut reading.gauges };
-            kind.extend(page.sum(&series).map(|value| (format!("{SERIES_PREFIX}{name}"), value)));
+        let mut reading = names
+            .map(|names| Self::standard(page, names))
+            .unwrap_or_default();
+        for (name, series) in named
+            .iter()
+            .filter_map(|(name, series)| Some((name, Series::parse(series)?)))
+        {
+            let kind = if page.is_counter(&series.name) {
+                &mut reading.counters
+            } else {
+                &mut reading.gauges
+            };
+            kind.extend(
+                page.sum(&series)
+                    .map(|value| (format!("{SERIES_PREFIX}{name}"), value)),
+            );
         }
         reading
     }
@@ -38,15 +50,28 @@ impl Reading {
         let sum = |name: &str| page.sum(&name.into());
         let waiting = sum(names.waiting);
         // Each engine has its own cache, so the fullest is the one that preempts.
-        let kv_usage = names.kv_usage.and_then(|name| page.values(&name.into()).into_iter().reduce(f64::max));
+        let kv_usage = names
+            .kv_usage
+            .and_then(|name| page.values(&name.into()).into_iter().reduce(f64::max));
         let gauges = [("queue", waiting), ("kv_usage", kv_usage)]
             .into_iter()
             .filter_map(|(name, value)| Some((name.into(), value?)));
-        let mut counters: IndexMap<String, f64> =
-            names.counters.iter().filter_map(|(ours, theirs)| Some((ours.to_string(), sum(theirs)?))).collect();
-        for (series, value) in names.accepted_by_position.into_iter().flat_map(|name| page.named(name)) {
-            *counters.entry(format!("accepted_at.{}", series.label("position").unwrap_or_default())).or_default() +=
-                value;
+        let mut counters: IndexMap<String, f64> = names
+            .counters
+            .iter()
+            .filter_map(|(ours, theirs)| Some((ours.to_string(), sum(theirs)?)))
+            .collect();
+        for (series, value) in names
+            .accepted_by_position
+            .into_iter()
+            .flat_map(|name| page.named(name))
+        {
+            *counters
+                .entry(format!(
+                    "accepted_at.{}",
+                    series.label("position").unwrap_or_default()
+                ))
+                .or_default() += value;
         }
         Self {
             busy: sum(names.running).map(|running| running + waiting.unwrap_or_default()),

@@ -30,21 +30,30 @@ pub struct Http {
 
 impl Http {
     pub fn new(link: Link) -> Result<Self, String> {
-        Ok(Self { client: link.client().map_err(|error| error.to_string())?, link: Arc::new(link), patience: QUICK })
+        Ok(Self {
+            client: link.client().map_err(|error| error.to_string())?,
+            link: Arc::new(link),
+            patience: QUICK,
+        })
     }
 
     /// Gives up on a route sooner than usual.
     pub fn within(self, patience: Duration) -> Self {
-        Self { patience: patience.min(QUICK), ..self }
+        Self {
+            patience: patience.min(QUICK),
+            ..self
+        }
     }
 
     pub async fn get(&self, route: &str) -> Result<Value, Fault> {
         let body = self.get_text(self.link.url(route), MOST_PAGE_MIB).await?;
-        serde_json::from_str(&body).map_err(|_| self.scrubbed(unexpected(&format!("JSON from {route}"), &body)))
+        serde_json::from_str(&body)
+            .map_err(|_| self.scrubbed(unexpected(&format!("JSON from {route}"), &body)))
     }
 
     pub async fn page(&self, url: &Url) -> Result<Page, Fault> {
-        Page::parse(&self.get_text(url.clone(), MOST_PAGE_MIB).await?).map_err(|why| FaultKind::Malformed.because(why))
+        Page::parse(&self.get_text(url.clone(), MOST_PAGE_MIB).await?)
+            .map_err(|why| FaultKind::Malformed.because(why))
     }
 
     pub async fn probe(&self, route: &str) -> Result<String, Fault> {
@@ -54,7 +63,9 @@ impl Http {
     /// Whatever a route answers, or why it did not.
     pub async fn snapshot(&self, route: &str) -> Value {
         let mut snapshot = match self.probe(route).await {
-            Ok(body) => json!({ "body": serde_json::from_str(&body).unwrap_or(Value::String(body)) }),
+            Ok(body) => {
+                json!({ "body": serde_json::from_str(&body).unwrap_or(Value::String(body)) })
+            }
             Err(fault) => json!({ "error": fault.message }),
         };
         self.link.secrets.scrub_json(&mut snapshot);
@@ -62,69 +73,111 @@ impl Http {
     }
 
     pub async fn post(&self, route: &str, body: &Value) -> Result<String, Fault> {
-        let request = self.client.post(self.link.url(route)).header(header::CONTENT_TYPE, "application/json");
+        let request = self
+            .client
+            .post(self.link.url(route))
+            .header(header::CONTENT_TYPE, "application/json");
         let body = serde_json::to_vec(body).unwrap_or_default();
-        self.send(request.body(body).timeout(TOKENIZING), MOST_TOKENS_MIB).await
+        self.send(request.body(body).timeout(TOKENIZING), MOST_TOKENS_MIB)
+            .await
     }
 
     /// None if the route is not there, or is closed to us, as behind many gateways.
-    pub async fn post_if_served<T: DeserializeOwned>(&self, route: &str, body: &Value) -> Result<Option<T>, Fault> {
+    pub async fn post_if_served<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        body: &Value,
+    ) -> Result<Option<T>, Fault> {
         match self.post(route, body).await {
             Ok(reply) => Ok(serde_json::from_str(&reply).ok()),
-            Err(fault) if matches!(fault.status, Some(300..=399 | 401 | 403..=405 | 501)) => Ok(None),
+            Err(fault) if matches!(fault.status, Some(300..=399 | 401 | 403..=405 | 501)) => {
+                Ok(None)
+            }
             Err(fault) => Err(fault),
         }
     }
 
     async fn get_text(&self, url: Url, most_mib: usize) -> Result<String, Fault> {
-        self.send(self.client.get(url).timeout(self.patience), most_mib).await
+        self.send(self.client.get(url).timeout(self.patience), most_mib)
+            .await
     }
 
     async fn send(&self, request: RequestBuilder, most_mib: usize) -> Result<String, Fault> {
-        let mut reply = request.send().await.map_err(|error| self.unreachable(&error))?;
-        let mut body = Vec::with_capacity((reply.content_length().unwrap_or_default() as usize).min(most_mib << 20));
-        while let Some(chunk) = reply.chunk().await.map_err(|error| self.unreachable(&error))? {
+        let mut reply = request
+            .send()
+            .await
+            .map_err(|error| self.unreachable(&error))?;
+        let mut body = Vec::with_capacity(
+            (reply.content_length().unwrap_or_default() as usize).min(most_mib << 20),
+        );
+        while let Some(chunk) = reply
+            .chunk()
+            .await
+            .map_err(|error| self.unreachable(&error))?
+        {
             body.extend_from_slice(&chunk);
             if body.len() > most_mib << 20 {
-                return Err(
-                    FaultKind::TooLarge.because(format!("{} is over the limit of {most_mib} MiB", reply.url().path()))
-                );
+                return Err(FaultKind::TooLarge.because(format!(
+                    "{} is over the limit of {most_mib} MiB",
+                    reply.url().path()
+                )));
             }
         }
-        let body =
-            String::from_utf8(body).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+        let body = String::from_utf8(body)
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
         if reply.status().is_success() {
             return Ok(body);
         }
         let fault = refusal(reply.status(), reply.headers(), &body);
-        Err(self.scrubbed(Fault { message: format!("{}: {}", reply.url().path(), fault.message), ..fault }))
+        Err(self.scrubbed(Fault {
+            message: format!("{}: {}", reply.url().path(), fault.message),
+            ..fault
+        }))
     }
 
     fn unreachable(&self, error: &reqwest::Error) -> Fault {
         // The innermost cause says what happened; the outer ones repeat the URL.
-        let cause =
-            std::iter::successors(Some(error as &dyn Error), |&error| error.source()).last().map(ToString::to_string);
+        let cause = std::iter::successors(Some(error as &dyn Error), |&error| error.source())
+            .last()
+            .map(ToString::to_string);
         let cause = cause.unwrap_or_default();
         let (kind, advice) = match () {
-            () if cause.contains("certificate") => {
-                (FaultKind::Tls, "; for a private authority, give the endpoint a `ca`")
-            }
-            () if cause.contains("corrupt message") => (FaultKind::Tls, "; the server may speak http://, not https://"),
+            () if cause.contains("certificate") => (
+                FaultKind::Tls,
+                "; for a private authority, give the endpoint a `ca`",
+            ),
+            () if cause.contains("corrupt message") => (
+                FaultKind::Tls,
+                "; the server may speak http://, not https://",
+            ),
             () if error.is_timeout() => (FaultKind::Timeout, ""),
             () => (FaultKind::Connect, ""),
         };
-        let tls = if kind == FaultKind::Tls { "TLS failed: " } else { "" };
-        self.scrubbed(kind.because(format!("cannot reach {}: {tls}{cause}{advice}", self.link.shown())))
+        let tls = if kind == FaultKind::Tls {
+            "TLS failed: "
+        } else {
+            ""
+        };
+        self.scrubbed(kind.because(format!(
+            "cannot reach {}: {tls}{cause}{advice}",
+            self.link.shown()
+        )))
     }
 
     fn scrubbed(&self, fault: Fault) -> Fault {
-        Fault { message: shortened(&self.link.secrets.scrub(&fault.message), 500), ..fault }
+        Fault {
+            message: shortened(&self.link.secrets.scrub(&fault.message), 500),
+            ..fault
+        }
     }
 }
 
 /// The fault in a reply whose status is not a success.
 pub fn refusal(status: StatusCode, headers: &header::HeaderMap, body: &str) -> Fault {
-    let words = match headers.get(header::LOCATION).and_then(|to| to.to_str().ok()).filter(|_| status.is_redirection())
+    let words = match headers
+        .get(header::LOCATION)
+        .and_then(|to| to.to_str().ok())
+        .filter(|_| status.is_redirection())
     {
         Some(to) => format!(
             "redirected to {}; redirects are not followed, so give the endpoint that URL",

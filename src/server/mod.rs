@@ -85,12 +85,19 @@ impl Facts {
         let what = if self.simulated {
             "the simulator".into()
         } else {
-            format!("{} {}", self.kind.name(), self.version.as_deref().unwrap_or("server"))
+            format!(
+                "{} {}",
+                self.kind.name(),
+                self.version.as_deref().unwrap_or("server")
+            )
         };
         format!(
             "{what}, model {}{}",
             self.model,
-            self.url.as_ref().map(|url| format!(", at {url}")).unwrap_or_default()
+            self.url
+                .as_ref()
+                .map(|url| format!(", at {url}"))
+                .unwrap_or_default()
         )
     }
 
@@ -100,7 +107,10 @@ impl Facts {
             let mut flat = Object::new();
             crate::json::flatten(
                 "",
-                &serde_json::json!(Self { snapshots: IndexMap::new(), ..facts.clone() }),
+                &serde_json::json!(Self {
+                    snapshots: IndexMap::new(),
+                    ..facts.clone()
+                }),
                 &mut flat,
             );
             flat
@@ -136,7 +146,14 @@ pub trait Family: Sync {
     }
 
     /// Fills in what it can of `facts`. It generates no token.
-    async fn describe(&self, _http: &Http, _model: &Value, _page: Option<&Page>, _facts: &mut Facts) {}
+    async fn describe(
+        &self,
+        _http: &Http,
+        _model: &Value,
+        _page: Option<&Page>,
+        _facts: &mut Facts,
+    ) {
+    }
 
     /// The series on its Prometheus page.
     fn series(&self) -> Option<&'static Names> {
@@ -217,18 +234,34 @@ impl Server {
     ) -> Result<Self, Fault> {
         let listed = match http.get("/v1/models").await {
             Ok(list) => list["data"].as_array().cloned().unwrap_or_default(),
-            Err(fault) if model.is_some() && matches!(fault.kind, FaultKind::Http | FaultKind::WrongKind) => Vec::new(),
+            Err(fault)
+                if model.is_some()
+                    && matches!(fault.kind, FaultKind::Http | FaultKind::WrongKind) =>
+            {
+                Vec::new()
+            }
             Err(fault) => return Err(fault),
         };
         let names = |entry: &Value| -> Vec<String> {
             let aliases = entry["aliases"].as_array().into_iter().flatten();
-            [&entry["id"]].into_iter().chain(aliases).filter_map(Value::as_str).map(String::from).collect()
+            [&entry["id"]]
+                .into_iter()
+                .chain(aliases)
+                .filter_map(Value::as_str)
+                .map(String::from)
+                .collect()
         };
-        let named =
-            listed.iter().find(|entry| model.is_some_and(|model| names(entry).iter().any(|name| name == model)));
+        let named = listed
+            .iter()
+            .find(|entry| model.is_some_and(|model| names(entry).iter().any(|name| name == model)));
         let entry = named.or(listed.first()).unwrap_or(&Value::Null);
-        let nameless = || FaultKind::WrongKind.because("the server lists no model; give the endpoint a `model`");
-        let model = model.or(entry["id"].as_str()).ok_or_else(nameless)?.to_owned();
+        let nameless = || {
+            FaultKind::WrongKind.because("the server lists no model; give the endpoint a `model`")
+        };
+        let model = model
+            .or(entry["id"].as_str())
+            .ok_or_else(nameless)?
+            .to_owned();
         let mut kind = declared;
         for candidate in Kind::DETECTABLE {
             if kind.is_none() && candidate.family().recognises(&http, entry).await {
@@ -236,16 +269,34 @@ impl Server {
             }
         }
         let kind = kind.unwrap_or_default();
-        let page = page.or_else(|| kind.family().series().map(|_| (http.clone(), http.link.url("/metrics"))));
-        let mut facts =
-            Facts { kind, model: http.link.secrets.scrub(&model), url: Some(http.link.shown()), ..Facts::default() };
-        let mut server =
-            Self { http, model, facts: Facts::default(), models: listed.iter().flat_map(names).collect(), page };
+        let page = page.or_else(|| {
+            kind.family()
+                .series()
+                .map(|_| (http.clone(), http.link.url("/metrics")))
+        });
+        let mut facts = Facts {
+            kind,
+            model: http.link.secrets.scrub(&model),
+            url: Some(http.link.shown()),
+            ..Facts::default()
+        };
+        let mut server = Self {
+            http,
+            model,
+            facts: Facts::default(),
+            models: listed.iter().flat_map(names).collect(),
+            page,
+        };
         let page = server.page().await.and_then(Result::ok);
-        kind.family().describe(&server.http, entry, page.as_ref(), &mut facts).await;
+        kind.family()
+            .describe(&server.http, entry, page.as_ref(), &mut facts)
+            .await;
         let secrets = &server.http.link.secrets;
         facts.version = facts.version.map(|version| secrets.scrub(&version));
-        facts.settings.values_mut().for_each(|setting| secrets.scrub_json(setting));
+        facts
+            .settings
+            .values_mut()
+            .for_each(|setting| secrets.scrub_json(setting));
         server.facts = facts;
         Ok(server)
     }
@@ -263,16 +314,26 @@ impl Server {
     /// Whether the server would take `model`, as far as its list shows.
     pub fn serves(&self, model: &str) -> bool {
         // Ollama adds `:latest`, and SGLang names an adapter as `base:adapter`.
-        let base = model.split_once(':').filter(|_| self.facts.kind == Kind::Sglang).map(|(base, _)| base);
-        let matches =
-            |id: &String| id == model || id.strip_suffix(":latest") == Some(model) || Some(id.as_str()) == base;
-        self.facts.kind == Kind::Generic || self.models.is_empty() || self.models.iter().any(matches)
+        let base = model
+            .split_once(':')
+            .filter(|_| self.facts.kind == Kind::Sglang)
+            .map(|(base, _)| base);
+        let matches = |id: &String| {
+            id == model || id.strip_suffix(":latest") == Some(model) || Some(id.as_str()) == base
+        };
+        self.facts.kind == Kind::Generic
+            || self.models.is_empty()
+            || self.models.iter().any(matches)
     }
 }
 
 /// The fields of `from` that are in `names` and set.
 fn allowed(from: &Value, names: &[&str]) -> Object {
-    names.iter().filter(|name| !from[**name].is_null()).map(|name| (name.to_string(), from[*name].clone())).collect()
+    names
+        .iter()
+        .filter(|name| !from[**name].is_null())
+        .map(|name| (name.to_string(), from[*name].clone()))
+        .collect()
 }
 
 /// The request that vLLM's and SGLang's `/tokenize` both take, with all that the chat template will see.
@@ -296,7 +357,11 @@ fn tokenize_request(ask: &Ask, input: Input) -> Value {
     request
 }
 
-async fn post_tokenize(http: &Http, request: &Value, want_ids: bool) -> Result<Option<Tokens>, Fault> {
+async fn post_tokenize(
+    http: &Http,
+    request: &Value,
+    want_ids: bool,
+) -> Result<Option<Tokens>, Fault> {
     #[derive(Deserialize)]
     struct Ids {
         tokens: Vec<u32>,
@@ -305,5 +370,8 @@ async fn post_tokenize(http: &Http, request: &Value, want_ids: bool) -> Result<O
         return http.post_if_served("/tokenize", request).await;
     }
     let ids: Option<Ids> = http.post_if_served("/tokenize", request).await?;
-    Ok(ids.map(|Ids { tokens }| Tokens { count: tokens.len() as u64, ids: Some(tokens) }))
+    Ok(ids.map(|Ids { tokens }| Tokens {
+        count: tokens.len() as u64,
+        ids: Some(tokens),
+    }))
 }

@@ -8,7 +8,9 @@ use super::{Facts, Family, Http, Page};
 pub struct Ollama;
 
 async fn version(http: &Http) -> Option<String> {
-    http.get("/api/version").await.ok()?["version"].as_str().map(String::from)
+    http.get("/api/version").await.ok()?["version"]
+        .as_str()
+        .map(String::from)
 }
 
 #[async_trait]
@@ -26,7 +28,9 @@ impl Family for Ollama {
     async fn truncates_at(&self, http: &Http, model: &str) -> Option<u64> {
         let loaded = http.get("/api/ps").await.ok()?;
         let is_ours = |entry: &&Value| {
-            entry["name"].as_str().is_some_and(|name| name == model || name.strip_suffix(":latest") == Some(model))
+            entry["name"]
+                .as_str()
+                .is_some_and(|name| name == model || name.strip_suffix(":latest") == Some(model))
         };
         loaded["models"].as_array()?.iter().find(is_ours)?["context_length"].as_u64()
     }

@@ -11,28 +11,44 @@ pub struct Series {
 
 impl Series {
     pub fn parse(text: &str) -> Option<Self> {
-        Self::take(text.trim()).filter(|(_, rest)| rest.is_empty()).map(|(series, _)| series)
+        Self::take(text.trim())
+            .filter(|(_, rest)| rest.is_empty())
+            .map(|(series, _)| series)
     }
 
     /// The series at the start of a line, and the rest of the line.
     fn take(line: &str) -> Option<(Self, &str)> {
         let (name, rest) = line.split_at(line.find(['{', ' ', '\t']).unwrap_or(line.len()));
-        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_:.".contains(c)) {
+        if name.is_empty()
+            || !name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "_:.".contains(c))
+        {
             return None;
         }
-        let mut series = Self { name: name.into(), labels: BTreeMap::new() };
-        let Some(mut rest) = rest.trim_start().strip_prefix('{') else { return Some((series, rest)) };
+        let mut series = Self {
+            name: name.into(),
+            labels: BTreeMap::new(),
+        };
+        let Some(mut rest) = rest.trim_start().strip_prefix('{') else {
+            return Some((series, rest));
+        };
         loop {
             rest = rest.trim_start_matches([',', ' ', '\t']);
             if let Some(rest) = rest.strip_prefix('}') {
                 return Some((series, rest));
             }
             let (label, after) = rest.split_once('=')?;
-            let (mut characters, mut value) = (after.trim_start().strip_prefix('"')?.chars(), String::new());
+            let (mut characters, mut value) =
+                (after.trim_start().strip_prefix('"')?.chars(), String::new());
             loop {
                 match characters.next()? {
                     '"' => break,
-                    '\\' => value.push(characters.next().map(|escaped| if escaped == 'n' { '\n' } else { escaped })?),
+                    '\\' => value.push(
+                        characters
+                            .next()
+                            .map(|escaped| if escaped == 'n' { '\n' } else { escaped })?,
+                    ),
                     other => value.push(other),
                 }
             }
@@ -56,7 +72,10 @@ pub struct Page {
 impl Page {
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut page = Self::default();
-        for (number, line) in (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty()) {
+        for (number, line) in (1..)
+            .zip(text.lines().map(str::trim))
+            .filter(|(_, line)| !line.is_empty())
+        {
             if let Some(comment) = line.strip_prefix('#') {
                 match comment.split_whitespace().collect::<Vec<_>>()[..] {
                     ["TYPE", name, "gauge"] => drop(page.gauges.insert(name.into())),
@@ -65,34 +84,61 @@ impl Page {
                 }
                 continue;
             }
-            let sample = Series::take(line)
-                .and_then(|(series, rest)| Some((series, rest.split_whitespace().next()?.parse::<f64>().ok()?)));
-            let (series, value) =
-                sample.ok_or_else(|| format!("line {number} of the metrics page is not Prometheus text"))?;
+            let sample = Series::take(line).and_then(|(series, rest)| {
+                Some((series, rest.split_whitespace().next()?.parse::<f64>().ok()?))
+            });
+            let (series, value) = sample.ok_or_else(|| {
+                format!("line {number} of the metrics page is not Prometheus text")
+            })?;
             // `NaN` is how a server says that it does not know.
-            page.samples.extend(value.is_finite().then_some((series, value)));
+            page.samples
+                .extend(value.is_finite().then_some((series, value)));
         }
         Ok(page)
     }
 
     pub fn named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a (Series, f64)> {
-        self.samples.iter().filter(move |(series, _)| series.name == name)
+        self.samples
+            .iter()
+            .filter(move |(series, _)| series.name == name)
     }
 
     /// The values of every series with `wanted`'s name and labels, with each engine counted once.
     pub fn values(&self, wanted: &Series) -> Vec<f64> {
         /// SGLang can publish one scheduler's figures from each of its ranks.
-        const COPIES: [&str; 6] = ["tp_rank", "pp_rank", "moe_ep_rank", "attn_cp_rank", "attn_tp_rank", "pid"];
+        const COPIES: [&str; 6] = [
+            "tp_rank",
+            "pp_rank",
+            "moe_ep_rank",
+            "attn_cp_rank",
+            "attn_tp_rank",
+            "pid",
+        ];
         let matching = || {
-            self.named(&wanted.name).filter(|(series, _)| wanted.labels.iter().all(|(k, v)| series.label(k) == Some(v)))
+            self.named(&wanted.name).filter(|(series, _)| {
+                wanted
+                    .labels
+                    .iter()
+                    .all(|(k, v)| series.label(k) == Some(v))
+            })
         };
         // With priority scheduling, the empty priority is the total and the others are its parts.
         let has_total = matching().any(|(series, _)| series.label("priority") == Some(""));
         let mut engines = BTreeMap::new();
-        for (series, value) in matching().filter(|(series, _)| !has_total || series.label("priority") == Some("")) {
-            let is_copy = |label: &str| series.name.starts_with("sglang") && COPIES.contains(&label);
-            let engine: Vec<_> = series.labels.iter().filter(|(label, _)| !is_copy(label)).collect();
-            engines.entry(engine).and_modify(|seen: &mut f64| *seen = seen.max(*value)).or_insert(*value);
+        for (series, value) in
+            matching().filter(|(series, _)| !has_total || series.label("priority") == Some(""))
+        {
+            let is_copy =
+                |label: &str| series.name.starts_with("sglang") && COPIES.contains(&label);
+            let engine: Vec<_> = series
+                .labels
+                .iter()
+                .filter(|(label, _)| !is_copy(label))
+                .collect();
+            engines
+                .entry(engine)
+                .and_modify(|seen: &mut f64| *seen = seen.max(*value))
+                .or_insert(*value);
         }
         engines.into_values().collect()
     }
@@ -102,14 +148,19 @@ impl Page {
     }
 
     pub fn is_counter(&self, name: &str) -> bool {
-        let named_so = ["_total", "_count", "_sum", "_bucket"].iter().any(|ending| name.ends_with(ending));
+        let named_so = ["_total", "_count", "_sum", "_bucket"]
+            .iter()
+            .any(|ending| name.ends_with(ending));
         self.counters.contains(name) || (named_so && !self.gauges.contains(name))
     }
 }
 
 impl From<&str> for Series {
     fn from(name: &str) -> Self {
-        Self { name: name.into(), labels: BTreeMap::new() }
+        Self {
+            name: name.into(),
+            labels: BTreeMap::new(),
+        }
     }
 }
 
@@ -118,7 +169,9 @@ mod tests {
     use super::*;
 
     fn sum(page: &str, series: &str) -> Option<f64> {
-        Page::parse(page).unwrap().sum(&Series::parse(series).unwrap())
+        Page::parse(page)
+            .unwrap()
+            .sum(&Series::parse(series).unwrap())
     }
 
     #[test]

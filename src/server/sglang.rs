@@ -4,7 +4,8 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::{
-    CacheControl, Facts, Family, Http, Isolation, Names, Page, Tokens, allowed, post_tokenize, tokenize_request,
+    CacheControl, Facts, Family, Http, Isolation, Names, Page, Tokens, allowed, post_tokenize,
+    tokenize_request,
 };
 use crate::api::{Api, Ask, Input};
 use crate::fault::Fault;
@@ -61,11 +62,16 @@ impl Family for Sglang {
             Err(_) => http.get("/get_server_info").await.unwrap_or_default(),
         };
         facts.version = info["version"].as_str().map(String::from);
-        let listed = model["max_model_len"].as_u64().map(|limit| limit.saturating_sub(RESERVED_TOKENS));
-        facts.max_context = listed.into_iter().chain(info["max_req_input_len"].as_u64()).min();
+        let listed = model["max_model_len"]
+            .as_u64()
+            .map(|limit| limit.saturating_sub(RESERVED_TOKENS));
+        facts.max_context = listed
+            .into_iter()
+            .chain(info["max_req_input_len"].as_u64())
+            .min();
         facts.cache_block = info["page_size"].as_u64();
-        facts.shows_cache_hits =
-            info["enable_cache_report"] == true || (info["enable_metrics"] == true && page.is_some());
+        facts.shows_cache_hits = info["enable_cache_report"] == true
+            || (info["enable_metrics"] == true && page.is_some());
         facts.settings = allowed(&info, &SETTINGS);
     }
 
@@ -73,18 +79,30 @@ impl Family for Sglang {
         Some(&SERIES)
     }
 
-    async fn tokenize(&self, http: &Http, ask: &Ask, input: Input, want_ids: bool) -> Result<Option<Tokens>, Fault> {
+    async fn tokenize(
+        &self,
+        http: &Http,
+        ask: &Ask,
+        input: Input,
+        want_ids: bool,
+    ) -> Result<Option<Tokens>, Fault> {
         post_tokenize(http, &tokenize_request(ask, input), want_ids).await
     }
 
     async fn busy(&self, http: &Http) -> Option<f64> {
         let reply = http.get("/v1/loads").await.ok()?;
-        let of_rank = |rank: &Value| Some(rank["num_running_reqs"].as_f64()? + rank["num_waiting_reqs"].as_f64()?);
+        let of_rank = |rank: &Value| {
+            Some(rank["num_running_reqs"].as_f64()? + rank["num_waiting_reqs"].as_f64()?)
+        };
         reply["loads"].as_array()?.iter().map(of_rank).sum()
     }
 
     fn isolation(&self, api: Api) -> Isolation {
-        if api.dialect().input() == Input::Batch { Isolation::None } else { Isolation::Salt }
+        if api.dialect().input() == Input::Batch {
+            Isolation::None
+        } else {
+            Isolation::Salt
+        }
     }
 
     fn request_fields(&self, api: Api, stream: bool, cache: CacheControl) -> Value {
@@ -96,6 +114,8 @@ impl Family for Sglang {
     }
 
     async fn flush(&self, http: &Http) -> Result<(), Fault> {
-        http.post("/flush_cache?timeout=30", &json!({})).await.map(drop)
+        http.post("/flush_cache?timeout=30", &json!({}))
+            .await
+            .map(drop)
     }
 }

@@ -4,7 +4,8 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::{
-    CacheControl, Facts, Family, Http, Isolation, Names, Page, Tokens, allowed, post_tokenize, tokenize_request,
+    CacheControl, Facts, Family, Http, Isolation, Names, Page, Tokens, allowed, post_tokenize,
+    tokenize_request,
 };
 use crate::api::{Api, Ask, Input};
 use crate::fault::{Fault, FaultKind};
@@ -28,8 +29,13 @@ const SERIES: Names = Names {
     accepted_by_position: Some("vllm:spec_decode_num_accepted_tokens_per_pos_total"),
 };
 
-const SETTINGS: [&str; 5] =
-    ["block_size", "cache_dtype", "enable_prefix_caching", "gpu_memory_utilization", "num_gpu_blocks"];
+const SETTINGS: [&str; 5] = [
+    "block_size",
+    "cache_dtype",
+    "enable_prefix_caching",
+    "gpu_memory_utilization",
+    "num_gpu_blocks",
+];
 
 pub struct Vllm;
 
@@ -40,11 +46,18 @@ impl Family for Vllm {
     }
 
     async fn describe(&self, http: &Http, model: &Value, page: Option<&Page>, facts: &mut Facts) {
-        facts.version = http.get("/version").await.ok().and_then(|reply| reply["version"].as_str().map(String::from));
+        facts.version = http
+            .get("/version")
+            .await
+            .ok()
+            .and_then(|reply| reply["version"].as_str().map(String::from));
         facts.max_context = model["max_model_len"].as_u64();
         facts.shows_cache_hits = page.is_some_and(|page| page.named(CACHE_HITS).next().is_some());
-        if let Some((config, _)) = page.and_then(|page| page.named("vllm:cache_config_info").next()) {
-            facts.cache_block = config.label("block_size").and_then(|size| size.parse().ok());
+        if let Some((config, _)) = page.and_then(|page| page.named("vllm:cache_config_info").next())
+        {
+            facts.cache_block = config
+                .label("block_size")
+                .and_then(|size| size.parse().ok());
             facts.settings = allowed(&json!(config.labels), &SETTINGS);
         }
     }
@@ -53,7 +66,13 @@ impl Family for Vllm {
         Some(&SERIES)
     }
 
-    async fn tokenize(&self, http: &Http, ask: &Ask, input: Input, want_ids: bool) -> Result<Option<Tokens>, Fault> {
+    async fn tokenize(
+        &self,
+        http: &Http,
+        ask: &Ask,
+        input: Input,
+        want_ids: bool,
+    ) -> Result<Option<Tokens>, Fault> {
         let mut request = tokenize_request(ask, input);
         // Chat hands the effort to the template, and it decides whether to think. `/tokenize` has to be told both.
         if let Some(effort) = request.get("reasoning_effort").cloned() {
@@ -75,9 +94,14 @@ impl Family for Vllm {
     }
 
     async fn flush(&self, http: &Http) -> Result<(), Fault> {
-        let advised =
-            |fault: Fault| Fault { message: format!("{fault}; vLLM needs VLLM_SERVER_DEV_MODE=1 for this"), ..fault };
-        let reply = http.post("/reset_prefix_cache", &json!({})).await.map_err(advised)?;
+        let advised = |fault: Fault| Fault {
+            message: format!("{fault}; vLLM needs VLLM_SERVER_DEV_MODE=1 for this"),
+            ..fault
+        };
+        let reply = http
+            .post("/reset_prefix_cache", &json!({}))
+            .await
+            .map_err(advised)?;
         match serde_json::from_str::<Value>(&reply) {
             Ok(reply) if reply["success"] == false => {
                 Err(FaultKind::ErrorEvent.because("vLLM still holds cache blocks"))

@@ -31,7 +31,9 @@ pub fn blocks(salt: u64, tokens: &[u32]) -> Vec<u64> {
     // The last token is always computed, since its output is the first token of the reply.
     let whole = tokens[..tokens.len().saturating_sub(1)].chunks_exact(BLOCK);
     let chain = |hash: &mut u64, block: &[u32]| {
-        *hash = block.iter().fold(*hash, |hash, token| mix(hash, u64::from(*token)));
+        *hash = block
+            .iter()
+            .fold(*hash, |hash, token| mix(hash, u64::from(*token)));
         Some(*hash)
     };
     whole.scan(salt, chain).collect()
@@ -40,7 +42,11 @@ pub fn blocks(salt: u64, tokens: &[u32]) -> Vec<u64> {
 impl Cache {
     /// How many tokens at the start of a prompt are cached.
     pub fn hit(&self, blocks: &[u64]) -> usize {
-        BLOCK * blocks.iter().take_while(|block| self.0.iter().any(|generation| generation.contains(block))).count()
+        BLOCK
+            * blocks
+                .iter()
+                .take_while(|block| self.0.iter().any(|generation| generation.contains(block)))
+                .count()
     }
 
     pub fn keep(&mut self, blocks: &[u64]) {

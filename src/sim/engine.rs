@@ -61,9 +61,16 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(settings: Settings) -> Self {
-        let counters = Counters { accepted_at: vec![0; settings.speculation], ..Counters::default() };
+        let counters = Counters {
+            accepted_at: vec![0; settings.speculation],
+            ..Counters::default()
+        };
         Self {
-            state: Mutex::new(State { speed: settings.speed.unwrap_or(1.0), counters, ..State::default() }),
+            state: Mutex::new(State {
+                speed: settings.speed.unwrap_or(1.0),
+                counters,
+                ..State::default()
+            }),
             settings,
             arrival: Notify::new(),
         }
@@ -74,7 +81,12 @@ impl Engine {
     }
 
     /// Dropping the receiver aborts the request.
-    pub fn submit(&self, prompt: usize, blocks: Vec<u64>, reply: Arc<Reply>) -> mpsc::UnboundedReceiver<Progress> {
+    pub fn submit(
+        &self,
+        prompt: usize,
+        blocks: Vec<u64>,
+        reply: Arc<Reply>,
+    ) -> mpsc::UnboundedReceiver<Progress> {
         let (listener, progress) = mpsc::unbounded_channel();
         self.state().waiting.push_back(Sequence {
             reply,
@@ -115,8 +127,14 @@ impl Engine {
 impl State {
     /// Admits what fits, and returns how long the step takes. None if there is nothing to do.
     fn begin_step(&mut self, settings: &Settings) -> Option<Duration> {
-        self.running.retain(|sequence| !sequence.listener.is_closed() && sequence.announced < sequence.reply.len);
-        let mut busy = self.running.iter().filter(|sequence| !sequence.is_finished()).count();
+        self.running.retain(|sequence| {
+            !sequence.listener.is_closed() && sequence.announced < sequence.reply.len
+        });
+        let mut busy = self
+            .running
+            .iter()
+            .filter(|sequence| !sequence.is_finished())
+            .count();
         while busy < settings.slots
             && let Some(mut sequence) = self.waiting.pop_front()
         {
@@ -127,8 +145,17 @@ impl State {
             self.running.push(sequence);
             busy += 1;
         }
-        let decoding = self.running.iter().filter(|sequence| sequence.unread == 0 && !sequence.is_finished()).count();
-        let prefill = self.running.iter().map(|sequence| sequence.unread).sum::<usize>().min(PREFILL_CHUNK);
+        let decoding = self
+            .running
+            .iter()
+            .filter(|sequence| sequence.unread == 0 && !sequence.is_finished())
+            .count();
+        let prefill = self
+            .running
+            .iter()
+            .map(|sequence| sequence.unread)
+            .sum::<usize>()
+            .min(PREFILL_CHUNK);
         let seconds = settings.step.0.as_secs_f64()
             + settings.step_per_stream.0.as_secs_f64() * decoding as f64
             + prefill as f64 / settings.prefill_tps;
@@ -138,7 +165,11 @@ impl State {
     /// Does the step's work. True if some stream has so much to say that it must not wait for the next tick.
     fn end_step(&mut self) -> bool {
         let (mut budget, mut must_announce, counters) = (PREFILL_CHUNK, false, &mut self.counters);
-        for sequence in self.running.iter_mut().filter(|sequence| !sequence.is_finished()) {
+        for sequence in self
+            .running
+            .iter_mut()
+            .filter(|sequence| !sequence.is_finished())
+        {
             let (before, mut made) = (sequence.progress.generated, 1);
             if sequence.unread > 0 {
                 let read = sequence.unread.min(budget);
@@ -147,21 +178,37 @@ impl State {
                     continue;
                 }
                 self.cache.keep(&std::mem::take(&mut sequence.blocks));
-            } else if let drafted @ 1.. = counters.accepted_at.len().min(sequence.reply.len - before - 1) {
-                let accepted = (0..drafted).take_while(|position| sequence.reply.accepts(before + position)).count();
-                counters.accepted_at[..accepted].iter_mut().for_each(|count| *count += 1);
-                (counters.rounds, counters.drafted, made) =
-                    (counters.rounds + 1, counters.drafted + drafted, 1 + accepted);
+            } else if let drafted @ 1.. = counters
+                .accepted_at
+                .len()
+                .min(sequence.reply.len - before - 1)
+            {
+                let accepted = (0..drafted)
+                    .take_while(|position| sequence.reply.accepts(before + position))
+                    .count();
+                counters.accepted_at[..accepted]
+                    .iter_mut()
+                    .for_each(|count| *count += 1);
+                (counters.rounds, counters.drafted, made) = (
+                    counters.rounds + 1,
+                    counters.drafted + drafted,
+                    1 + accepted,
+                );
             }
             sequence.progress.generated += made;
             counters.generated += made;
-            must_announce |= before == 0 || (before + made - sequence.announced) * FEWEST_EVENTS >= sequence.reply.len;
+            must_announce |= before == 0
+                || (before + made - sequence.announced) * FEWEST_EVENTS >= sequence.reply.len;
         }
         must_announce
     }
 
     fn announce(&mut self) {
-        for sequence in self.running.iter_mut().filter(|sequence| sequence.announced < sequence.progress.generated) {
+        for sequence in self
+            .running
+            .iter_mut()
+            .filter(|sequence| sequence.announced < sequence.progress.generated)
+        {
             sequence.announced = sequence.progress.generated;
             let _ = sequence.listener.send(sequence.progress);
         }
@@ -169,11 +216,16 @@ impl State {
 
     /// Requests running and waiting, and the tokens that the running ones hold.
     pub fn load(&self) -> (usize, usize, usize) {
-        let running = self.running.iter().filter(|sequence| !sequence.is_finished());
+        let running = self
+            .running
+            .iter()
+            .filter(|sequence| !sequence.is_finished());
         (
             running.clone().count(),
             self.waiting.len(),
-            running.map(|sequence| sequence.prompt + sequence.progress.generated).sum(),
+            running
+                .map(|sequence| sequence.prompt + sequence.progress.generated)
+                .sum(),
         )
     }
 }

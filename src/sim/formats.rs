@@ -42,15 +42,23 @@ fn data(out: &mut String, event: impl std::fmt::Display) {
 impl Writer {
     /// The events that bring the stream up to `progress`.
     pub fn events(&mut self, progress: Progress) -> String {
-        let (mut out, from, to) =
-            (String::with_capacity(320), std::mem::replace(&mut self.sent, progress.generated), progress.generated);
+        let (mut out, from, to) = (
+            String::with_capacity(320),
+            std::mem::replace(&mut self.sent, progress.generated),
+            progress.generated,
+        );
         if self.format == Format::Generate {
             data(&mut out, self.generation(progress));
         }
-        let answer = if self.reply.tool.is_some() { Kind::Call } else { Kind::Answer };
+        let answer = if self.reply.tool.is_some() {
+            Kind::Call
+        } else {
+            Kind::Answer
+        };
         let split = self.reply.reasoning.clamp(from, to);
-        for (kind, tokens) in
-            [(Kind::Reasoning, from..split), (answer, split..to)].into_iter().filter(|(_, tokens)| !tokens.is_empty())
+        for (kind, tokens) in [(Kind::Reasoning, from..split), (answer, split..to)]
+            .into_iter()
+            .filter(|(_, tokens)| !tokens.is_empty())
         {
             self.delta(&mut out, kind, tokens);
         }
@@ -62,11 +70,18 @@ impl Writer {
 
     fn delta(&self, out: &mut String, kind: Kind, tokens: Range<usize>) {
         let (text, count) = (self.reply.text(tokens.clone()), tokens.end);
-        let tool = self.reply.tool.as_ref().filter(|_| kind == Kind::Call && tokens.start == self.reply.reasoning);
+        let tool = self
+            .reply
+            .tool
+            .as_ref()
+            .filter(|_| kind == Kind::Call && tokens.start == self.reply.reasoning);
         match self.format {
             Format::Generate => {}
             Format::Chat | Format::Completions => {
-                let _ = write!(out, r#"data: {{"id":"sim","model":"{MODEL}","choices":[{{"index":0,"#);
+                let _ = write!(
+                    out,
+                    r#"data: {{"id":"sim","model":"{MODEL}","choices":[{{"index":0,"#
+                );
                 let _ = match (self.format, kind) {
                     (Format::Completions, _) => write!(out, r#""text":"{text}""#),
                     (_, Kind::Reasoning) => write!(out, r#""delta":{{"reasoning":"{text}"}}"#),
@@ -90,13 +105,20 @@ impl Writer {
             }
             Format::Responses => {
                 tool.iter().for_each(|name| data(out, json!({ "type": "response.output_item.added", "item": { "type": "function_call", "call_id": "call_0", "name": name } })));
-                let kind = ["reasoning_text", "output_text", "function_call_arguments"][kind as usize];
-                data(out, format_args!(r#"{{"type":"response.{kind}.delta","delta":"{text}"}}"#));
+                let kind =
+                    ["reasoning_text", "output_text", "function_call_arguments"][kind as usize];
+                data(
+                    out,
+                    format_args!(r#"{{"type":"response.{kind}.delta","delta":"{text}"}}"#),
+                );
             }
             Format::Messages => {
                 tool.iter().for_each(|name| data(out, json!({ "type": "content_block_start", "content_block": { "type": "tool_use", "id": "call_0", "name": name } })));
-                let (kind, field) =
-                    [("thinking", "thinking"), ("text", "text"), ("input_json", "partial_json")][kind as usize];
+                let (kind, field) = [
+                    ("thinking", "thinking"),
+                    ("text", "text"),
+                    ("input_json", "partial_json"),
+                ][kind as usize];
                 data(
                     out,
                     format_args!(
@@ -124,7 +146,10 @@ impl Writer {
                 return data(out, json!({ "type": "message_stop" }));
             }
             Format::Chat | Format::Completions => {
-                data(out, json!({ "choices": [{ "index": 0, "delta": {}, "finish_reason": self.reply.finish }] }));
+                data(
+                    out,
+                    json!({ "choices": [{ "index": 0, "delta": {}, "finish_reason": self.reply.finish }] }),
+                );
                 data(out, json!({ "choices": [], "usage": whole["usage"] }));
             }
             Format::Generate => {}
@@ -144,12 +169,29 @@ impl Writer {
     }
 
     pub fn whole(&self, progress: Progress) -> Value {
-        let (Reply { reasoning, len, tool, finish, .. }, prompt, cached) = (&*self.reply, self.prompt, progress.cached);
-        let text =
-            |tokens| serde_json::from_str::<Value>(&format!("\"{}\"", self.reply.text(tokens))).unwrap_or_default();
-        let (thought, answer) = ((*reasoning > 0).then(|| text(0..*reasoning)), text(*reasoning..*len));
+        let (
+            Reply {
+                reasoning,
+                len,
+                tool,
+                finish,
+                ..
+            },
+            prompt,
+            cached,
+        ) = (&*self.reply, self.prompt, progress.cached);
+        let text = |tokens| {
+            serde_json::from_str::<Value>(&format!("\"{}\"", self.reply.text(tokens)))
+                .unwrap_or_default()
+        };
+        let (thought, answer) = (
+            (*reasoning > 0).then(|| text(0..*reasoning)),
+            text(*reasoning..*len),
+        );
         match self.format {
-            Format::Generate => serde_json::from_str(&self.generation(progress)).unwrap_or_default(),
+            Format::Generate => {
+                serde_json::from_str(&self.generation(progress)).unwrap_or_default()
+            }
             Format::Chat | Format::Completions => {
                 let calls = tool.as_ref().map(|name| json!([{ "id": "call_0", "type": "function", "function": { "name": name, "arguments": answer } }]));
                 let mut choice = json!({ "index": 0, "finish_reason": finish });
@@ -183,7 +225,9 @@ impl Writer {
                 json!({ "status": if *finish == "length" { "incomplete" } else { "completed" }, "output": output, "usage": usage })
             }
             Format::Messages => {
-                let input = answer.as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
+                let input = answer
+                    .as_str()
+                    .and_then(|text| serde_json::from_str::<Value>(text).ok());
                 let said = tool.as_ref().map_or(
                     json!({ "type": "text", "text": answer }),
                     |name| json!({ "type": "tool_use", "id": "call_0", "name": name, "input": input }),

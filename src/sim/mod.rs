@@ -85,23 +85,33 @@ pub struct Simulator {
 impl Simulator {
     /// Port 0 takes any free port.
     pub fn start(settings: Settings, port: u16) -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let socket = tokio::net::TcpSocket::new_v4()?;
         socket.set_reuseaddr(true)?;
         socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
         let (address, (stop, stopped)) = (socket.local_addr()?, oneshot::channel());
         let listener = {
             let _entered = runtime.enter();
-            socket.listen(8192)?.tap_io(|stream| drop(stream.set_nodelay(true)))
+            socket
+                .listen(8192)?
+                .tap_io(|stream| drop(stream.set_nodelay(true)))
         };
         let engine = Arc::new(Engine::new(settings));
         let (routes, stepping) = (routes::router(engine.clone()), engine.clone());
-        std::thread::Builder::new().name("sim".into()).spawn(move || {
-            runtime.spawn(async move { stepping.run().await });
-            runtime.spawn(axum::serve(listener, routes).into_future());
-            let _ = runtime.block_on(stopped);
-        })?;
-        Ok(Self { address, engine, _stop: stop })
+        std::thread::Builder::new()
+            .name("sim".into())
+            .spawn(move || {
+                runtime.spawn(async move { stepping.run().await });
+                runtime.spawn(axum::serve(listener, routes).into_future());
+                let _ = runtime.block_on(stopped);
+            })?;
+        Ok(Self {
+            address,
+            engine,
+            _stop: stop,
+        })
     }
 
     pub fn set_speed(&self, speed: f64) {

@@ -21,17 +21,24 @@ use super::{MODEL, cache};
 type Shared = State<Arc<Engine>>;
 
 pub fn router(engine: Arc<Engine>) -> Router {
-    let generating = |format| post(move |engine: Shared, Json(body): Json<Value>| generate(engine, format, body));
-    let model =
-        json!({ "id": MODEL, "object": "model", "owned_by": "vllm", "max_model_len": engine.settings.max_context });
+    let generating = |format| {
+        post(move |engine: Shared, Json(body): Json<Value>| generate(engine, format, body))
+    };
+    let model = json!({ "id": MODEL, "object": "model", "owned_by": "vllm", "max_model_len": engine.settings.max_context });
     Router::new()
         .route("/health", get(()))
         .route("/version", get(Json(json!({ "version": super::VERSION }))))
-        .route("/v1/models", get(Json(json!({ "object": "list", "data": [model] }))))
+        .route(
+            "/v1/models",
+            get(Json(json!({ "object": "list", "data": [model] }))),
+        )
         .route("/v1/loads", get(loads))
         .route("/metrics", get(metrics))
         .route("/tokenize", post(tokenize))
-        .route("/reset_prefix_cache", post(async |engine: Shared| engine.state().cache = Default::default()))
+        .route(
+            "/reset_prefix_cache",
+            post(async |engine: Shared| engine.state().cache = Default::default()),
+        )
         .route("/v1/chat/completions", generating(Format::Chat))
         .route("/v1/completions", generating(Format::Completions))
         .route("/generate", generating(Format::Generate))
@@ -50,7 +57,11 @@ async fn tokenize(Json(body): Json<Value>) -> Response {
         tokens: Vec<u32>,
     }
     let tokens = language::prompt_tokens(&body);
-    Json(Counted { count: tokens.len(), tokens }).into_response()
+    Json(Counted {
+        count: tokens.len(),
+        tokens,
+    })
+    .into_response()
 }
 
 /// Queues a request. Its prompt holds some number of `texts`, each of which must fit the context.
@@ -59,7 +70,10 @@ fn submit(
     body: &Value,
     texts: usize,
 ) -> Result<(usize, Arc<Reply>, UnboundedReceiver<Progress>), Box<Response>> {
-    let (prompt, limit) = (language::prompt_tokens(body), engine.settings.max_context as usize * texts.max(1));
+    let (prompt, limit) = (
+        language::prompt_tokens(body),
+        engine.settings.max_context as usize * texts.max(1),
+    );
     let reply = Arc::new(Reply::to(body, &prompt, limit.saturating_sub(prompt.len())));
     if prompt.len().saturating_add(reply.len) > limit {
         let message = format!(
@@ -68,11 +82,22 @@ fn submit(
             reply.len
         );
         return Err(Box::new(
-            (StatusCode::BAD_REQUEST, Json(json!({ "error": { "message": message } }))).into_response(),
+            (
+                StatusCode::BAD_REQUEST,
+                Json(json!({ "error": { "message": message } })),
+            )
+                .into_response(),
         ));
     }
-    let blocks = cache::blocks(language::hash(body["cache_salt"].as_str().unwrap_or_default()), &prompt);
-    Ok((prompt.len(), reply.clone(), engine.submit(prompt.len(), blocks, reply)))
+    let blocks = cache::blocks(
+        language::hash(body["cache_salt"].as_str().unwrap_or_default()),
+        &prompt,
+    );
+    Ok((
+        prompt.len(),
+        reply.clone(),
+        engine.submit(prompt.len(), blocks, reply),
+    ))
 }
 
 async fn generate(engine: Shared, format: Format, body: Value) -> Response {
@@ -80,8 +105,13 @@ async fn generate(engine: Shared, format: Format, body: Value) -> Response {
         Ok(submitted) => submitted,
         Err(refusal) => return *refusal,
     };
-    let mut writer =
-        Writer { format, reply, prompt, counts: body["stream_options"]["continuous_usage_stats"] == true, sent: 0 };
+    let mut writer = Writer {
+        format,
+        reply,
+        prompt,
+        counts: body["stream_options"]["continuous_usage_stats"] == true,
+        sent: 0,
+    };
     if body["stream"] != true {
         let mut progress = Progress::default();
         while let Some(update) = updates.recv().await {
@@ -98,14 +128,19 @@ async fn generate(engine: Shared, format: Format, body: Value) -> Response {
             .poll_recv(context)
             .map(|progress| progress.map(|progress| Ok::<_, Infallible>(writer.events(progress)))),
     });
-    ([(header::CONTENT_TYPE, "text/event-stream")], Body::from_stream(events)).into_response()
+    (
+        [(header::CONTENT_TYPE, "text/event-stream")],
+        Body::from_stream(events),
+    )
+        .into_response()
 }
 
 /// Embeddings and rerank cost a prefill and nothing more.
 async fn pool(engine: Shared, Json(mut body): Json<Value>) -> Response {
-    let (field, texts) = body["documents"]
-        .as_array()
-        .map_or(("data", body["input"].as_array().map_or(1, Vec::len)), |all| ("results", all.len()));
+    let (field, texts) = body["documents"].as_array().map_or(
+        ("data", body["input"].as_array().map_or(1, Vec::len)),
+        |all| ("results", all.len()),
+    );
     crate::json::merge(&mut body, &json!({ "max_tokens": 1 }));
     let (prompt, _, mut updates) = match submit(&engine, &body, texts) {
         Ok(submitted) => submitted,
@@ -113,10 +148,14 @@ async fn pool(engine: Shared, Json(mut body): Json<Value>) -> Response {
     };
     updates.recv().await;
     engine.state().counters.generated -= 1;
-    let wanted = body["top_n"].as_u64().map_or(texts, |top| texts.min(top as usize));
-    let results: Vec<Value> =
-        (0..wanted).map(|index| json!({ "index": index, "embedding": [0.6, 0.8], "relevance_score": 0.5 })).collect();
-    Json(json!({ field: results, "usage": { "prompt_tokens": prompt, "total_tokens": prompt } })).into_response()
+    let wanted = body["top_n"]
+        .as_u64()
+        .map_or(texts, |top| texts.min(top as usize));
+    let results: Vec<Value> = (0..wanted)
+        .map(|index| json!({ "index": index, "embedding": [0.6, 0.8], "relevance_score": 0.5 }))
+        .collect();
+    Json(json!({ field: results, "usage": { "prompt_tokens": prompt, "total_tokens": prompt } }))
+        .into_response()
 }
 
 async fn loads(engine: Shared) -> Json<Value> {
@@ -130,10 +169,24 @@ async fn metrics(engine: Shared) -> String {
     let (state, mut page) = (engine.state(), String::new());
     let ((running, waiting, held), counters) = (state.load(), &state.counters);
     let mut series = |name: &str, labels: &str, value: f64| {
-        let _ = writeln!(page, "vllm:{name}{{engine=\"0\",model_name=\"{MODEL}\"{labels}}} {value:?}");
+        let _ = writeln!(
+            page,
+            "vllm:{name}{{engine=\"0\",model_name=\"{MODEL}\"{labels}}} {value:?}"
+        );
     };
-    series("cache_config_info", &format!(",block_size=\"{}\",enable_prefix_caching=\"True\"", cache::BLOCK), 1.0);
-    series("kv_cache_usage_perc", "", (held as f64 / 4.0 / engine.settings.max_context as f64).min(1.0));
+    series(
+        "cache_config_info",
+        &format!(
+            ",block_size=\"{}\",enable_prefix_caching=\"True\"",
+            cache::BLOCK
+        ),
+        1.0,
+    );
+    series(
+        "kv_cache_usage_perc",
+        "",
+        (held as f64 / 4.0 / engine.settings.max_context as f64).min(1.0),
+    );
     let mut counts = vec![
         ("num_requests_running", running),
         ("num_requests_waiting", waiting),
@@ -146,11 +199,20 @@ async fn metrics(engine: Shared) -> String {
     if engine.settings.speculation > 0 {
         counts.push(("spec_decode_num_drafts_total", counters.rounds));
         counts.push(("spec_decode_num_draft_tokens_total", counters.drafted));
-        counts.push(("spec_decode_num_accepted_tokens_total", counters.accepted_at.iter().sum()));
+        counts.push((
+            "spec_decode_num_accepted_tokens_total",
+            counters.accepted_at.iter().sum(),
+        ));
     }
-    counts.into_iter().for_each(|(name, count)| series(name, "", count as f64));
+    counts
+        .into_iter()
+        .for_each(|(name, count)| series(name, "", count as f64));
     for (position, count) in counters.accepted_at.iter().enumerate() {
-        series("spec_decode_num_accepted_tokens_per_pos_total", &format!(",position=\"{position}\""), *count as f64);
+        series(
+            "spec_decode_num_accepted_tokens_per_pos_total",
+            &format!(",position=\"{position}\""),
+            *count as f64,
+        );
     }
     page
 }

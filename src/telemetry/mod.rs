@@ -44,29 +44,55 @@ impl Host {
     }
 
     pub fn destination(&self) -> Option<&str> {
-        self.ssh.as_deref().filter(|destination| !destination.is_empty())
+        self.ssh
+            .as_deref()
+            .filter(|destination| !destination.is_empty())
     }
 
     /// What is wrong, each with its key.
     pub fn problems(&self) -> Vec<(&'static str, String)> {
-        let is_plain = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "._-@:/[]".contains(c));
-        let is_destination = |text: &str| is_plain(text) && !text.split(['@', '/']).any(|part| part.starts_with('-'));
+        let is_plain = |text: &str| {
+            text.chars()
+                .all(|c| c.is_ascii_alphanumeric() || "._-@:/[]".contains(c))
+        };
+        let is_destination = |text: &str| {
+            is_plain(text) && !text.split(['@', '/']).any(|part| part.starts_with('-'))
+        };
         let rules = [
             (
                 self.destination().is_none_or(is_destination),
                 "ssh",
                 "give a host such as `user@gpu1`; options belong in ~/.ssh/config",
             ),
-            (self.interval() >= Duration::from_millis(100), "interval", "`interval` must be at least \"100ms\""),
-            (self.metrics_url.is_some() != self.series.is_empty(), "series", "`metrics_url` and `series` go together"),
             (
-                self.series.values().all(|series| Series::parse(series).is_some()),
+                self.interval() >= Duration::from_millis(100),
+                "interval",
+                "`interval` must be at least \"100ms\"",
+            ),
+            (
+                self.metrics_url.is_some() != self.series.is_empty(),
+                "series",
+                "`metrics_url` and `series` go together",
+            ),
+            (
+                self.series
+                    .values()
+                    .all(|series| Series::parse(series).is_some()),
                 "series",
                 "a series is a name, then any labels in braces",
             ),
         ];
-        let url = self.metrics_url.as_deref().and_then(|url| parse_url(url).err()).map(|why| ("metrics_url", why));
-        rules.into_iter().filter(|(holds, ..)| !holds).map(|(_, key, why)| (key, why.to_owned())).chain(url).collect()
+        let url = self
+            .metrics_url
+            .as_deref()
+            .and_then(|url| parse_url(url).err())
+            .map(|why| ("metrics_url", why));
+        rules
+            .into_iter()
+            .filter(|(holds, ..)| !holds)
+            .map(|(_, key, why)| (key, why.to_owned()))
+            .chain(url)
+            .collect()
     }
 }
 
@@ -85,7 +111,11 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn new(name: &str, host: &Host) -> Self {
-        Self { name: name.into(), host: host.clone(), shell: None }
+        Self {
+            name: name.into(),
+            host: host.clone(),
+            shell: None,
+        }
     }
 
     pub async fn sample(&mut self) -> Sample {
@@ -94,7 +124,9 @@ impl Sampler {
             match tokio::time::timeout(PATIENCE, self.run_probes()).await {
                 Ok(Ok(output)) => probes::parse(&self.host, &output, &mut sample),
                 Ok(Err(why)) => sample.errors.push(why),
-                Err(_) => sample.errors.push(format!("no answer within {} seconds", PATIENCE.as_secs())),
+                Err(_) => sample
+                    .errors
+                    .push(format!("no answer within {} seconds", PATIENCE.as_secs())),
             }
         }
         if let Err(why) = self.read_page(&mut sample).await {
@@ -102,31 +134,45 @@ impl Sampler {
         }
         if sample.values.len() > MOST_VALUES {
             sample.values.truncate(MOST_VALUES);
-            sample.errors.push(format!("only the first {MOST_VALUES} readings are kept"));
+            sample
+                .errors
+                .push(format!("only the first {MOST_VALUES} readings are kept"));
         }
         sample
     }
 
     /// The shell is put back only after a whole answer, so one that is cut short cannot confuse the next.
     async fn run_probes(&mut self) -> Result<String, String> {
-        let mut shell = self.shell.take().map_or_else(|| Shell::open(self.host.destination()), Ok)?;
+        let mut shell = self
+            .shell
+            .take()
+            .map_or_else(|| Shell::open(self.host.destination()), Ok)?;
         let output = shell.run(&probes::script(&self.host)).await?;
         self.shell = Some(shell);
         Ok(output)
     }
 
     async fn read_page(&self, sample: &mut Sample) -> Result<(), String> {
-        let Some(url) = &self.host.metrics_url else { return Ok(()) };
+        let Some(url) = &self.host.metrics_url else {
+            return Ok(());
+        };
         let http = Http::new(Link::new(&LinkSettings {
             url: url.clone(),
             connect_timeout: PATIENCE,
             ..LinkSettings::default()
         })?)?
         .within(PATIENCE);
-        let page = http.page(http.link.base()).await.map_err(|fault| fault.message)?;
+        let page = http
+            .page(http.link.base())
+            .await
+            .map_err(|fault| fault.message)?;
         for (name, series) in &self.host.series {
             let value = Series::parse(series).and_then(|series| page.sum(&series));
-            sample.errors.extend(value.is_none().then(|| format!("the metrics page has no {series}")));
+            sample.errors.extend(
+                value
+                    .is_none()
+                    .then(|| format!("the metrics page has no {series}")),
+            );
             sample.values.insert(format!("series.{name}"), value);
         }
         Ok(())

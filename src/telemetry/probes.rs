@@ -13,8 +13,14 @@ const GPU: [(&str, &str); 5] = [
 ];
 
 /// Each column of `/proc/net/dev` that is kept.
-const NIC: [(usize, &str); 6] =
-    [(0, "rx_bytes"), (2, "rx_errors"), (3, "rx_drops"), (8, "tx_bytes"), (10, "tx_errors"), (11, "tx_drops")];
+const NIC: [(usize, &str); 6] = [
+    (0, "rx_bytes"),
+    (2, "rx_errors"),
+    (3, "rx_drops"),
+    (8, "tx_bytes"),
+    (10, "tx_errors"),
+    (11, "tx_drops"),
+];
 
 /// A line `@name` opens each section of the output.
 pub fn script(host: &Host) -> String {
@@ -48,8 +54,13 @@ pub fn parse(host: &Host, output: &str, sample: &mut Sample) {
             ["gpu"] => gpus(body, sample),
             ["nics"] => host.nics.iter().for_each(|name| nic(name, body, sample)),
             ["process", index, page] => {
-                let pattern = index.parse().ok().and_then(|index: usize| host.processes.get(index));
-                pattern.into_iter().for_each(|pattern| processes(pattern, page.parse().ok(), body, sample));
+                let pattern = index
+                    .parse()
+                    .ok()
+                    .and_then(|index: usize| host.processes.get(index));
+                pattern
+                    .into_iter()
+                    .for_each(|pattern| processes(pattern, page.parse().ok(), body, sample));
             }
             _ => {}
         }
@@ -57,7 +68,10 @@ pub fn parse(host: &Host, output: &str, sample: &mut Sample) {
 }
 
 fn number(text: &str) -> Option<f64> {
-    text.trim().parse().ok().filter(|number: &f64| number.is_finite())
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite())
 }
 
 fn memory(meminfo: &str, sample: &mut Sample) {
@@ -67,13 +81,19 @@ fn memory(meminfo: &str, sample: &mut Sample) {
             .find_map(|line| number(line.strip_prefix(name)?.trim_end_matches("kB")))
             .map(|kib| (kib / 1024.0).round())
     };
-    sample.values.insert("memory.available_mb".into(), mib("MemAvailable:"));
+    sample
+        .values
+        .insert("memory.available_mb".into(), mib("MemAvailable:"));
     sample.values.insert(
         "memory.swap_used_mb".into(),
-        mib("SwapTotal:").zip(mib("SwapFree:")).map(|(total, free)| total - free),
+        mib("SwapTotal:")
+            .zip(mib("SwapFree:"))
+            .map(|(total, free)| total - free),
     );
     sample.errors.extend(
-        mib("MemAvailable:").is_none().then(|| "cannot read /proc/meminfo; telemetry needs a Linux host".into()),
+        mib("MemAvailable:")
+            .is_none()
+            .then(|| "cannot read /proc/meminfo; telemetry needs a Linux host".into()),
     );
 }
 
@@ -81,25 +101,39 @@ fn memory(meminfo: &str, sample: &mut Sample) {
 fn gpus(table: &str, sample: &mut Sample) {
     for line in table.lines().filter(|line| !line.trim().is_empty()) {
         match line.split(',').collect::<Vec<_>>()[..] {
-            [index, ref readings @ ..] if readings.len() == GPU.len() && number(index).is_some() => {
-                sample.values.extend(
-                    GPU.iter()
-                        .zip(readings)
-                        .map(|((_, name), reading)| (format!("gpu.{}.{name}", index.trim()), number(reading))),
-                );
+            [index, ref readings @ ..]
+                if readings.len() == GPU.len() && number(index).is_some() =>
+            {
+                sample
+                    .values
+                    .extend(GPU.iter().zip(readings).map(|((_, name), reading)| {
+                        (format!("gpu.{}.{name}", index.trim()), number(reading))
+                    }));
             }
-            _ => return sample.errors.push(format!("nvidia-smi: {}", shortened(line.trim(), 200))),
+            _ => {
+                return sample
+                    .errors
+                    .push(format!("nvidia-smi: {}", shortened(line.trim(), 200)));
+            }
         }
     }
 }
 
 fn nic(name: &str, table: &str, sample: &mut Sample) {
-    let Some(row) = table.lines().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix(':')) else {
-        return sample.errors.push(format!("there is no network interface `{name}`"));
+    let Some(row) = table
+        .lines()
+        .find_map(|line| line.trim().strip_prefix(name)?.strip_prefix(':'))
+    else {
+        return sample
+            .errors
+            .push(format!("there is no network interface `{name}`"));
     };
-    sample.values.extend(
-        NIC.map(|(column, what)| (format!("nic.{name}.{what}"), row.split_whitespace().nth(column).and_then(number))),
-    );
+    sample.values.extend(NIC.map(|(column, what)| {
+        (
+            format!("nic.{name}.{what}"),
+            row.split_whitespace().nth(column).and_then(number),
+        )
+    }));
 }
 
 fn processes(pattern: &str, page_bytes: Option<f64>, stats: &str, sample: &mut Sample) {
@@ -111,8 +145,14 @@ fn processes(pattern: &str, page_bytes: Option<f64>, stats: &str, sample: &mut S
             .reduce(|a, b| a + b)
     };
     let (major_faults, resident_pages) = (sum(12), sum(24));
-    sample.errors.extend(resident_pages.is_none().then(|| format!("no process matches `{pattern}`")));
-    let memory = resident_pages.zip(page_bytes).map(|(pages, bytes)| (pages * bytes / f64::from(1 << 20)).round());
+    sample.errors.extend(
+        resident_pages
+            .is_none()
+            .then(|| format!("no process matches `{pattern}`")),
+    );
+    let memory = resident_pages
+        .zip(page_bytes)
+        .map(|(pages, bytes)| (pages * bytes / f64::from(1 << 20)).round());
     sample.values.extend([
         (format!("process.{pattern}.memory_mb"), memory),
         (format!("process.{pattern}.major_faults"), major_faults),

@@ -21,20 +21,51 @@ impl Shell {
         let program = if destination.is_some() { "ssh" } else { "sh" };
         let mut command = Command::new(program);
         if let Some(destination) = destination {
-            command.args(["-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "--", destination, "sh"]);
+            command.args([
+                "-T",
+                "-o",
+                "BatchMode=yes",
+                "-o",
+                "ConnectTimeout=10",
+                "--",
+                destination,
+                "sh",
+            ]);
         }
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).kill_on_drop(true);
-        let mut child = command.spawn().map_err(|error| format!("cannot start {program}: {error}"))?;
-        let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both were piped");
-        Ok(Self { child, input, output: BufReader::new(output) })
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .kill_on_drop(true);
+        let mut child = command
+            .spawn()
+            .map_err(|error| format!("cannot start {program}: {error}"))?;
+        let (input, output) = child
+            .stdin
+            .take()
+            .zip(child.stdout.take())
+            .expect("both were piped");
+        Ok(Self {
+            child,
+            input,
+            output: BufReader::new(output),
+        })
     }
 
     /// What `script` prints, errors included.
     pub async fn run(&mut self, script: &str) -> Result<String, String> {
         // If the write fails the shell has gone, and the read below finds out why.
-        let _ = self.input.write_all(format!("{{\n{script}\n}} </dev/null 2>&1\necho {END}").as_bytes()).await;
+        let _ = self
+            .input
+            .write_all(format!("{{\n{script}\n}} </dev/null 2>&1\necho {END}").as_bytes())
+            .await;
         let (mut printed, mut output) = (Vec::new(), (&mut self.output).take(MOST_OUTPUT));
-        while output.read_until(b'\n', &mut printed).await.is_ok_and(|len| len > 0) {
+        while output
+            .read_until(b'\n', &mut printed)
+            .await
+            .is_ok_and(|len| len > 0)
+        {
             if let Some(whole) = printed.strip_suffix(END.as_bytes()) {
                 return Ok(String::from_utf8_lossy(whole).into_owned());
             }
@@ -46,6 +77,9 @@ impl Shell {
         if let Some(errors) = &mut self.child.stderr {
             let _ = errors.take(4096).read_to_string(&mut complaint).await;
         }
-        Err(format!("the connection ended: {}", shortened(complaint.trim(), 300)))
+        Err(format!(
+            "the connection ended: {}",
+            shortened(complaint.trim(), 300)
+        ))
     }
 }

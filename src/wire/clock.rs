@@ -48,7 +48,9 @@ fn monotonic_ns() -> i64 {
 }
 
 fn wall_ns() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64)
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_nanos() as i64)
 }
 
 /// The best of a few readings, since the thread can be preempted between the two clocks.
@@ -94,7 +96,9 @@ pub async fn heartbeat() -> std::convert::Infallible {
         BEAT.set((due, late));
         tokio::time::sleep_until(instant(due)).await;
         // A backlog outlasts the beat that found it, by about as long as that beat was late.
-        late = now().saturating_sub(due).max(BEAT.get().1.saturating_sub(HEARTBEAT));
+        late = now()
+            .saturating_sub(due)
+            .max(BEAT.get().1.saturating_sub(HEARTBEAT));
     }
 }
 
@@ -108,7 +112,11 @@ pub fn away(now: Micros) -> Micros {
     let (due, last_late) = BEAT.get();
     let late = now.saturating_sub(due).max(last_late);
     // The absence began at some point in the period before the beat was due: take the middle.
-    if late > TIMER_SLACK { late + HEARTBEAT / 2 } else { 0 }
+    if late > TIMER_SLACK {
+        late + HEARTBEAT / 2
+    } else {
+        0
+    }
 }
 
 #[cfg(test)]

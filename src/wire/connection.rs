@@ -55,15 +55,21 @@ type Sink<'a> = &'a mut dyn FnMut(&[u8], Micros) -> Result<(), Fault>;
 
 impl Connection {
     pub async fn open(link: &Link) -> Result<Self, Fault> {
-        let late =
-            || format!("no connection to {} within {}", link.shown(), humantime::format_duration(link.connect_timeout));
+        let late = || {
+            format!(
+                "no connection to {} within {}",
+                link.shown(),
+                humantime::format_duration(link.connect_timeout)
+            )
+        };
         let opened = tokio::time::timeout(link.connect_timeout, Self::open_untimed(link)).await;
         opened.map_err(|_| FaultKind::Timeout.because(late()))?
     }
 
     async fn open_untimed(link: &Link) -> Result<Self, Fault> {
-        let refused =
-            |error: io::Error| FaultKind::Connect.because(format!("cannot connect to {}: {error}", link.shown()));
+        let refused = |error: io::Error| {
+            FaultKind::Connect.because(format!("cannot connect to {}: {error}", link.shown()))
+        };
         let began = clock::now();
         let mut stream = dial(link).await.map_err(refused)?;
         stream.set_nodelay(true).map_err(refused)?;
@@ -90,9 +96,15 @@ impl Connection {
             reused: false,
             opened_in: 0,
         };
-        while connection.tls.as_ref().is_some_and(|tls| tls.is_handshaking()) {
+        while connection
+            .tls
+            .as_ref()
+            .is_some_and(|tls| tls.is_handshaking())
+        {
             if !poll_fn(|context| connection.poll_read(context, &mut |_, _| Ok(()))).await? {
-                return Err(tls_fault("the server closed the connection during the handshake"));
+                return Err(tls_fault(
+                    "the server closed the connection during the handshake",
+                ));
             }
         }
         poll_fn(|context| connection.poll_flush(context)).await;
@@ -110,7 +122,10 @@ impl Connection {
         self.take_tls_output();
         doze::note_send();
         let started = clock::now();
-        self.written += self.stream.try_write(&self.outgoing[self.written..]).unwrap_or(0);
+        self.written += self
+            .stream
+            .try_write(&self.outgoing[self.written..])
+            .unwrap_or(0);
         self.arrival.at = started;
         started
     }
@@ -148,16 +163,27 @@ impl Connection {
     }
 
     /// Hands one read to `sink`, with its arrival time. False at the end of the stream.
-    pub(super) fn poll_read(&mut self, context: &mut Context, sink: Sink) -> Poll<Result<bool, Fault>> {
+    pub(super) fn poll_read(
+        &mut self,
+        context: &mut Context,
+        sink: Sink,
+    ) -> Poll<Result<bool, Fault>> {
         if self.tls.is_some() || !self.outgoing.is_empty() {
             let _ = self.poll_flush(context);
         }
         let early = self.watch.as_ref().map(Watch::early);
-        let mut early = early.as_ref().map(|early| early.lock().expect("no holder panics"));
+        let mut early = early
+            .as_ref()
+            .map(|early| early.lock().expect("no holder panics"));
         if let Some(early) = &mut early {
             match early.pieces.pop_front() {
                 Some(piece) => {
-                    return Poll::Ready(self.deliver(&piece.bytes, piece.stamp_ns, Some(piece.read_at), sink));
+                    return Poll::Ready(self.deliver(
+                        &piece.bytes,
+                        piece.stamp_ns,
+                        Some(piece.read_at),
+                        sink,
+                    ));
                 }
                 None => early.owner = Some(context.waker().clone()),
             }
@@ -167,13 +193,23 @@ impl Connection {
             let read = BUFFER.with_borrow_mut(|buffer| {
                 let mut received = None;
                 let attempt = self.stream.try_io(Interest::READABLE, || {
-                    let len = received.insert(socket::receive(self.stream.as_raw_fd(), buffer)?).len;
+                    let len = received
+                        .insert(socket::receive(self.stream.as_raw_fd(), buffer)?)
+                        .len;
                     // A short read emptied the socket. Saying so saves the system call that would find it empty.
-                    if len < buffer.len() { Err(ErrorKind::WouldBlock.into()) } else { Ok(()) }
+                    if len < buffer.len() {
+                        Err(ErrorKind::WouldBlock.into())
+                    } else {
+                        Ok(())
+                    }
                 });
                 match (received, attempt) {
-                    (Some(received), _) => Some(self.deliver(&buffer[..received.len], received.stamp_ns, None, sink)),
-                    (None, Err(error)) if error.kind() != ErrorKind::WouldBlock => Some(Err(broken(error))),
+                    (Some(received), _) => {
+                        Some(self.deliver(&buffer[..received.len], received.stamp_ns, None, sink))
+                    }
+                    (None, Err(error)) if error.kind() != ErrorKind::WouldBlock => {
+                        Some(Err(broken(error)))
+                    }
                     (None, _) => None,
                 }
             });
@@ -192,16 +228,26 @@ impl Connection {
         sink: Sink,
     ) -> Result<bool, Fault> {
         let (now, previous) = (clock::now(), self.arrival.at);
-        let (stamp, read_at) =
-            (stamp_ns.and_then(|stamp| clock::from_kernel(stamp, now)), early.unwrap_or(now).max(previous));
+        let (stamp, read_at) = (
+            stamp_ns.and_then(|stamp| clock::from_kernel(stamp, now)),
+            early.unwrap_or(now).max(previous),
+        );
         let at = stamp.unwrap_or(read_at).clamp(previous, read_at);
-        self.arrival = Arrival { at, read_at, previous, by_kernel: stamp.is_some(), by_lookout: early.is_some() };
+        self.arrival = Arrival {
+            at,
+            read_at,
+            previous,
+            by_kernel: stamp.is_some(),
+            by_lookout: early.is_some(),
+        };
         doze::note_read(stamp.is_some());
         self.packets_explained += 1;
         if bytes.is_empty() {
             return Ok(false);
         }
-        let Some(tls) = &mut self.tls else { return sink(bytes, at).map(|()| true) };
+        let Some(tls) = &mut self.tls else {
+            return sink(bytes, at).map(|()| true);
+        };
         while !bytes.is_empty() && tls.read_tls(&mut bytes).map_err(tls_fault)? > 0 {
             tls.process_new_packets().map_err(tls_fault)?;
             let mut plaintext = tls.reader();
@@ -225,7 +271,13 @@ impl Connection {
     /// How much earlier than its stamp the start of the last read may have arrived, through the client's own lag.
     pub fn doubt(&mut self) -> Micros {
         const NEGLIGIBLE: Micros = 100;
-        let Arrival { at, read_at, previous, by_kernel, by_lookout } = self.arrival;
+        let Arrival {
+            at,
+            read_at,
+            previous,
+            by_kernel,
+            by_lookout,
+        } = self.arrival;
         let away = if by_lookout { 0 } else { clock::away(read_at) };
         let doubt = away.max(read_at - at).min(at - previous);
         if doubt > NEGLIGIBLE
@@ -233,7 +285,9 @@ impl Connection {
         {
             // What came in one packet was sent together, and its stamp is exact however late we read it.
             let shared_a_read = packets > self.packets_explained;
-            self.packets_explained = self.packets_explained.max(if by_lookout { 0 } else { packets });
+            self.packets_explained =
+                self.packets_explained
+                    .max(if by_lookout { 0 } else { packets });
             return if shared_a_read { doubt } else { 0 };
         }
         doubt
@@ -249,7 +303,8 @@ impl Connection {
             let unasked: Sink = &mut |_, _| Err(FaultKind::Malformed.because("unasked"));
             match socket::receive(self.stream.as_raw_fd(), &mut buffer) {
                 // TLS session tickets come unasked, and are harmless.
-                Ok(received) if self.deliver(&buffer[..received.len], None, None, unasked) == Ok(true) => {}
+                Ok(received)
+                    if self.deliver(&buffer[..received.len], None, None, unasked) == Ok(true) => {}
                 other => return other.is_err_and(|error| error.kind() == ErrorKind::WouldBlock),
             }
         }
@@ -275,11 +330,20 @@ async fn dial(link: &Link) -> io::Result<TcpStream> {
     let remembered = *known();
     let addresses: Vec<SocketAddr> = match remembered {
         Some(address) => vec![address],
-        None => tokio::net::lookup_host((bare_host(url), url.port_or_known_default().unwrap_or(80))).await?.collect(),
+        None => {
+            tokio::net::lookup_host((bare_host(url), url.port_or_known_default().unwrap_or(80)))
+                .await?
+                .collect()
+        }
     };
     let mut failure = io::Error::other("the host has no address");
     for address in &addresses {
-        match tokio::time::timeout(link.connect_timeout / addresses.len() as u32, TcpStream::connect(address)).await {
+        match tokio::time::timeout(
+            link.connect_timeout / addresses.len() as u32,
+            TcpStream::connect(address),
+        )
+        .await
+        {
             Ok(Ok(stream)) => {
                 *known() = Some(*address);
                 return Ok(stream);
@@ -293,15 +357,33 @@ async fn dial(link: &Link) -> io::Result<TcpStream> {
 }
 
 async fn tunnel(stream: &mut TcpStream, link: &Link, proxy: &Proxy) -> io::Result<()> {
-    let target = format!("{}:{}", link.base.host_str().unwrap_or_default(), link.base.port().unwrap_or(443));
-    let credentials = proxy.authorization.as_ref().and_then(|value| value.to_str().ok());
-    let credentials = credentials.map(|value| format!("proxy-authorization: {value}\r\n")).unwrap_or_default();
-    stream.write_all(format!("CONNECT {target} HTTP/1.1\r\nhost: {target}\r\n{credentials}\r\n").as_bytes()).await?;
+    let target = format!(
+        "{}:{}",
+        link.base.host_str().unwrap_or_default(),
+        link.base.port().unwrap_or(443)
+    );
+    let credentials = proxy
+        .authorization
+        .as_ref()
+        .and_then(|value| value.to_str().ok());
+    let credentials = credentials
+        .map(|value| format!("proxy-authorization: {value}\r\n"))
+        .unwrap_or_default();
+    stream
+        .write_all(
+            format!("CONNECT {target} HTTP/1.1\r\nhost: {target}\r\n{credentials}\r\n").as_bytes(),
+        )
+        .await?;
     let mut head = Vec::new();
     while head.len() < 1 << 16 && stream.read_buf(&mut head).await? > 0 {
         match ureq_proto::parser::try_parse_response::<64>(&head).map_err(io::Error::other)? {
             Some((_, reply)) if reply.status().is_success() => return Ok(()),
-            Some((_, reply)) => return Err(io::Error::other(format!("the proxy answered {}", reply.status()))),
+            Some((_, reply)) => {
+                return Err(io::Error::other(format!(
+                    "the proxy answered {}",
+                    reply.status()
+                )));
+            }
             None => {}
         }
     }
@@ -316,13 +398,18 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(link: Arc<Link>) -> Self {
-        Self { link, idle: Mutex::default() }
+        Self {
+            link,
+            idle: Mutex::default(),
+        }
     }
 
     pub async fn take(&self) -> Result<Connection, Fault> {
         loop {
             let newest = self.idle.lock().expect("no holder panics").pop();
-            let Some(mut connection) = newest else { return Box::pin(Connection::open(&self.link)).await };
+            let Some(mut connection) = newest else {
+                return Box::pin(Connection::open(&self.link)).await;
+            };
             if connection.is_usable() {
                 return Ok(connection);
             }
@@ -338,8 +425,9 @@ impl Pool {
         use futures::StreamExt;
         /// More at once could overflow a server's listen queue, and a dropped SYN costs a second.
         const AT_ONCE: usize = 64;
-        let mut opening =
-            futures::stream::iter(0..count).map(|_| Connection::open(&self.link)).buffer_unordered(AT_ONCE);
+        let mut opening = futures::stream::iter(0..count)
+            .map(|_| Connection::open(&self.link))
+            .buffer_unordered(AT_ONCE);
         while let Some(Ok(connection)) = opening.next().await {
             self.put(connection);
         }

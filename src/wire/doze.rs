@@ -22,7 +22,11 @@ thread_local! {
 }
 
 pub(super) fn note_read(by_kernel: bool) {
-    READS_SINCE_SEND.set(if by_kernel { READS_SINCE_SEND.get().saturating_add(1) } else { 0 });
+    READS_SINCE_SEND.set(if by_kernel {
+        READS_SINCE_SEND.get().saturating_add(1)
+    } else {
+        0
+    });
 }
 
 pub(super) fn note_send() {

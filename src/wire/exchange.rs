@@ -53,27 +53,57 @@ pub struct Exchange {
 
 impl Exchange {
     /// Posts JSON. All the work of making the message is done before the clock starts.
-    pub fn post(mut connection: Connection, link: &Link, url: &Url, body: &[u8]) -> Result<Self, Fault> {
-        let unsendable =
-            |error: &dyn std::fmt::Display| FaultKind::Connect.because(format!("cannot form the request: {error}"));
-        let mut request = Request::post(url.as_str()).body(()).map_err(|error| unsendable(&error))?;
+    pub fn post(
+        mut connection: Connection,
+        link: &Link,
+        url: &Url,
+        body: &[u8],
+    ) -> Result<Self, Fault> {
+        let unsendable = |error: &dyn std::fmt::Display| {
+            FaultKind::Connect.because(format!("cannot form the request: {error}"))
+        };
+        let mut request = Request::post(url.as_str())
+            .body(())
+            .map_err(|error| unsendable(&error))?;
         let headers = request.headers_mut();
         headers.clone_from(&link.headers);
-        headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+        headers
+            .entry(header::CONTENT_TYPE)
+            .or_insert(HeaderValue::from_static("application/json"));
         headers.insert(header::CONTENT_LENGTH, body.len().into());
         let proxy = link.proxy.as_ref().filter(|_| url.scheme() == "http");
         headers.extend(
-            proxy.and_then(|proxy| proxy.authorization.clone()).map(|value| (header::PROXY_AUTHORIZATION, value)),
+            proxy
+                .and_then(|proxy| proxy.authorization.clone())
+                .map(|value| (header::PROXY_AUTHORIZATION, value)),
         );
-        let (call, message) = serialize(request, proxy.is_some(), body).map_err(|error| unsendable(&error))?;
-        let call = call.ok_or_else(|| unsendable(&"its headers are too long, or include `expect`"))?;
+        let (call, message) =
+            serialize(request, proxy.is_some(), body).map_err(|error| unsendable(&error))?;
+        let call =
+            call.ok_or_else(|| unsendable(&"its headers are too long, or include `expect`"))?;
         let started = connection.send(message);
-        Ok(Self { connection, started, answered: false, stage: Stage::Head(call), unparsed: Vec::new() })
+        Ok(Self {
+            connection,
+            started,
+            answered: false,
+            stage: Stage::Head(call),
+            unparsed: Vec::new(),
+        })
     }
 
     /// Waits for one read, and gives what it held to `reader`.
-    pub fn poll(&mut self, context: &mut Context, reader: &mut impl Reader) -> Poll<Result<Step, Fault>> {
-        let Self { connection, answered, stage, unparsed, .. } = self;
+    pub fn poll(
+        &mut self,
+        context: &mut Context,
+        reader: &mut impl Reader,
+    ) -> Poll<Result<Step, Fault>> {
+        let Self {
+            connection,
+            answered,
+            stage,
+            unparsed,
+            ..
+        } = self;
         let open = ready!(connection.poll_read(context, &mut |bytes, at| {
             *answered = true;
             if unparsed.is_empty() {
@@ -94,10 +124,10 @@ impl Exchange {
             Stage::Ended { .. } => Ok(Step::Ended),
             _ if open => Ok(Step::More),
             Stage::Body(call) if call.can_proceed() => Ok(Step::Ended),
-            Stage::Body(_) => {
-                Err(FaultKind::Disconnected.because("the server closed the connection in the middle of its reply"))
-            }
-            Stage::Head(_) => Err(FaultKind::Disconnected.because("the server closed the connection without replying")),
+            Stage::Body(_) => Err(FaultKind::Disconnected
+                .because("the server closed the connection in the middle of its reply")),
+            Stage::Head(_) => Err(FaultKind::Disconnected
+                .because("the server closed the connection without replying")),
         })
     }
 
@@ -113,32 +143,51 @@ impl Exchange {
 
 type Serialized = (Option<Call<RecvResponse>>, Vec<u8>);
 
-fn serialize(request: Request<()>, for_proxy: bool, body: &[u8]) -> Result<Serialized, ureq_proto::Error> {
+fn serialize(
+    request: Request<()>,
+    for_proxy: bool,
+    body: &[u8],
+) -> Result<Serialized, ureq_proto::Error> {
     let mut call = Call::new(request)?;
     call.absolute_form(for_proxy);
     let mut call = call.proceed();
-    let message = BODY.with_borrow_mut(|head| call.write(head).map(|len| [&head[..len], body].concat()))?;
-    let Some(SendRequestResult::SendBody(mut call)) = call.proceed()? else { return Ok((None, message)) };
+    let message =
+        BODY.with_borrow_mut(|head| call.write(head).map(|len| [&head[..len], body].concat()))?;
+    let Some(SendRequestResult::SendBody(mut call)) = call.proceed()? else {
+        return Ok((None, message));
+    };
     call.consume_direct_write(body.len())?;
     Ok((call.proceed(), message))
 }
 
 impl Stage {
     /// Returns how many of `bytes` it used.
-    fn parse(&mut self, bytes: &[u8], at: Micros, reader: &mut impl Reader) -> Result<usize, Fault> {
-        let malformed = |error| FaultKind::Malformed.because(format!("the reply is not valid HTTP: {error}"));
+    fn parse(
+        &mut self,
+        bytes: &[u8],
+        at: Micros,
+        reader: &mut impl Reader,
+    ) -> Result<usize, Fault> {
+        let malformed =
+            |error| FaultKind::Malformed.because(format!("the reply is not valid HTTP: {error}"));
         let mut used = 0;
         while used < bytes.len() {
             let (len, complete) = match self {
                 Self::Head(call) => {
-                    let (len, head) = call.try_response(&bytes[used..], false).map_err(malformed)?;
+                    let (len, head) = call
+                        .try_response(&bytes[used..], false)
+                        .map_err(malformed)?;
                     head.as_ref().map(|head| reader.head(head)).transpose()?;
                     (len, head.is_some())
                 }
                 Self::Body(call) => BODY.with_borrow_mut(|body| {
                     let (len, made) = call.read(&bytes[used..], body).map_err(malformed)?;
                     reader.body(&body[..made], at)?;
-                    Ok((len, call.can_proceed() && call.body_mode() != ureq_proto::BodyMode::CloseDelimited))
+                    Ok((
+                        len,
+                        call.can_proceed()
+                            && call.body_mode() != ureq_proto::BodyMode::CloseDelimited,
+                    ))
                 })?,
                 Self::Ended { .. } => break,
             };

@@ -40,9 +40,14 @@ struct Lookout {
 
 static LOOKOUT: LazyLock<io::Result<Arc<Lookout>>> = LazyLock::new(|| {
     let poll = Poll::new()?;
-    let lookout = Arc::new(Lookout { registry: poll.registry().try_clone()?, watched: Mutex::default() });
+    let lookout = Arc::new(Lookout {
+        registry: poll.registry().try_clone()?,
+        watched: Mutex::default(),
+    });
     let shared = lookout.clone();
-    std::thread::Builder::new().name("lookout".into()).spawn(move || shared.keep_watch(poll))?;
+    std::thread::Builder::new()
+        .name("lookout".into())
+        .spawn(move || shared.keep_watch(poll))?;
     Ok(lookout)
 });
 
@@ -53,9 +58,14 @@ fn locked<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Lookout {
     fn keep_watch(&self, mut poll: Poll) {
         let (mut events, mut buffer) = (Events::with_capacity(1024), [0; 16 * 1024]);
-        while poll.poll(&mut events, None).map_or_else(|error| error.kind() == io::ErrorKind::Interrupted, |()| true) {
+        while poll.poll(&mut events, None).map_or_else(
+            |error| error.kind() == io::ErrorKind::Interrupted,
+            |()| true,
+        ) {
             for socket in events.iter().map(|event| event.token().0 as RawFd) {
-                let Some(early) = locked(&self.watched).get(&socket).cloned() else { continue };
+                let Some(early) = locked(&self.watched).get(&socket).cloned() else {
+                    continue;
+                };
                 let mut early = locked(&early);
                 // A reset found here is found again by the owner, as the end of the stream.
                 if let Some(Ok(read @ socket::Received { len: 1.., .. })) =
@@ -84,10 +94,25 @@ pub struct Watch {
 impl Watch {
     pub fn begin(socket: &impl AsRawFd) -> Option<Self> {
         let (socket, lookout) = (socket.as_raw_fd(), LOOKOUT.as_deref().ok()?);
-        let early = Arc::new(Mutex::new(Early { pieces: VecDeque::new(), owner: None, reads_left: MOST_READS }));
+        let early = Arc::new(Mutex::new(Early {
+            pieces: VecDeque::new(),
+            owner: None,
+            reads_left: MOST_READS,
+        }));
         locked(&lookout.watched).insert(socket, early.clone());
-        let watch = Self { socket, lookout, early };
-        lookout.registry.register(&mut SourceFd(&socket), Token(socket as usize), Interest::READABLE).ok()?;
+        let watch = Self {
+            socket,
+            lookout,
+            early,
+        };
+        lookout
+            .registry
+            .register(
+                &mut SourceFd(&socket),
+                Token(socket as usize),
+                Interest::READABLE,
+            )
+            .ok()?;
         Some(watch)
     }
 
@@ -106,7 +131,10 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         self.stand_down();
-        let _ = self.lookout.registry.deregister(&mut SourceFd(&self.socket));
+        let _ = self
+            .lookout
+            .registry
+            .deregister(&mut SourceFd(&self.socket));
         locked(&self.lookout.watched).remove(&self.socket);
     }
 }

@@ -35,12 +35,16 @@ mod linux {
 
     pub fn receive(socket: RawFd, buffer: &mut [u8]) -> io::Result<Received> {
         let (mut control, mut slices) = (Control([0; 64]), [IoSliceMut::new(buffer)]);
-        let message = socket::recvmsg::<()>(socket, &mut slices, Some(&mut control.0), MsgFlags::empty())?;
+        let message =
+            socket::recvmsg::<()>(socket, &mut slices, Some(&mut control.0), MsgFlags::empty())?;
         let stamp_ns = message.cmsgs()?.find_map(|item| match item {
             ControlMessageOwned::ScmTimestampns(stamp) => Some(stamp.num_nanoseconds()),
             _ => None,
         });
-        Ok(Received { len: message.bytes, stamp_ns })
+        Ok(Received {
+            len: message.bytes,
+            stamp_ns,
+        })
     }
 
     /// How many packets with data this socket has received.
@@ -78,7 +82,10 @@ mod portable {
     pub fn request_stamps(_: &TcpStream) {}
 
     pub fn receive(socket: RawFd, buffer: &mut [u8]) -> io::Result<Received> {
-        Ok(Received { len: socket::recv(socket, buffer, MsgFlags::empty())?, stamp_ns: None })
+        Ok(Received {
+            len: socket::recv(socket, buffer, MsgFlags::empty())?,
+            stamp_ns: None,
+        })
     }
 
     pub fn packets_received(_: &TcpStream) -> Option<u32> {

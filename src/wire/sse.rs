@@ -24,7 +24,11 @@ pub struct Framer {
 }
 
 impl Framer {
-    pub fn push(&mut self, mut bytes: &[u8], mut each: impl FnMut(Frame) -> Result<(), Fault>) -> Result<(), Fault> {
+    pub fn push(
+        &mut self,
+        mut bytes: &[u8],
+        mut each: impl FnMut(Frame) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
         while let [first, rest @ ..] = bytes {
             if std::mem::take(&mut self.after_carriage_return) && *first == b'\n' {
                 bytes = rest;
@@ -40,11 +44,16 @@ impl Framer {
             };
             let (line, ending) = bytes.split_at(end);
             // Nearly every event is one line that came whole, and needs no copy.
-            if let (Some(data), [b'\n', b'\n', rest @ ..], true) =
-                (line.strip_prefix(b"data: "), ending, self.is_between_events())
-            {
+            if let (Some(data), [b'\n', b'\n', rest @ ..], true) = (
+                line.strip_prefix(b"data: "),
+                ending,
+                self.is_between_events(),
+            ) {
                 self.past_first_line = true;
-                each(Frame { data, is_error: false })?;
+                each(Frame {
+                    data,
+                    is_error: false,
+                })?;
                 bytes = rest;
                 continue;
             }
@@ -56,7 +65,10 @@ impl Framer {
     }
 
     /// Ends the stream. An event that lacks only its blank line is still given, and its parser judges it.
-    pub fn finish(&mut self, mut each: impl FnMut(Frame) -> Result<(), Fault>) -> Result<(), Fault> {
+    pub fn finish(
+        &mut self,
+        mut each: impl FnMut(Frame) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
         self.end_line(b"", &mut each)?;
         self.end_line(b"", &mut each)
     }
@@ -65,17 +77,29 @@ impl Framer {
         self.line.is_empty() && self.data.is_empty() && !self.is_error
     }
 
-    fn end_line(&mut self, last_part: &[u8], each: &mut impl FnMut(Frame) -> Result<(), Fault>) -> Result<(), Fault> {
+    fn end_line(
+        &mut self,
+        last_part: &[u8],
+        each: &mut impl FnMut(Frame) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
         self.line.extend_from_slice(last_part);
         let is_first = !std::mem::replace(&mut self.past_first_line, true);
-        let line = self.line.strip_prefix(BYTE_ORDER_MARK).filter(|_| is_first).unwrap_or(&self.line);
-        let (field, value) = memchr::memchr(b':', line).map_or((line, &[][..]), |at| (&line[..at], &line[at + 1..]));
+        let line = self
+            .line
+            .strip_prefix(BYTE_ORDER_MARK)
+            .filter(|_| is_first)
+            .unwrap_or(&self.line);
+        let (field, value) =
+            memchr::memchr(b':', line).map_or((line, &[][..]), |at| (&line[..at], &line[at + 1..]));
         let value = value.strip_prefix(b" ").unwrap_or(value);
         match field {
             b"" if line.is_empty() => {
                 let is_error = std::mem::take(&mut self.is_error);
                 if self.data.pop().is_some() || is_error {
-                    each(Frame { data: &self.data, is_error })?;
+                    each(Frame {
+                        data: &self.data,
+                        is_error,
+                    })?;
                 }
                 self.data.clear();
             }
@@ -103,10 +127,15 @@ mod tests {
     fn frames(parts: &[&[u8]]) -> Vec<(String, bool)> {
         let (mut framer, mut found) = (Framer::default(), Vec::new());
         let mut keep = |frame: Frame| {
-            found.push((String::from_utf8(frame.data.into()).unwrap(), frame.is_error));
+            found.push((
+                String::from_utf8(frame.data.into()).unwrap(),
+                frame.is_error,
+            ));
             Ok(())
         };
-        parts.iter().for_each(|part| framer.push(part, &mut keep).unwrap());
+        parts
+            .iter()
+            .for_each(|part| framer.push(part, &mut keep).unwrap());
         framer.finish(&mut keep).unwrap();
         found
     }
@@ -142,6 +171,9 @@ mod tests {
 
     #[test]
     fn an_event_without_its_blank_line_is_given_at_the_end() {
-        assert_eq!(frames(&[b"data: a\n\ndata: b"]), [("a".into(), false), ("b".into(), false)]);
+        assert_eq!(
+            frames(&[b"data: a\n\ndata: b"]),
+            [("a".into(), false), ("b".into(), false)]
+        );
     }
 }

@@ -8,13 +8,16 @@ use crate::support::*;
 fn managed(second_start: &str, workload: &str) -> Project {
     let port = free_port();
     let endpoint = |name: &str, start: &str| {
-        let serve = format!("echo start {name} >> log; {start}; exec {BINARY} sim --port {port} --speed 20");
+        let serve = format!(
+            "echo start {name} >> log; {start}; exec {BINARY} sim --port {port} --speed 20"
+        );
         format!(
             "[endpoint.{name}]\nurl = \"http://127.0.0.1:{port}\"\nstart = [\"sh\", \"-c\", {serve:?}]\nstop = [\"sh\", \"-c\", \"echo stop {name} >> log\"]\n"
         )
     };
-    let rest =
-        format!("[workload.w]\nprompt = \"a\"\n{workload}\n[bench.b]\nreps = 2\nconcurrency = [1, 2]\nwarmup = 0");
+    let rest = format!(
+        "[workload.w]\nprompt = \"a\"\n{workload}\n[bench.b]\nreps = 2\nconcurrency = [1, 2]\nwarmup = 0"
+    );
     Project::new(&format!(
         "finally = [\"sh\", \"-c\", \"echo finally >> log\"]\n{}{}{rest}",
         endpoint("a", "true"),
@@ -32,32 +35,56 @@ fn commands_need_consent_and_run_in_the_order_a_b_b_a() {
     project.run().exits(2).says("--allow-commands");
     project.simulate();
     assert_eq!(log(&project), "");
-    assert_eq!(project.run_with("--allow-commands").measured().records("server").len(), 2);
-    assert_eq!(log(&project), "start a, stop a, start b, stop b, start a, stop a, finally");
+    assert_eq!(
+        project
+            .run_with("--allow-commands")
+            .measured()
+            .records("server")
+            .len(),
+        2
+    );
+    assert_eq!(
+        log(&project),
+        "start a, stop a, start b, stop b, start a, stop a, finally"
+    );
 }
 
 #[test]
 fn finally_runs_after_an_error() {
     let project = managed("exit 7", "max_tokens = 4");
-    project.run_with("--allow-commands").exits(3).says("`start` failed: exit status: 7");
+    project
+        .run_with("--allow-commands")
+        .exits(3)
+        .says("`start` failed: exit status: 7");
     assert_eq!(log(&project), "start a, stop a, start b, stop b, finally");
 }
 
 #[test]
 fn finally_runs_after_ctrl_c() {
     let project = managed("true", "max_tokens = 500_000\nignore_eos = true");
-    let child = project.command("run plan.toml --allow-commands --out out.jsonl").spawn().unwrap();
-    wait_until("the server", 60, || project.read("out.jsonl").contains("\"type\":\"server\""));
+    let child = project
+        .command("run plan.toml --allow-commands --out out.jsonl")
+        .spawn()
+        .unwrap();
+    wait_until("the server", 60, || {
+        project.read("out.jsonl").contains("\"type\":\"server\"")
+    });
     signal(&child, Signal::SIGINT);
     // The server shares our standard error, so this returns only once it has gone too.
-    Outcome::new(child.wait_with_output().unwrap(), String::new()).exits(130).says("resume out.jsonl --allow-commands");
+    Outcome::new(child.wait_with_output().unwrap(), String::new())
+        .exits(130)
+        .says("resume out.jsonl --allow-commands");
     assert_eq!(log(&project), "start a, stop a, finally");
 }
 
 #[test]
 fn what_a_start_command_leaves_running_is_ended_with_it() {
     let port = free_port();
-    let start = format!("start = [\"sh\", \"-c\", \"{BINARY} sim --port {port} --speed 20 >/dev/null 2>&1 &\"]");
-    Project::new(&plan(&format!("http://127.0.0.1:{port}"), &start, "", "")).run_with("--allow-commands").measured();
+    let start = format!(
+        "start = [\"sh\", \"-c\", \"{BINARY} sim --port {port} --speed 20 >/dev/null 2>&1 &\"]"
+    );
+    Project::new(&plan(&format!("http://127.0.0.1:{port}"), &start, "", ""))
+        .run_with("--allow-commands")
+        .measured();
     assert!(std::net::TcpStream::connect(("127.0.0.1", port)).is_err());
 }

@@ -8,7 +8,10 @@ const GATE: &str = "[gate.g]\nmetric = \"output_tps\"\nmax_regression = \"2%\"\n
 
 /// A project whose `0.jsonl` has four repetitions.
 fn measured() -> Project {
-    let project = Project::new(&sim_plan("temperature = 0\nsame_every_rep = true", &format!("reps = 4\n{GATE}")));
+    let project = Project::new(&sim_plan(
+        "temperature = 0\nsame_every_rep = true",
+        &format!("reps = 4\n{GATE}"),
+    ));
     project.simulate().exits(4).says("no baseline");
     project
 }
@@ -30,9 +33,15 @@ fn a_regression_gate_passes_fails_or_says_how_many_repetitions_would_decide() {
     };
     gate([99.5, 199.0, 99.0, 199.5], 5.0).exits(0);
     gate([150.0, 251.0, 149.0, 250.0], 10.0).exits(0);
-    gate([90.0, 190.5, 89.5, 190.0], 10.0).exits(1).says("-6.7% (95% interval -7.1% to -6.2%)");
-    gate([100.0, 200.0, 100.0, 200.0], 11.0).exits(1).says("FAIL  t");
-    gate([104.0, 196.0, 103.0, 197.0], 10.0).exits(4).says("about 10 repetitions would decide");
+    gate([90.0, 190.5, 89.5, 190.0], 10.0)
+        .exits(1)
+        .says("-6.7% (95% interval -7.1% to -6.2%)");
+    gate([100.0, 200.0, 100.0, 200.0], 11.0)
+        .exits(1)
+        .says("FAIL  t");
+    gate([104.0, 196.0, 103.0, 197.0], 10.0)
+        .exits(4)
+        .says("about 10 repetitions would decide");
 }
 
 #[test]
@@ -40,7 +49,10 @@ fn compare_gives_each_change_with_its_interval_and_checks_greedy_output() {
     let project = measured();
     with_figures(&project, "base.jsonl", [100.0; 4], 10.0);
     with_figures(&project, "new.jsonl", [109.0, 111.0, 109.0, 111.0], 10.0);
-    let change = &project.call("compare base.jsonl new.jsonl --format json").exits(0).json()["cells"][0]["changes"]["output_tps"];
+    let change = &project
+        .call("compare base.jsonl new.jsonl --format json")
+        .exits(0)
+        .json()["cells"][0]["changes"]["output_tps"];
     assert!(
         change["pairs"] == 4
             && number(&change["change"]) == 0.1
@@ -72,18 +84,35 @@ fn unlike_things_are_not_paired_and_the_difference_is_named() {
         ("temperature=1", "temperature: 0 -> 1"),
         ("prompt=Other", "the prompts differ"),
     ]) {
-        project.run_with(&format!("--simulate --set workload.w.{set} --baseline 0.jsonl")).exits(4).says(words);
-        project.call(&format!("compare 0.jsonl {number}.jsonl")).exits(2).says(words);
+        project
+            .run_with(&format!(
+                "--simulate --set workload.w.{set} --baseline 0.jsonl"
+            ))
+            .exits(4)
+            .says(words);
+        project
+            .call(&format!("compare 0.jsonl {number}.jsonl"))
+            .exits(2)
+            .says(words);
     }
-    project.edit_runs("0.jsonl", "real.jsonl", |run| run["simulated"] = false.into());
-    project.call("compare real.jsonl 0.jsonl").exits(2).says("one side is simulated");
+    project.edit_runs("0.jsonl", "real.jsonl", |run| {
+        run["simulated"] = false.into()
+    });
+    project
+        .call("compare real.jsonl 0.jsonl")
+        .exits(2)
+        .says("one side is simulated");
 }
 
 #[test]
 fn a_baseline_is_small_has_no_address_or_path_and_still_gates() {
     let sim = Sim::start("--speed 2");
-    let project =
-        Project::new(&plan(&sim.url, "snapshots = \"/v1/loads\"", "prompts.file = \"private/d.txt\"", "reps = 2"));
+    let project = Project::new(&plan(
+        &sim.url,
+        "snapshots = \"/v1/loads\"",
+        "prompts.file = \"private/d.txt\"",
+        "reps = 2",
+    ));
     project.write("private/d.txt", "a\nb").run().measured();
     project.edit_runs("0.jsonl", "valid.jsonl", |run| run["status"] = "ok".into());
     let baseline = project
@@ -97,33 +126,65 @@ fn a_baseline_is_small_has_no_address_or_path_and_still_gates() {
     project
         .call("gate valid.jsonl --baseline base.jsonl --set gate.g.metric=output_tps --set gate.g.max_regression=1%")
         .exits(0);
-    project.call("rerun base.jsonl").exits(2).says("holds no plan");
+    project
+        .call("rerun base.jsonl")
+        .exits(2)
+        .says("holds no plan");
 }
 
 #[test]
 fn a_gate_from_another_plan_expects_all_its_cells() {
-    let project = Project::new(&sim_plan("", "concurrency = [1, 2]\n[gate.g]\nmetric = \"output_tps\"\nmin = 1"));
+    let project = Project::new(&sim_plan(
+        "",
+        "concurrency = [1, 2]\n[gate.g]\nmetric = \"output_tps\"\nmin = 1",
+    ));
     project.run_with("--simulate --max-concurrency 1").exits(0);
     project.call("gate 0.jsonl").exits(0);
-    project.call("gate 0.jsonl --plan plan.toml").exits(4).says("the cell was not run");
+    project
+        .call("gate 0.jsonl --plan plan.toml")
+        .exits(4)
+        .says("the cell was not run");
 }
 
 #[test]
 fn repetitions_go_on_until_precise_or_capped() {
     let runs = |metric: &str, within: &str| {
-        let reps = format!("reps = {{ min = 2, max = 5, metric = \"{metric}\", within = \"{within}\" }}");
-        Project::new(&sim_plan("max_tokens = { min = 8, max = 60 }", &reps)).simulate().exits(0).runs().len()
+        let reps =
+            format!("reps = {{ min = 2, max = 5, metric = \"{metric}\", within = \"{within}\" }}");
+        Project::new(&sim_plan("max_tokens = { min = 8, max = 60 }", &reps))
+            .simulate()
+            .exits(0)
+            .runs()
+            .len()
     };
-    assert_eq!([runs("peak_concurrency", "1%"), runs("output_tokens.mean", "1%")], [2, 5]);
+    assert_eq!(
+        [
+            runs("peak_concurrency", "1%"),
+            runs("output_tokens.mean", "1%")
+        ],
+        [2, 5]
+    );
 }
 
 #[test]
 fn endpoints_take_turns_and_are_compared() {
     let bench = "concurrency = 4\nreps = 4\n[endpoint.slow]\nsim = { speed = 4, slots = 1 }\n[gate.g]\nagainst = \"e\"\nmetric = \"e2e_ms.max\"\nmax_regression = \"10%\"";
     let project = Project::new(&plan("", "sim.speed = 4", "max_tokens = 100", bench));
-    let order = |outcome: &Outcome| outcome.runs().iter().map(|run| run["cell"]["endpoint"].clone()).collect::<Value>();
-    let outcome = project.simulate().exits(1).says("endpoint slow against endpoint e");
-    assert_eq!(order(&outcome), json!(["e", "slow", "slow", "e", "e", "slow", "slow", "e"]));
+    let order = |outcome: &Outcome| {
+        outcome
+            .runs()
+            .iter()
+            .map(|run| run["cell"]["endpoint"].clone())
+            .collect::<Value>()
+    };
+    let outcome = project
+        .simulate()
+        .exits(1)
+        .says("endpoint slow against endpoint e");
+    assert_eq!(
+        order(&outcome),
+        json!(["e", "slow", "slow", "e", "e", "slow", "slow", "e"])
+    );
     let chosen = project.run_with(
         "--simulate --set bench.b.reps=2 --set workload.w.max_tokens=4 --set 'bench.b.order=[\"slow\", \"e\"]'",
     );
@@ -135,21 +196,44 @@ fn results_of_an_older_plan_pass_no_gate_of_the_new_one() {
     let text = |workload| sim_plan(workload, "[gate.g]\nmetric = \"output_tps\"\nmin = 1");
     let project = Project::new(&text(""));
     project.simulate().exits(0);
-    let gate = |workload| project.write("plan.toml", text(workload)).call("gate 0.jsonl --plan plan.toml");
+    let gate = |workload| {
+        project
+            .write("plan.toml", text(workload))
+            .call("gate 0.jsonl --plan plan.toml")
+    };
     gate("stream = true").exits(0);
-    gate("max_tokens = 64").exits(4).says("the plan has changed since these results (max_tokens: 32 -> 64)");
-    gate("prompt = \"another\"").exits(4).says("the plan has changed");
+    gate("max_tokens = 64")
+        .exits(4)
+        .says("the plan has changed since these results (max_tokens: 32 -> 64)");
+    gate("prompt = \"another\"")
+        .exits(4)
+        .says("the plan has changed");
 }
 
 #[test]
 fn shorter_replies_do_not_pass_for_a_faster_server() {
-    let project = Project::new(&sim_plan("", "reps = 3\n[gate.g]\nmetric = \"e2e_ms.p50\"\nmax_regression = \"2%\""));
+    let project = Project::new(&sim_plan(
+        "",
+        "reps = 3\n[gate.g]\nmetric = \"e2e_ms.p50\"\nmax_regression = \"2%\"",
+    ));
     project.simulate().exits(4);
-    for (name, e2e, tokens) in [("base.jsonl", 100, 32), ("short.jsonl", 90, 16), ("fast.jsonl", 90, 32)] {
+    for (name, e2e, tokens) in [
+        ("base.jsonl", 100, 32),
+        ("short.jsonl", 90, 16),
+        ("fast.jsonl", 90, 32),
+    ] {
         project.edit_runs("0.jsonl", name, |run| {
-            (run["metrics"]["e2e_ms"]["p50"], run["metrics"]["output_tokens"]["mean"]) = (e2e.into(), tokens.into());
+            (
+                run["metrics"]["e2e_ms"]["p50"],
+                run["metrics"]["output_tokens"]["mean"],
+            ) = (e2e.into(), tokens.into());
         });
     }
-    project.call("gate short.jsonl --baseline base.jsonl").exits(4).says("at least 50% shorter");
-    project.call("gate fast.jsonl --baseline base.jsonl").exits(0);
+    project
+        .call("gate short.jsonl --baseline base.jsonl")
+        .exits(4)
+        .says("at least 50% shorter");
+    project
+        .call("gate fast.jsonl --baseline base.jsonl")
+        .exits(0);
 }

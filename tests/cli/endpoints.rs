@@ -9,7 +9,11 @@ use crate::support::mock::*;
 use crate::support::*;
 
 fn answer(seen: &Seen, _: &[Seen]) -> Script {
-    if seen.generates() { healthy() } else { generic(seen) }
+    if seen.generates() {
+        healthy()
+    } else {
+        generic(seen)
+    }
 }
 
 #[test]
@@ -28,11 +32,22 @@ fn nothing_unstated_is_sent_to_an_unknown_server() {
 fn stated_keys_reach_the_body_and_body_merges_deeply() {
     let mock = Mock::new(answer);
     let workload = "temperature = 0\nthinking = false\nseed = 4\nbody = { priority = 10, chat_template_kwargs = { x = 1 }, max_completion_tokens = 1 }";
-    Project::new(&plan(&mock.url, "", workload, "")).run().measured();
+    Project::new(&plan(&mock.url, "", workload, ""))
+        .run()
+        .measured();
     let body = &mock.generated()[0].body;
-    assert_eq!(body["chat_template_kwargs"], json!({ "thinking": false, "enable_thinking": false, "x": 1 }));
     assert_eq!(
-        json!([body["priority"], body["temperature"], body["seed"], body["max_completion_tokens"], body["max_tokens"]]),
+        body["chat_template_kwargs"],
+        json!({ "thinking": false, "enable_thinking": false, "x": 1 })
+    );
+    assert_eq!(
+        json!([
+            body["priority"],
+            body["temperature"],
+            body["seed"],
+            body["max_completion_tokens"],
+            body["max_tokens"]
+        ]),
         json!([10, 0.0, 4, 32, null])
     );
 }
@@ -41,93 +56,197 @@ fn stated_keys_reach_the_body_and_body_merges_deeply() {
 fn a_prefix_and_a_query_are_kept_with_or_without_v1() {
     for base in ["/team/llm?api-version=7", "/team/llm/v1/?api-version=7"] {
         let mock = Mock::new(answer);
-        Project::new(&plan(&format!("{}{base}", mock.url.replace("127.0.0.1", "localhost")), "", "", ""))
-            .run()
-            .measured();
+        Project::new(&plan(
+            &format!("{}{base}", mock.url.replace("127.0.0.1", "localhost")),
+            "",
+            "",
+            "",
+        ))
+        .run()
+        .measured();
         let targets: Vec<String> = mock.seen().into_iter().map(|seen| seen.target).collect();
-        assert_eq!(targets, ["/team/llm/v1/models?api-version=7", "/team/llm/v1/chat/completions?api-version=7"]);
+        assert_eq!(
+            targets,
+            [
+                "/team/llm/v1/models?api-version=7",
+                "/team/llm/v1/chat/completions?api-version=7"
+            ]
+        );
     }
 }
 
 #[test]
 fn only_the_inference_route_is_required() {
-    let mock = Mock::new(|seen, _| if seen.generates() { healthy() } else { reply(403, "", "no") });
-    Project::new(&plan(&mock.url, "model = \"m\"", "", "")).run().measured();
-    Project::new(&plan(&mock.url, "", "", "")).run().exits(3).says("HTTP 403");
+    let mock = Mock::new(|seen, _| {
+        if seen.generates() {
+            healthy()
+        } else {
+            reply(403, "", "no")
+        }
+    });
+    Project::new(&plan(&mock.url, "model = \"m\"", "", ""))
+        .run()
+        .measured();
+    Project::new(&plan(&mock.url, "", "", ""))
+        .run()
+        .exits(3)
+        .says("HTTP 403");
 }
 
 #[test]
 fn the_key_goes_on_every_route_unless_it_means_none() {
-    let mock = Mock::new(|seen, _| if seen.generates() { healthy() } else { vllm(seen, "") });
+    let mock = Mock::new(|seen, _| {
+        if seen.generates() {
+            healthy()
+        } else {
+            vllm(seen, "")
+        }
+    });
     let project = Project::new(&plan(&mock.url, "key = { file = \"key.txt\" }", "", ""));
-    project.write("key.txt", format!("\u{feff} {SECRET}\r\n")).run().measured();
+    project
+        .write("key.txt", format!("\u{feff} {SECRET}\r\n"))
+        .run()
+        .measured();
     assert!(
         mock.seen().len() > 3
-            && mock.seen().iter().all(|seen| seen.headers["authorization"] == format!("Bearer {SECRET}"))
+            && mock
+                .seen()
+                .iter()
+                .all(|seen| seen.headers["authorization"] == format!("Bearer {SECRET}"))
     );
     for none in ["", "None\n", "OFF", "dummy", "0"] {
         project.write("key.txt", none).run().measured();
-        assert!(!mock.seen().last().unwrap().headers.contains_key("authorization"));
+        assert!(
+            !mock
+                .seen()
+                .last()
+                .unwrap()
+                .headers
+                .contains_key("authorization")
+        );
     }
 }
 
 #[test]
 fn an_unreachable_server_and_an_unknown_model_are_named() {
-    Project::new(&plan(&format!("http://127.0.0.1:{}", free_port()), "", "", ""))
-        .run()
-        .exits(3)
-        .says("Connection refused");
+    Project::new(&plan(
+        &format!("http://127.0.0.1:{}", free_port()),
+        "",
+        "",
+        "",
+    ))
+    .run()
+    .exits(3)
+    .says("Connection refused");
     let mock = Mock::new(|seen, _| vllm(seen, ""));
-    Project::new(&plan(&mock.url, "model = \"mm\"", "", "")).run().exits(2).says("did you mean `m`?");
+    Project::new(&plan(&mock.url, "model = \"mm\"", "", ""))
+        .run()
+        .exits(2)
+        .says("did you mean `m`?");
 }
 
 #[test]
 fn https_needs_its_private_authority_and_says_so_at_once() {
     let (mock, authority) = Mock::with_tls(answer);
-    Project::new(&plan(&mock.url, "", "", "")).run().exits(3).says("TLS failed").says("`ca`");
+    Project::new(&plan(&mock.url, "", "", ""))
+        .run()
+        .exits(3)
+        .says("TLS failed")
+        .says("`ca`");
     let project = Project::new(&plan(
         &mock.url,
         "ca = \"ca.pem\"",
         "prompt = \"{{ 'long ' * 100000 }}\"",
         "concurrency = 2\nrequests = 6",
     ));
-    assert_eq!(project.write("ca.pem", authority).run().measured().requests().len(), 6);
-    assert!(mock.generated().iter().all(|seen| seen.prompt().len() > 500_000));
+    assert_eq!(
+        project
+            .write("ca.pem", authority)
+            .run()
+            .measured()
+            .requests()
+            .len(),
+        6
+    );
+    assert!(
+        mock.generated()
+            .iter()
+            .all(|seen| seen.prompt().len() > 500_000)
+    );
 }
 
 #[test]
 fn a_proxy_is_used_only_when_the_plan_asks() {
     let (server, proxy) = (Mock::new(answer), Mock::new(answer));
-    let variables = ["HTTP_PROXY", "http_proxy", "ALL_PROXY"].map(|name| (name, proxy.url.as_str()));
-    Project::new(&plan(&server.url, "", "", "")).call_with("run plan.toml --out out.jsonl", &variables).measured();
+    let variables =
+        ["HTTP_PROXY", "http_proxy", "ALL_PROXY"].map(|name| (name, proxy.url.as_str()));
+    Project::new(&plan(&server.url, "", "", ""))
+        .call_with("run plan.toml --out out.jsonl", &variables)
+        .measured();
     assert!(proxy.seen().is_empty());
     let with_password = proxy.url.replace("//", &format!("//me:{SECRET}@"));
     let project = Project::new(&plan(&server.url, "proxy = { env = \"PROXY\" }", "", ""));
-    project.call_with("run plan.toml --out out.jsonl", &[("PROXY", &with_password)]).measured();
-    assert_eq!(proxy.generated()[0].target, format!("{}/v1/chat/completions", server.url));
-    assert!(proxy.seen().iter().all(|seen| seen.headers["proxy-authorization"].starts_with("Basic ")));
+    project
+        .call_with(
+            "run plan.toml --out out.jsonl",
+            &[("PROXY", &with_password)],
+        )
+        .measured();
+    assert_eq!(
+        proxy.generated()[0].target,
+        format!("{}/v1/chat/completions", server.url)
+    );
+    assert!(
+        proxy
+            .seen()
+            .iter()
+            .all(|seen| seen.headers["proxy-authorization"].starts_with("Basic "))
+    );
 }
 
 #[test]
 fn https_goes_through_a_proxy_in_a_tunnel() {
-    let ((server, authority), proxy) = (Mock::with_tls(answer), TcpListener::bind("127.0.0.1:0").unwrap());
-    let endpoint = format!("ca = \"ca.pem\"\nproxy = \"http://{}\"", proxy.local_addr().unwrap());
-    let ((tunnels, opened), address) = (std::sync::mpsc::channel(), server.url.replace("https://", ""));
+    let ((server, authority), proxy) = (
+        Mock::with_tls(answer),
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
+    let endpoint = format!(
+        "ca = \"ca.pem\"\nproxy = \"http://{}\"",
+        proxy.local_addr().unwrap()
+    );
+    let ((tunnels, opened), address) = (
+        std::sync::mpsc::channel(),
+        server.url.replace("https://", ""),
+    );
     std::thread::spawn(move || {
         for mut client in proxy.incoming().flatten() {
-            let head: Vec<String> =
-                BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let head: Vec<String> = BufReader::new(&client)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty())
+                .collect();
             tunnels.send(head[0].clone()).unwrap();
             client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
             let upstream = TcpStream::connect(&address).unwrap();
-            for (mut from, mut to) in [(client.try_clone().unwrap(), upstream.try_clone().unwrap()), (upstream, client)]
-            {
+            for (mut from, mut to) in [
+                (client.try_clone().unwrap(), upstream.try_clone().unwrap()),
+                (upstream, client),
+            ] {
                 std::thread::spawn(move || std::io::copy(&mut from, &mut to));
             }
         }
     });
-    Project::new(&plan(&server.url, &endpoint, "", "")).write("ca.pem", authority).run().measured();
-    assert_eq!(opened.try_iter().filter(|line| line.starts_with("CONNECT localhost:")).count(), 2);
+    Project::new(&plan(&server.url, &endpoint, "", ""))
+        .write("ca.pem", authority)
+        .run()
+        .measured();
+    assert_eq!(
+        opened
+            .try_iter()
+            .filter(|line| line.starts_with("CONNECT localhost:"))
+            .count(),
+        2
+    );
 }
 
 #[test]
@@ -145,9 +264,21 @@ fn probes_must_answer_and_snapshots_need_not() {
     ))
     .run()
     .measured();
-    let (header, after) = (&outcome.records("header")[0], &outcome.runs()[0]["snapshots"]["after"]);
-    assert_eq!(header["servers"]["e"]["snapshots"]["/v1/models"], after["/v1/models"]);
-    assert!(after["/v1/loads"]["error"].as_str().unwrap().contains("404") && header["inputs"]["plan.toml"].is_string());
+    let (header, after) = (
+        &outcome.records("header")[0],
+        &outcome.runs()[0]["snapshots"]["after"],
+    );
+    assert_eq!(
+        header["servers"]["e"]["snapshots"]["/v1/models"],
+        after["/v1/models"]
+    );
+    assert!(
+        after["/v1/loads"]["error"]
+            .as_str()
+            .unwrap()
+            .contains("404")
+            && header["inputs"]["plan.toml"].is_string()
+    );
 }
 
 #[test]
@@ -158,7 +289,10 @@ fn doctor_neither_generates_nor_tokenizes() {
         .exits(0)
         .says("every cell fits")
         .says("idle");
-    Project::new(&plan(&mock.url, "", "", "context = 200_000")).call("doctor plan.toml").exits(2).says("131,072");
+    Project::new(&plan(&mock.url, "", "", "context = 200_000"))
+        .call("doctor plan.toml")
+        .exits(2)
+        .says("131,072");
     Project::new(&plan(&mock.url, "series.x = \"absent\"", "", ""))
         .call("doctor plan.toml")
         .exits(3)

@@ -11,41 +11,113 @@ fn broken() -> Vec<(&'static str, &'static str, Script)> {
     let amid = |step: Step| stream(&[begun(), vec![step], end(3)]);
     let cut = |last: Script| [&stream(&[begun()])[..5], &last, &[Step::Close]].concat();
     let counted = |tokens: u64| {
-        data(json!({ "choices": [{ "delta": { "content": "x" } }], "usage": { "completion_tokens": tokens } }))
+        data(
+            json!({ "choices": [{ "delta": { "content": "x" } }], "usage": { "completion_tokens": tokens } }),
+        )
     };
     vec![
-        ("error_event", "engine died", amid(data(json!({ "error": { "message": "engine died" } })))),
-        ("error_event", "plain words", amid(data(json!({ "error": "plain words" })))),
-        ("error_event", "flat", amid(data(json!({ "object": "error", "message": "flat" })))),
-        ("error_event", "in detail", amid(data(json!({ "detail": "in detail" })))),
-        ("error_event", "named", amid(Step::Chunk("event: error\ndata: named\n\n".into()))),
-        ("error_event", "quota used up", ok(json!({ "error": { "message": "quota used up" } }))),
-        ("aborted", "abort", stream(&[begun(), end_with("abort", json!(null))])),
-        ("aborted", "error", stream(&[begun(), end_with("error", json!(null))])),
+        (
+            "error_event",
+            "engine died",
+            amid(data(json!({ "error": { "message": "engine died" } }))),
+        ),
+        (
+            "error_event",
+            "plain words",
+            amid(data(json!({ "error": "plain words" }))),
+        ),
+        (
+            "error_event",
+            "flat",
+            amid(data(json!({ "object": "error", "message": "flat" }))),
+        ),
+        (
+            "error_event",
+            "in detail",
+            amid(data(json!({ "detail": "in detail" }))),
+        ),
+        (
+            "error_event",
+            "named",
+            amid(Step::Chunk("event: error\ndata: named\n\n".into())),
+        ),
+        (
+            "error_event",
+            "quota used up",
+            ok(json!({ "error": { "message": "quota used up" } })),
+        ),
+        (
+            "aborted",
+            "abort",
+            stream(&[begun(), end_with("abort", json!(null))]),
+        ),
+        (
+            "aborted",
+            "error",
+            stream(&[begun(), end_with("error", json!(null))]),
+        ),
         ("no_finish", "", stream(&[begun()])),
         ("no_finish", "", stream(&[begun(), vec![data("[DONE]")]])),
         ("malformed", "", amid(data(r#"{"choices": [{"del"#))),
-        ("malformed", "UTF-8", amid(Step::Chunk(b"data: \"\xff\"\n\n".into()))),
-        ("malformed", "fell from 5 to 2", stream(&[vec![counted(5), counted(2)], end(5)])),
-        ("malformed", "not valid HTTP", cut(vec![Step::Raw("zz\r\n".into())])),
+        (
+            "malformed",
+            "UTF-8",
+            amid(Step::Chunk(b"data: \"\xff\"\n\n".into())),
+        ),
+        (
+            "malformed",
+            "fell from 5 to 2",
+            stream(&[vec![counted(5), counted(2)], end(5)]),
+        ),
+        (
+            "malformed",
+            "not valid HTTP",
+            cut(vec![Step::Raw("zz\r\n".into())]),
+        ),
         (
             "wrong_kind",
             "several choices",
-            amid(data(json!({ "choices": [{ "index": 1, "delta": { "content": "x" } }] }))),
+            amid(data(
+                json!({ "choices": [{ "index": 1, "delta": { "content": "x" } }] }),
+            )),
         ),
-        ("wrong_kind", "Sign in", reply(200, "content-type: text/html\r\n", "<html>Sign in</html>")),
+        (
+            "wrong_kind",
+            "Sign in",
+            reply(200, "content-type: text/html\r\n", "<html>Sign in</html>"),
+        ),
         (
             "wrong_kind",
             "keys choices",
             ok(json!({ "choices": [{ "message": { "content": "x" }, "finish_reason": "stop" }] })),
         ),
         ("wrong_kind", "nothing", ok("")),
-        ("wrong_kind", "compressed", reply(200, "content-encoding: gzip\r\n", "xx")),
+        (
+            "wrong_kind",
+            "compressed",
+            reply(200, "content-encoding: gzip\r\n", "xx"),
+        ),
         ("disconnected", "middle", cut(Vec::new())),
-        ("disconnected", "middle", cut(vec![end(2).remove(0), Step::Raw("40\r\ndata: {".into())])),
-        ("http", "HTTP 429: slow down", reply(429, "", json!({ "error": { "message": "slow down" } }))),
-        ("http", "HTTP 503: upstream is full", reply(503, "", "upstream is full")),
-        ("http", "redirects are not followed", reply(307, "location: http://127.0.0.1:1/x\r\n", "")),
+        (
+            "disconnected",
+            "middle",
+            cut(vec![end(2).remove(0), Step::Raw("40\r\ndata: {".into())]),
+        ),
+        (
+            "http",
+            "HTTP 429: slow down",
+            reply(429, "", json!({ "error": { "message": "slow down" } })),
+        ),
+        (
+            "http",
+            "HTTP 503: upstream is full",
+            reply(503, "", "upstream is full"),
+        ),
+        (
+            "http",
+            "redirects are not followed",
+            reply(307, "location: http://127.0.0.1:1/x\r\n", ""),
+        ),
     ]
 }
 
@@ -55,10 +127,17 @@ fn odd() -> Vec<Script> {
     let text = || {
         steps()
             .into_iter()
-            .map(|step| if let Step::Chunk(bytes) = step { String::from_utf8(bytes).unwrap() } else { String::new() })
+            .map(|step| {
+                if let Step::Chunk(bytes) = step {
+                    String::from_utf8(bytes).unwrap()
+                } else {
+                    String::new()
+                }
+            })
             .collect::<String>()
     };
-    let respelled = |from: &str, to: &str| stream(&[vec![Step::Chunk(text().replace(from, to).into())]]);
+    let respelled =
+        |from: &str, to: &str| stream(&[vec![Step::Chunk(text().replace(from, to).into())]]);
     vec![
         stream(&[steps()]),
         respelled("\n", "\r\n"),
@@ -71,8 +150,15 @@ fn odd() -> Vec<Script> {
         respelled("\"choices\":[]", "\"choices\":null,\"error\":null"),
         stream(&[vec![Step::Chunk("\u{feff}".into())], steps()]),
         ok(text()),
-        [vec![Step::Raw("HTTP/1.1 100 Continue\r\n\r\n".into())], stream(&[steps()])].concat(),
-        vec![Step::Raw(format!("HTTP/1.0 200 OK\r\n\r\n{}", text()).into()), Step::Close],
+        [
+            vec![Step::Raw("HTTP/1.1 100 Continue\r\n\r\n".into())],
+            stream(&[steps()]),
+        ]
+        .concat(),
+        vec![
+            Step::Raw(format!("HTTP/1.0 200 OK\r\n\r\n{}", text()).into()),
+            Step::Close,
+        ],
         // Kept alive as far as the client can tell, and then closed.
         [stream(&[steps()]), vec![Step::Close]].concat(),
     ]
@@ -90,24 +176,40 @@ fn ten_thousand_requests_with_a_fifth_broken_are_each_recorded_once_and_rightly(
         }
     };
     let fates: Vec<(Option<usize>, usize)> = (0..10_000).map(&mut draw).collect();
-    let scripts: Vec<Script> =
-        fates.iter().map(|(fault, form)| fault.map_or(&odd[*form], |fault| &broken[fault].2).clone()).collect();
+    let scripts: Vec<Script> = fates
+        .iter()
+        .map(|(fault, form)| fault.map_or(&odd[*form], |fault| &broken[fault].2).clone())
+        .collect();
     let mock = Mock::generating(move |seen| scripts[seen.index()].clone());
-    let outcome = Project::new(&plan(&mock.url, "", "", "concurrency = 8\nrequests = 10_000\nmax_errors = \"25%\""))
-        .run()
-        .measured();
+    let outcome = Project::new(&plan(
+        &mock.url,
+        "",
+        "",
+        "concurrency = 8\nrequests = 10_000\nmax_errors = \"25%\"",
+    ))
+    .run()
+    .measured();
     let mut requests = outcome.requests();
     requests.sort_by_key(|request| request["index"].as_u64());
-    assert_eq!((requests.len(), distinct(&requests, "index")), (10_000, 10_000));
+    assert_eq!(
+        (requests.len(), distinct(&requests, "index")),
+        (10_000, 10_000)
+    );
     for (request, (fault, _)) in requests.iter().zip(&fates) {
         match fault.map(|fault| &broken[fault]) {
             Some((kind, words, _)) => assert!(
                 request["ok"] == false
                     && request["error"]["kind"] == *kind
-                    && request["error"]["message"].as_str().unwrap().contains(words),
+                    && request["error"]["message"]
+                        .as_str()
+                        .unwrap()
+                        .contains(words),
                 "{kind} {words}: {request}"
             ),
-            None => assert!(request["ok"] == true && request["output_tokens"] == 3, "{request}"),
+            None => assert!(
+                request["ok"] == true && request["output_tokens"] == 3,
+                "{request}"
+            ),
         }
     }
     let failed = fates.iter().filter(|(fault, _)| fault.is_some()).count();
@@ -119,7 +221,9 @@ fn ten_thousand_requests_with_a_fifth_broken_are_each_recorded_once_and_rightly(
 
 #[test]
 fn each_kind_of_silence_meets_its_own_timeout() {
-    let pings: Script = (0..3000).flat_map(|_| [Step::Chunk(": ping\n\n".into()), Step::Wait(10)]).collect();
+    let pings: Script = (0..3000)
+        .flat_map(|_| [Step::Chunk(": ping\n\n".into()), Step::Wait(10)])
+        .collect();
     for (timeout, script) in [
         ("first_token", wait(60_000)),
         ("first_token", stream(&[wait(60_000)])),
@@ -128,10 +232,15 @@ fn each_kind_of_silence_meets_its_own_timeout() {
         ("total", stream(&[words(3000)])),
     ] {
         let mock = Mock::generating(move |_| script.clone());
-        let outcome = Project::new(&plan(&mock.url, &format!("timeout.{timeout} = \"300ms\""), "", ""))
-            .run()
-            .exits(3)
-            .says(&format!("`{timeout}` timeout"));
+        let outcome = Project::new(&plan(
+            &mock.url,
+            &format!("timeout.{timeout} = \"300ms\""),
+            "",
+            "",
+        ))
+        .run()
+        .exits(3)
+        .says(&format!("`{timeout}` timeout"));
         assert_eq!(outcome.request()["error"]["kind"], "timeout");
     }
 }
@@ -139,14 +248,30 @@ fn each_kind_of_silence_meets_its_own_timeout() {
 #[test]
 fn an_endless_line_is_cut_off() {
     let mock = Mock::generating(|_| {
-        stream(&[vec![Step::Chunk("data: ".into())], vec![Step::Chunk(vec![b'x'; 1 << 20]); 70], wait(60_000)])
+        stream(&[
+            vec![Step::Chunk("data: ".into())],
+            vec![Step::Chunk(vec![b'x'; 1 << 20]); 70],
+            wait(60_000),
+        ])
     });
-    assert_eq!(Project::new(&plan(&mock.url, "", "", "")).run().exits(3).request()["error"]["kind"], "too_large");
+    assert_eq!(
+        Project::new(&plan(&mock.url, "", "", ""))
+            .run()
+            .exits(3)
+            .request()["error"]["kind"],
+        "too_large"
+    );
 }
 
 #[test]
 fn a_failure_stops_the_plan_after_its_run_is_saved() {
-    let mock = Mock::generating(|seen| if seen.index() == 1 { reply(500, "", "\u{1b}[2Jboom") } else { healthy() });
+    let mock = Mock::generating(|seen| {
+        if seen.index() == 1 {
+            reply(500, "", "\u{1b}[2Jboom")
+        } else {
+            healthy()
+        }
+    });
     let outcome = Project::new(&plan(&mock.url, "", "", "concurrency = [1, 2, 4]"))
         .run()
         .exits(3)
@@ -154,7 +279,11 @@ fn a_failure_stops_the_plan_after_its_run_is_saved() {
         .says("inferplan resume");
     assert!(!outcome.printed().contains('\u{1b}'));
     assert_eq!(
-        (outcome.runs().len(), &outcome.runs()[1]["status"], outcome.requests().len()),
+        (
+            outcome.runs().len(),
+            &outcome.runs()[1]["status"],
+            outcome.requests().len()
+        ),
         (2, &json!("failed"), 3)
     );
 }
@@ -162,21 +291,33 @@ fn a_failure_stops_the_plan_after_its_run_is_saved() {
 #[test]
 fn overload_is_counted_and_grouped_by_message() {
     let mock = Mock::generating(|seen| match seen.index() % 4 {
-        0 => reply(429, "", json!({ "error": format!("retry in {} s", seen.index()) })),
+        0 => reply(
+            429,
+            "",
+            json!({ "error": format!("retry in {} s", seen.index()) }),
+        ),
         1 => reply(503, "", "queue is full"),
         _ => healthy(),
     });
-    let outcome = Project::new(&plan(&mock.url, "", "", "requests = 12\nmax_errors = \"50%\""))
-        .run()
-        .measured()
-        .says("3 requests: HTTP 503: queue is full");
+    let outcome = Project::new(&plan(
+        &mock.url,
+        "",
+        "",
+        "requests = 12\nmax_errors = \"50%\"",
+    ))
+    .run()
+    .measured()
+    .says("3 requests: HTTP 503: queue is full");
     let groups: Vec<_> = outcome.runs()[0]["errors"]
         .as_array()
         .unwrap()
         .iter()
         .map(|group| json!([group["count"], group["error"]["status"]]))
         .collect();
-    assert_eq!((groups, mock.generated().len()), (vec![json!([3, 429]), json!([3, 503])], 12));
+    assert_eq!(
+        (groups, mock.generated().len()),
+        (vec![json!([3, 429]), json!([3, 503])], 12)
+    );
 }
 
 #[test]
@@ -185,46 +326,96 @@ fn a_kept_alive_connection_that_closes_is_neither_a_failure_nor_a_hidden_retry()
         if seen.reuse > 0 {
             vec![Step::Close]
         } else {
-            stream(&[vec![Step::Chunk("data: {\"choices\":[{\"text\":\"x\",\"finish_reason\":\"stop\"}]}\n\n".into())]])
+            stream(&[vec![Step::Chunk(
+                "data: {\"choices\":[{\"text\":\"x\",\"finish_reason\":\"stop\"}]}\n\n".into(),
+            )]])
         }
     });
-    let outcome =
-        Project::new(&plan(&mock.url, "", "", "requests = 3")).run().measured().says("2 of 3 requests went out again");
-    assert_eq!(outcome.requests().iter().filter(|request| request["flags"].to_string().contains("resent")).count(), 2);
+    let outcome = Project::new(&plan(&mock.url, "", "", "requests = 3"))
+        .run()
+        .measured()
+        .says("2 of 3 requests went out again");
+    assert_eq!(
+        outcome
+            .requests()
+            .iter()
+            .filter(|request| request["flags"].to_string().contains("resent"))
+            .count(),
+        2
+    );
     let never_answers = Mock::generating(|_| vec![Step::Close]);
-    Project::new(&plan(&never_answers.url, "", "", "")).run().exits(3).says("without replying");
+    Project::new(&plan(&never_answers.url, "", "", ""))
+        .run()
+        .exits(3)
+        .says("without replying");
     assert_eq!(never_answers.generated().len(), 1);
 }
 
 #[test]
 fn a_server_that_dies_ends_a_long_run_and_loses_nothing() {
     let mut sim = Sim::start("--speed 20");
-    let project = Project::new(&plan(&sim.url, "", "", "concurrency = 2\nduration = \"10m\""));
-    let child = project.command("run plan.toml --out out.jsonl").spawn().unwrap();
-    wait_until("some requests", 60, || project.read("out.jsonl").lines().count() > 4);
+    let project = Project::new(&plan(
+        &sim.url,
+        "",
+        "",
+        "concurrency = 2\nduration = \"10m\"",
+    ));
+    let child = project
+        .command("run plan.toml --out out.jsonl")
+        .spawn()
+        .unwrap();
+    wait_until("some requests", 60, || {
+        project.read("out.jsonl").lines().count() > 4
+    });
     sim.child.kill().unwrap();
     let outcome = Outcome::new(child.wait_with_output().unwrap(), project.read("out.jsonl"))
         .exits(3)
         .says("the rest were not sent");
-    assert!(outcome.requests().iter().any(|request| request["ok"] == true) && outcome.runs()[0]["status"] == "failed");
+    assert!(
+        outcome
+            .requests()
+            .iter()
+            .any(|request| request["ok"] == true)
+            && outcome.runs()[0]["status"] == "failed"
+    );
 }
 
 #[test]
 fn a_full_disk_leaves_a_file_that_can_be_resumed() {
     let project = Project::new(&sim_plan("", "concurrency = 8\nreps = 3"));
-    let limited = format!("trap '' XFSZ; ulimit -f 20; exec {BINARY} run plan.toml --simulate --out out.jsonl");
-    let outcome = Outcome::new(project.program("bash", &["-c", &limited]).output().unwrap(), project.read("out.jsonl"));
-    assert!(!outcome.exits(3).says("cannot write out.jsonl").requests().is_empty());
-    assert_eq!(project.call("resume out.jsonl").exits(0).prompts().len(), 24);
+    let limited = format!(
+        "trap '' XFSZ; ulimit -f 20; exec {BINARY} run plan.toml --simulate --out out.jsonl"
+    );
+    let outcome = Outcome::new(
+        project.program("bash", &["-c", &limited]).output().unwrap(),
+        project.read("out.jsonl"),
+    );
+    assert!(
+        !outcome
+            .exits(3)
+            .says("cannot write out.jsonl")
+            .requests()
+            .is_empty()
+    );
+    assert_eq!(
+        project.call("resume out.jsonl").exits(0).prompts().len(),
+        24
+    );
 }
 
 #[test]
 fn an_output_path_that_cannot_be_written_is_refused_before_any_load() {
     let mock = Mock::generating(|_| healthy());
     let project = Project::new(&plan(&mock.url, "", "", ""));
-    project.call("run plan.toml --out plan.toml/out.jsonl").exits(2).says("cannot write plan.toml/out.jsonl");
+    project
+        .call("run plan.toml --out plan.toml/out.jsonl")
+        .exits(2)
+        .says("cannot write plan.toml/out.jsonl");
     project.write("old.jsonl", "");
-    project.call("run plan.toml --out old.jsonl").exits(2).says("never overwritten");
+    project
+        .call("run plan.toml --out old.jsonl")
+        .exits(2)
+        .says("never overwritten");
     assert!(mock.generated().is_empty());
 }
 
@@ -233,7 +424,10 @@ fn a_closed_standard_output_loses_neither_the_results_nor_the_verdict() {
     let project = Project::new(&(sim_plan("", "") + "[gate.g]\nmetric = \"output_tps\"\nmax = 1"));
     let closed = |line: &str| {
         let (_, writer) = std::io::pipe().unwrap();
-        Outcome::new(project.command(line).stdout(writer).output().unwrap(), project.read("out.jsonl"))
+        Outcome::new(
+            project.command(line).stdout(writer).output().unwrap(),
+            project.read("out.jsonl"),
+        )
     };
     assert_eq!(
         closed("run plan.toml --simulate --out out.jsonl")
@@ -243,5 +437,7 @@ fn a_closed_standard_output_loses_neither_the_results_nor_the_verdict() {
             .len(),
         1
     );
-    closed("report out.jsonl").exits(3).says("cannot write to standard output");
+    closed("report out.jsonl")
+        .exits(3)
+        .says("cannot write to standard output");
 }

@@ -15,38 +15,80 @@ fn holding(count: usize, is_held: fn(&Seen) -> bool) -> Mock {
     Mock::generating(move |seen| {
         arrived.fetch_add(1, SeqCst);
         let (arrived, is_held) = (arrived.clone(), is_held(seen));
-        [vec![Step::Until(Arc::new(move || !is_held || arrived.load(SeqCst) >= count))], healthy()].concat()
+        [
+            vec![Step::Until(Arc::new(move || {
+                !is_held || arrived.load(SeqCst) >= count
+            }))],
+            healthy(),
+        ]
+        .concat()
     })
 }
 
 #[test]
 fn a_wave_is_all_open_at_once() {
-    let outcome = Project::new(&plan(&holding(256, |_| true).url, "", "", "concurrency = 256")).run().measured();
-    assert_eq!((outcome.requests().len(), outcome.metric("peak_concurrency")), (256, 256.0));
+    let outcome = Project::new(&plan(
+        &holding(256, |_| true).url,
+        "",
+        "",
+        "concurrency = 256",
+    ))
+    .run()
+    .measured();
+    assert_eq!(
+        (outcome.requests().len(), outcome.metric("peak_concurrency")),
+        (256, 256.0)
+    );
 }
 
 #[test]
 fn a_free_slot_is_refilled_without_waiting_for_a_slow_request() {
-    let outcome =
-        Project::new(&plan(&holding(6, |seen| seen.index() == 0).url, "", "", "concurrency = 2\nrequests = 6"))
-            .run()
-            .measured();
-    assert_eq!((outcome.requests().len(), outcome.metric("peak_concurrency")), (6, 2.0));
+    let outcome = Project::new(&plan(
+        &holding(6, |seen| seen.index() == 0).url,
+        "",
+        "",
+        "concurrency = 2\nrequests = 6",
+    ))
+    .run()
+    .measured();
+    assert_eq!(
+        (outcome.requests().len(), outcome.metric("peak_concurrency")),
+        (6, 2.0)
+    );
 }
 
 #[test]
 fn a_duration_run_keeps_its_slowest_request() {
-    let mock = Mock::generating(|seen| [wait(if seen.index() == 0 { 1200 } else { 0 }), healthy()].concat());
-    let outcome = Project::new(&plan(&mock.url, "", "", "concurrency = 2\nduration = \"500ms\"")).run().measured();
+    let mock = Mock::generating(|seen| {
+        [wait(if seen.index() == 0 { 1200 } else { 0 }), healthy()].concat()
+    });
+    let outcome = Project::new(&plan(
+        &mock.url,
+        "",
+        "",
+        "concurrency = 2\nduration = \"500ms\"",
+    ))
+    .run()
+    .measured();
     assert!(outcome.metric("e2e_ms/max") >= 1200.0 && outcome.metric("error_rate") == 0.0);
     assert_eq!(outcome.requests().len(), mock.generated().len());
 }
 
 #[test]
 fn warm_up_is_short_unmeasured_and_once_a_rung() {
-    let outcome = Project::new(&sim_plan("", "concurrency = [1, 3]\nreps = 2\nwarmup = 2")).simulate().exits(0);
-    assert_eq!((outcome.in_phase("warmup").len(), outcome.requests().len()), (8, 8));
-    assert!(outcome.in_phase("warmup").iter().all(|request| request["output_tokens"] == 16));
+    let outcome = Project::new(&sim_plan("", "concurrency = [1, 3]\nreps = 2\nwarmup = 2"))
+        .simulate()
+        .exits(0);
+    assert_eq!(
+        (outcome.in_phase("warmup").len(), outcome.requests().len()),
+        (8, 8)
+    );
+    assert!(
+        outcome
+            .in_phase("warmup")
+            .iter()
+            .all(|request| request["output_tokens"] == 16)
+    );
 }
 
 #[test]
@@ -54,11 +96,16 @@ fn warm_up_hands_over_to_a_refilled_run_without_draining() {
     // One warm-up reply waits for measured requests to arrive, which they could not if the warm-up had to end first.
     let mock = holding(4, |seen| seen.index() == 0 && seen.body["max_tokens"] == 16);
     assert_eq!(
-        Project::new(&plan(&mock.url, "", "", "concurrency = 2\nrequests = 4\nwarmup = 1"))
-            .run()
-            .measured()
-            .requests()
-            .len(),
+        Project::new(&plan(
+            &mock.url,
+            "",
+            "",
+            "concurrency = 2\nrequests = 4\nwarmup = 1"
+        ))
+        .run()
+        .measured()
+        .requests()
+        .len(),
         4
     );
 }
@@ -67,47 +114,83 @@ fn warm_up_hands_over_to_a_refilled_run_without_draining() {
 fn waiting_behind_the_cap_is_send_lag_and_misses_the_slo() {
     let mock = Mock::generating(|_| [wait(250), stream(&[words(1), end(1)])].concat());
     let bench = "rate = 20\narrival = \"constant\"\nconcurrency = 1\nrequests = 8\nslo = { ttft = \"600ms\" }";
-    let outcome = Project::new(&plan(&mock.url, "", "", bench)).run().measured();
+    let outcome = Project::new(&plan(&mock.url, "", "", bench))
+        .run()
+        .measured();
     // Request k is due at 50k ms, and cannot start before 250k ms.
     assert!(outcome.metric("send_lag_ms/mean") >= 700.0 && outcome.metric("attainment") <= 0.25);
-    assert_eq!((outcome.metric("offered_rate"), outcome.metric("peak_concurrency")), (20.0, 1.0));
+    assert_eq!(
+        (
+            outcome.metric("offered_rate"),
+            outcome.metric("peak_concurrency")
+        ),
+        (20.0, 1.0)
+    );
     assert!(outcome.metric("sent_rate") <= 4.0);
 }
 
 #[test]
 fn an_arrival_schedule_repeats_and_does_not_wait_for_replies() {
     let schedule = || {
-        let outcome =
-            Project::new(&plan(&holding(12, |_| true).url, "", "", "rate = 100\nrequests = 12")).run().measured();
-        let mut times: Vec<f64> = outcome.requests().iter().map(|request| number(&request["scheduled_ms"])).collect();
+        let outcome = Project::new(&plan(
+            &holding(12, |_| true).url,
+            "",
+            "",
+            "rate = 100\nrequests = 12",
+        ))
+        .run()
+        .measured();
+        let mut times: Vec<f64> = outcome
+            .requests()
+            .iter()
+            .map(|request| number(&request["scheduled_ms"]))
+            .collect();
         times.sort_by(f64::total_cmp);
-        times.iter().map(|time| ((time - times[0]) * 1e3).round()).collect::<Vec<_>>()
+        times
+            .iter()
+            .map(|time| ((time - times[0]) * 1e3).round())
+            .collect::<Vec<_>>()
     };
     assert_eq!(schedule(), schedule());
 }
 
 #[test]
 fn run_metrics_follow_from_the_requests() {
-    let outcome = Project::new(&plan("", "sim = { speed = 2 }", "max_tokens = 64", "concurrency = 2\nrequests = 4"))
-        .simulate()
-        .exits(0);
+    let outcome = Project::new(&plan(
+        "",
+        "sim = { speed = 2 }",
+        "max_tokens = 64",
+        "concurrency = 2\nrequests = 4",
+    ))
+    .simulate()
+    .exits(0);
     let column = |of: fn(&Value) -> f64| outcome.requests().iter().map(of).collect::<Vec<f64>>();
     let (starts, ends) = (
         column(|request| number(&request["start_ms"])),
         column(|request| number(&request["start_ms"]) + number(&request["e2e_ms"])),
     );
-    let seconds = (ends.into_iter().fold(0.0, f64::max) - starts.into_iter().fold(f64::MAX, f64::min)) / 1e3;
+    let seconds =
+        (ends.into_iter().fold(0.0, f64::max) - starts.into_iter().fold(f64::MAX, f64::min)) / 1e3;
     assert!((outcome.metric("output_tps") * seconds / 256.0 - 1.0).abs() < 1e-3);
     assert!(
-        (outcome.metric("ttft_ms/mean") - column(|request| number(&request["ttft_ms"])).iter().sum::<f64>() / 4.0)
+        (outcome.metric("ttft_ms/mean")
+            - column(|request| number(&request["ttft_ms"]))
+                .iter()
+                .sum::<f64>()
+                / 4.0)
             .abs()
             < 1e-5
     );
     assert_eq!(
         outcome.metric("gap_ms/n"),
-        column(|request| number(&request["timeline"]["events"]) - 1.0).iter().sum::<f64>()
+        column(|request| number(&request["timeline"]["events"]) - 1.0)
+            .iter()
+            .sum::<f64>()
     );
-    assert!(outcome.metric("span_tps") > outcome.metric("output_tps") && outcome.metric("steady_tps") > 0.0);
+    assert!(
+        outcome.metric("span_tps") > outcome.metric("output_tps")
+            && outcome.metric("steady_tps") > 0.0
+    );
 }
 
 #[test]
@@ -116,7 +199,13 @@ fn too_few_descriptors_are_raised_or_the_plan_is_refused() {
     let under = |limit: &str| {
         Outcome::new(
             project
-                .program("sh", &["-c", &format!("ulimit {limit} 128; exec {BINARY} run plan.toml --simulate")])
+                .program(
+                    "sh",
+                    &[
+                        "-c",
+                        &format!("ulimit {limit} 128; exec {BINARY} run plan.toml --simulate"),
+                    ],
+                )
                 .output()
                 .unwrap(),
             String::new(),
@@ -129,24 +218,40 @@ fn too_few_descriptors_are_raised_or_the_plan_is_refused() {
 #[test]
 fn decoders_slow_down_and_stall_under_a_prefill() {
     let bench = "context = 8000\nbackground = { workload = \"d\", concurrency = 2, delay = \"400ms\" }\n[workload.d]\nmax_tokens = 400\nignore_eos = true";
-    let outcome = Project::new(&plan("", "sim = { speed = 2 }", "max_tokens = 4", bench)).simulate().exits(0);
+    let outcome = Project::new(&plan("", "sim = { speed = 2 }", "max_tokens = 4", bench))
+        .simulate()
+        .exits(0);
     assert_eq!(outcome.in_phase("background").len(), 2);
     assert!(
         outcome.metric("background_during_tps")
-            < outcome.metric("background_before_tps").min(outcome.metric("background_after_tps"))
+            < outcome
+                .metric("background_before_tps")
+                .min(outcome.metric("background_after_tps"))
     );
     assert!(outcome.metric("background_stall_ms") > 25.0);
 }
 
 #[test]
 fn the_prompt_is_not_sent_unless_every_decoder_is_still_emitting() {
-    for (slots, tokens, words) in [(1, 40, "never all emitting"), (4, 40, "ended before the prompt was due")] {
+    for (slots, tokens, words) in [
+        (1, 40, "never all emitting"),
+        (4, 40, "ended before the prompt was due"),
+    ] {
         let bench = format!(
             "background = {{ workload = \"d\", concurrency = 2, delay = \"3s\" }}\n[workload.d]\nmax_tokens = {tokens}"
         );
-        let outcome =
-            Project::new(&plan("", &format!("sim = {{ slots = {slots}, speed = 2 }}"), "", &bench)).simulate().exits(3);
-        assert_eq!((outcome.requests().len(), &outcome.runs()[0]["status"]), (0, &json!("invalid")));
+        let outcome = Project::new(&plan(
+            "",
+            &format!("sim = {{ slots = {slots}, speed = 2 }}"),
+            "",
+            &bench,
+        ))
+        .simulate()
+        .exits(3);
+        assert_eq!(
+            (outcome.requests().len(), &outcome.runs()[0]["status"]),
+            (0, &json!("invalid"))
+        );
         outcome.says(words);
     }
 }
@@ -154,15 +259,24 @@ fn the_prompt_is_not_sent_unless_every_decoder_is_still_emitting() {
 /// Slow to its first token whenever it has more than `capacity` requests in the current wave.
 fn saturating(capacity: usize) -> Mock {
     Mock::generating(move |seen| {
-        [wait(if seen.index() >= capacity { 1600 } else { 0 }), stream(&[words(1), end(1)])].concat()
+        [
+            wait(if seen.index() >= capacity { 1600 } else { 0 }),
+            stream(&[words(1), end(1)]),
+        ]
+        .concat()
     })
 }
 
 #[test]
 fn a_ladder_can_stop_at_its_first_miss() {
     let bench = "concurrency = [1, 2, 4, 8]\nslo = { ttft = \"1500ms\", stop_at_miss = true }";
-    let outcome = Project::new(&plan(&saturating(3).url, "", "", bench)).run().measured();
-    assert_eq!((&outcome.runs()[3]["status"], outcome.requests().len()), (&json!("skipped"), 7));
+    let outcome = Project::new(&plan(&saturating(3).url, "", "", bench))
+        .run()
+        .measured();
+    assert_eq!(
+        (&outcome.runs()[3]["status"], outcome.requests().len()),
+        (&json!("skipped"), 7)
+    );
 }
 
 #[test]
@@ -170,9 +284,22 @@ fn a_search_finds_the_simulators_capacity() {
     // A step takes 10 ms plus 4 ms a stream, so 20 streams keep to 92 ms a token and 21 do not. Time runs twice as fast.
     let sim = "sim = { step = \"10ms\", step_per_stream = \"4ms\", prefill_tps = 1e9, speed = 2 }";
     let bench = "search = { axis = \"concurrency\", to = 64 }\nreps = 2\nslo = { tpot = \"46ms\", share = \"50%\" }\n[gate.g]\nmetric = \"capacity\"\nmin = 10";
-    let outcome =
-        Project::new(&plan("", sim, "max_tokens = 24", bench)).simulate().exits(0).says("the `tpot` limit was missed");
+    let outcome = Project::new(&plan("", sim, "max_tokens = 24", bench))
+        .simulate()
+        .exits(0)
+        .says("the `tpot` limit was missed");
     let capacity = number(&outcome.records("gate")[0]["cells"][0]["value"]);
-    assert!((16.0..=22.0).contains(&capacity) && distinct(&outcome.runs(), "cell") <= 12, "{}", outcome.printed());
-    assert_eq!(outcome.runs().iter().filter(|run| run["cell"]["concurrency"].as_f64() == Some(capacity)).count(), 2);
+    assert!(
+        (16.0..=22.0).contains(&capacity) && distinct(&outcome.runs(), "cell") <= 12,
+        "{}",
+        outcome.printed()
+    );
+    assert_eq!(
+        outcome
+            .runs()
+            .iter()
+            .filter(|run| run["cell"]["concurrency"].as_f64() == Some(capacity))
+            .count(),
+        2
+    );
 }

@@ -37,10 +37,22 @@ fn every_problem_is_reported_together_with_its_place_and_a_suggestion() {
 fn a_wrong_plan_exits_2_and_names_the_cause() {
     for (workload, bench, words) in [
         ("", "concurrency = 0", "must be from 1 to 100,000"),
-        ("", "concurrency = 8\nrequests = 4", "4 requests cannot fill 8 streams"),
+        (
+            "",
+            "concurrency = 8\nrequests = 4",
+            "4 requests cannot fill 8 streams",
+        ),
         ("", "max_errors = 1", "not a share"),
-        ("stream = false", "slo = { tpot = \"1s\" }", "is not streamed"),
-        ("body.api_key = \"abcdefgh\"", "", "a secret cannot be written in a plan"),
+        (
+            "stream = false",
+            "slo = { tpot = \"1s\" }",
+            "is not streamed",
+        ),
+        (
+            "body.api_key = \"abcdefgh\"",
+            "",
+            "a secret cannot be written in a plan",
+        ),
         (
             "",
             "[endpoint.x]\nurl = \"http://127.0.0.1:1\"\nstart = [\"serve\", \"--api-key\", \"abcdefgh\"]",
@@ -59,9 +71,21 @@ fn a_wrong_plan_exits_2_and_names_the_cause() {
         ("", "arrival = \"constant\"", "needs a `rate`"),
         ("", "search = { axis = \"rate\", to = 9 }", "needs an `slo`"),
         ("", "columns = [\"ttft_ms\"]", "as in `ttft_ms.p50`"),
-        ("", "[gate.g]\nmetric = \"output_tps\"\nmin = \"2s\"", "not a number"),
-        ("", "[gate.g]\nmetric = \"goodput\"\nmin = 1", "needs an `slo`"),
-        ("", "[telemetry.t]\nssh = \"-oProxyCommand=x\"", "options belong in"),
+        (
+            "",
+            "[gate.g]\nmetric = \"output_tps\"\nmin = \"2s\"",
+            "not a number",
+        ),
+        (
+            "",
+            "[gate.g]\nmetric = \"goodput\"\nmin = 1",
+            "needs an `slo`",
+        ),
+        (
+            "",
+            "[telemetry.t]\nssh = \"-oProxyCommand=x\"",
+            "options belong in",
+        ),
         ("", "concurrency = [1", "not valid TOML"),
         ("prompt = \"{% if %}\"", "", "syntax error"),
         (
@@ -69,48 +93,102 @@ fn a_wrong_plan_exits_2_and_names_the_cause() {
             "",
             "too much work",
         ),
-        ("prompt = \"{% for a in range(999) %}{{ 'x' * 999999 }}{% endfor %}\"", "", "limit of 128 MiB"),
+        (
+            "prompt = \"{% for a in range(999) %}{{ 'x' * 999999 }}{% endfor %}\"",
+            "",
+            "limit of 128 MiB",
+        ),
         ("expect.regex = \"(\"", "", "not a regular expression"),
         ("body.stream = false", "", "cannot go in `body`"),
         ("prompt = { env = \"UNSET\" }", "", "UNSET is not set"),
-        ("prompts.file = \"absent.csv\"", "", "cannot read absent.csv"),
+        (
+            "prompts.file = \"absent.csv\"",
+            "",
+            "cannot read absent.csv",
+        ),
     ] {
-        assert!(Project::new(&sim_plan(workload, bench)).run().exits(2).says(words).file.is_empty());
+        assert!(
+            Project::new(&sim_plan(workload, bench))
+                .run()
+                .exits(2)
+                .says(words)
+                .file
+                .is_empty()
+        );
     }
-    Project::new("").run().exits(2).says("has no endpoint").says("has no bench");
-    let many = format!("vary.seed = {0:?}\nvary.top_p = {0:?}", (0..999).collect::<Vec<_>>());
-    Project::new(&sim_plan("", &many)).call("plan plan.toml").exits(2).says("limited to 200,000 cells");
+    Project::new("")
+        .run()
+        .exits(2)
+        .says("has no endpoint")
+        .says("has no bench");
+    let many = format!(
+        "vary.seed = {0:?}\nvary.top_p = {0:?}",
+        (0..999).collect::<Vec<_>>()
+    );
+    Project::new(&sim_plan("", &many))
+        .call("plan plan.toml")
+        .exits(2)
+        .says("limited to 200,000 cells");
 }
 
 #[test]
 fn layers_apply_from_includes_up_to_the_command_line() {
-    let project = Project::new("include = [\"site/base.toml\"]\n[bench.z-last]\nreps = 2\n[bench.a]\nreps = 2\n");
+    let project = Project::new(
+        "include = [\"site/base.toml\"]\n[bench.z-last]\nreps = 2\n[bench.a]\nreps = 2\n",
+    );
     project.write("site/base.toml", "[defaults.bench]\ncontext = 50\n[endpoint.e]\nsim = true\n[workload.w]\nprompt = \"a\"\n[bench.z-last]\nreps = 1\nconcurrency = 7");
     let listed = |flags: &str, variables: &[(&str, &str)]| {
-        let cells = cells(project.call_with(&format!("plan plan.toml --format json {flags}"), variables));
+        let cells =
+            cells(project.call_with(&format!("plan plan.toml --format json {flags}"), variables));
         cells
             .iter()
             .map(|cell| {
-                json!([cell["cell"]["bench"], cell["cell"]["concurrency"], cell["cell"]["context"], cell["runs"]])
+                json!([
+                    cell["cell"]["bench"],
+                    cell["cell"]["concurrency"],
+                    cell["cell"]["context"],
+                    cell["runs"]
+                ])
             })
             .collect::<Value>()
     };
-    assert_eq!(listed("", &[]), json!([["z-last", 7, 50, 2], ["a", 1, 50, 2]]));
+    assert_eq!(
+        listed("", &[]),
+        json!([["z-last", 7, 50, 2], ["a", 1, 50, 2]])
+    );
     let variable = [("INFERPLAN_BENCH__Z_LAST__REPS", "3")];
     assert_eq!(listed("", &variable)[0][3], 3);
     assert_eq!(
-        listed("--set 'bench.*.reps=4' --set 'bench.a.concurrency=[2]'", &variable),
+        listed(
+            "--set 'bench.*.reps=4' --set 'bench.a.concurrency=[2]'",
+            &variable
+        ),
         json!([["z-last", 7, 50, 4], ["a", 2, 50, 4]])
     );
-    project.call("plan plan.toml --set bench.a.rep=1").exits(2).says("--set").says("did you mean `reps`?");
-    project.call_with("plan plan.toml", &[("INFERPLAN_SEDE", "1")]).exits(2).says("INFERPLAN_SEDE");
+    project
+        .call("plan plan.toml --set bench.a.rep=1")
+        .exits(2)
+        .says("--set")
+        .says("did you mean `reps`?");
+    project
+        .call_with("plan plan.toml", &[("INFERPLAN_SEDE", "1")])
+        .exits(2)
+        .says("INFERPLAN_SEDE");
 }
 
 #[test]
 fn an_include_that_is_missing_or_loops_is_named() {
     let project = Project::new("include = [\"a.toml\"]");
-    project.call("plan plan.toml").exits(2).says("cannot read `a.toml`").says("plan.toml:1:12");
-    project.write("a.toml", "include = \"./plan.toml\"").call("plan plan.toml").exits(2).says("includes itself");
+    project
+        .call("plan plan.toml")
+        .exits(2)
+        .says("cannot read `a.toml`")
+        .says("plan.toml:1:12");
+    project
+        .write("a.toml", "include = \"./plan.toml\"")
+        .call("plan plan.toml")
+        .exits(2)
+        .says("includes itself");
 }
 
 #[test]
@@ -121,7 +199,10 @@ fn paths_are_relative_to_the_file_that_names_them() {
         mock.url
     ));
     project
-        .write("team/work.toml", "[workload.w]\nprompt = { file = \"text/p.txt\" }")
+        .write(
+            "team/work.toml",
+            "[workload.w]\nprompt = { file = \"text/p.txt\" }",
+        )
         .write("team/text/p.txt", "Line {{ index }}\r\nand more\r\n");
     let outcome = project.run().measured();
     assert!(
@@ -138,9 +219,17 @@ fn plan_needs_no_secret_private_file_or_server() {
         "prompt = { file = \"absent\" }",
         "context = 100\nrequests = 5\nreps = 2",
     );
-    let total = &Project::new(&text).call("plan plan.toml --format json").exits(0).json()["total"];
+    let total = &Project::new(&text)
+        .call("plan plan.toml --format json")
+        .exits(0)
+        .json()["total"];
     assert_eq!(
-        json!([total["runs"], total["requests"], total["prompt_tokens"], total["output_tokens"]]),
+        json!([
+            total["runs"],
+            total["requests"],
+            total["prompt_tokens"],
+            total["output_tokens"]
+        ]),
         json!([2, 10, 1000, 320])
     );
 }
@@ -149,16 +238,29 @@ fn plan_needs_no_secret_private_file_or_server() {
 fn lists_and_variables_go_to_requests_in_turn() {
     let mock = Mock::generating(|_| healthy());
     let workload = "prompts = [\"A {{ topic }} {{ max_tokens }}\", \"B {{ topic }} <{{ fixed }}>\"]\nvars = { topic = [\"x\", \"y\", \"z\"], fixed = \"&\" }";
-    Project::new(&plan(&mock.url, "cold_by = \"salt\"", workload, "requests = 4")).run().measured();
+    Project::new(&plan(
+        &mock.url,
+        "cold_by = \"salt\"",
+        workload,
+        "requests = 4",
+    ))
+    .run()
+    .measured();
     assert_eq!(
-        mock.generated().iter().map(Seen::prompt).collect::<Vec<_>>(),
+        mock.generated()
+            .iter()
+            .map(Seen::prompt)
+            .collect::<Vec<_>>(),
         ["A x 32", "B y <&>", "A z 32", "B x <&>"]
     );
 }
 
 #[test]
 fn a_prompt_depends_on_nothing_but_its_seed_workload_context_repetition_and_index() {
-    let project = Project::new(&sim_plan("prompts.builtin = \"code\"", "context = 300\nconcurrency = 2\nreps = 2"));
+    let project = Project::new(&sim_plan(
+        "prompts.builtin = \"code\"",
+        "context = 300\nconcurrency = 2\nreps = 2",
+    ));
     let hashes = |outcome: Outcome| {
         outcome
             .exits(0)
@@ -178,9 +280,15 @@ fn a_prompt_depends_on_nothing_but_its_seed_workload_context_repetition_and_inde
     let wider = hashes(project.run_with("--simulate --set endpoint.e.cold_by=nonce"));
     assert!((first.len(), wider.len()) == (4, 6) && first.is_subset(&wider));
     assert!(first.is_disjoint(&hashes(project.run_with("--simulate --set seed=1"))));
-    assert_eq!(hashes(project.run_with("--simulate --set workload.w.same_every_rep=true")).len(), 3);
+    assert_eq!(
+        hashes(project.run_with("--simulate --set workload.w.same_every_rep=true")).len(),
+        3
+    );
     // Prompts must not change between releases, or committed baselines would stop pairing.
-    assert_eq!(first.first().unwrap(), "\"041efef9edab1f606beb1c4e77296c4063c42111b285d40969b0d55dbe81ca3b\"");
+    assert_eq!(
+        first.first().unwrap(),
+        "\"041efef9edab1f606beb1c4e77296c4063c42111b285d40969b0d55dbe81ca3b\""
+    );
 }
 
 #[test]
@@ -189,14 +297,28 @@ fn the_command_line_chooses_cells() {
         "",
         "concurrency = [1, 4, 16]\ncontext = [0, 32_000]\nskip = { context = 32_000, concurrency = [4, 16] }\n[bench.other]\nworkload = \"w\"",
     ));
-    let count = |flags: &str| cells(project.call(&format!("plan plan.toml --format json {flags}"))).len();
+    let count =
+        |flags: &str| cells(project.call(&format!("plan plan.toml --format json {flags}"))).len();
     assert_eq!(
-        ["", "--only b", "--skip b", "--where context=32_000", "--where concurrency=4,16", "--max-concurrency 4"]
-            .map(count),
+        [
+            "",
+            "--only b",
+            "--skip b",
+            "--where context=32_000",
+            "--where concurrency=4,16",
+            "--max-concurrency 4"
+        ]
+        .map(count),
         [5, 4, 1, 1, 2, 4]
     );
-    project.call("plan plan.toml --only othr").exits(2).says("did you mean `other`?");
-    project.call("plan plan.toml --where context=5").exits(2).says("no cell is left");
+    project
+        .call("plan plan.toml --only othr")
+        .exits(2)
+        .says("did you mean `other`?");
+    project
+        .call("plan plan.toml --where context=5")
+        .exits(2)
+        .says("no cell is left");
 }
 
 #[test]
@@ -211,9 +333,15 @@ fn gates_give_the_exit_code_and_never_pass_without_data() {
     );
     let has_no_data = "[gate.c]\nmetric = \"acceptance\"\nmax = \"100%\"\n";
     verdict(passes, "").exits(0).says("PASS  a");
-    verdict(&[passes, has_no_data].concat(), "").exits(4).says("no data");
-    verdict(&[has_no_data, fails].concat(), "").exits(1).says("FAIL  b");
-    verdict(&[passes, fails].concat(), "--only b").exits(0).says("SKIPPED  b");
+    verdict(&[passes, has_no_data].concat(), "")
+        .exits(4)
+        .says("no data");
+    verdict(&[has_no_data, fails].concat(), "")
+        .exits(1)
+        .says("FAIL  b");
+    verdict(&[passes, fails].concat(), "--only b")
+        .exits(0)
+        .says("SKIPPED  b");
 }
 
 #[test]
@@ -221,16 +349,25 @@ fn init_writes_a_plan_that_runs_and_overwrites_nothing() {
     let project = Project::new("mine");
     project.call("init").exits(2);
     project.call("init --out first.toml").exits(0);
-    project.call("run first.toml --simulate").exits(0).says("SIMULATED");
+    project
+        .call("run first.toml --simulate")
+        .exits(0)
+        .says("SIMULATED");
     let sim = Sim::start("--speed 50");
-    project.call(&format!("init {} --out second.toml", sim.url)).exits(0);
+    project
+        .call(&format!("init {} --out second.toml", sim.url))
+        .exits(0);
     let outcome = project.call("run second.toml --out out.jsonl").measured();
     assert!(
-        outcome.records("header")[0]["simulated"] == true && outcome.runs().iter().all(|run| run["simulated"] == true)
+        outcome.records("header")[0]["simulated"] == true
+            && outcome.runs().iter().all(|run| run["simulated"] == true)
     );
 }
 
 #[test]
 fn a_misspelled_bench_in_an_override_is_refused() {
-    Project::new(&sim_plan("", "")).call("plan plan.toml --set bench.bb.reps=9").exits(2).says("did you mean `b`?");
+    Project::new(&sim_plan("", ""))
+        .call("plan plan.toml --set bench.bb.reps=9")
+        .exits(2)
+        .says("did you mean `b`?");
 }

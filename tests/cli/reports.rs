@@ -4,25 +4,48 @@ use crate::support::*;
 
 #[test]
 fn hostile_text_stays_text_in_every_format() {
-    let project =
-        Project::new(&sim_plan("", "concurrency = [1, 2]\nvary.model = [\"=cmd|' /C calc'!A0\", \"<img src=x>\"]"));
-    project.run_with("--simulate --label '@me <script>alert(1)</script> [a](http://b) \u{1b}[31m\u{9b}2J'").exits(0);
+    let project = Project::new(&sim_plan(
+        "",
+        "concurrency = [1, 2]\nvary.model = [\"=cmd|' /C calc'!A0\", \"<img src=x>\"]",
+    ));
+    project
+        .run_with(
+            "--simulate --label '@me <script>alert(1)</script> [a](http://b) \u{1b}[31m\u{9b}2J'",
+        )
+        .exits(0);
     project.edit_runs("0.jsonl", "1.jsonl", |run| {
-        (run["status"], run["reasons"]) =
-            ("failed".into(), serde_json::json!(["</p><script>\u{1b}]0;x\u{7}\n# heading"]))
+        (run["status"], run["reasons"]) = (
+            "failed".into(),
+            serde_json::json!(["</p><script>\u{1b}]0;x\u{7}\n# heading"]),
+        )
     });
     for format in ["text", "markdown", "html", "csv", "json", "junit"] {
-        let report = project.call(&format!("report 0.jsonl 1.jsonl --format {format}")).exits(0).stdout;
-        assert!(!report.contains(['\u{1b}', '\u{7}', '\u{9b}']) && !report.contains("\n# heading"), "{format}");
+        let report = project
+            .call(&format!("report 0.jsonl 1.jsonl --format {format}"))
+            .exits(0)
+            .stdout;
+        assert!(
+            !report.contains(['\u{1b}', '\u{7}', '\u{9b}']) && !report.contains("\n# heading"),
+            "{format}"
+        );
         match format {
             "markdown" | "html" | "junit" => {
-                assert!(!report.contains("<script") && !report.contains("<img") && report.contains("&lt;"), "{format}")
+                assert!(
+                    !report.contains("<script")
+                        && !report.contains("<img")
+                        && report.contains("&lt;"),
+                    "{format}"
+                )
             }
             "csv" => assert!(report.contains(",'=cmd") && report.contains(",'@me")),
             _ => {}
         }
     }
-    project.call("report 0.jsonl --format markdown").has_no("[a](").has_no("@me").says("cmd\\|");
+    project
+        .call("report 0.jsonl --format markdown")
+        .has_no("[a](")
+        .has_no("@me")
+        .says("cmd\\|");
 }
 
 #[test]
@@ -30,25 +53,55 @@ fn text_fits_100_columns_and_shows_the_chosen_columns() {
     let columns = ["ttft_ms", "e2e_ms", "decode_tps", "first_answer_ms"]
         .iter()
         .flat_map(|name| ["p50", "p99", "max"].map(|statistic| format!("{name}.{statistic}")));
-    let project =
-        Project::new(&sim_plan("", &format!("concurrency = [1, 2]\ncolumns = {:?}", columns.collect::<Vec<_>>())));
-    let outcome = project.simulate().exits(0).says("first_answer_ms").says("too few samples");
-    assert!(outcome.stdout.lines().all(|line| line.chars().count() <= 100) && !outcome.stdout.contains("output_tps"));
+    let project = Project::new(&sim_plan(
+        "",
+        &format!(
+            "concurrency = [1, 2]\ncolumns = {:?}",
+            columns.collect::<Vec<_>>()
+        ),
+    ));
+    let outcome = project
+        .simulate()
+        .exits(0)
+        .says("first_answer_ms")
+        .says("too few samples");
+    assert!(
+        outcome
+            .stdout
+            .lines()
+            .all(|line| line.chars().count() <= 100)
+            && !outcome.stdout.contains("output_tps")
+    );
     assert_eq!(project.call("report 0.jsonl").stdout, outcome.stdout);
     assert!(outcome.stderr.contains("run 2 of 2") && !outcome.stderr.contains(['\r', '\u{1b}']));
 }
 
 #[test]
 fn each_format_carries_the_figures_and_the_verdict() {
-    let project =
-        Project::new(&sim_plan("", "concurrency = [1, 2]\nreps = 2\n[gate.g]\nmetric = \"peak_concurrency\"\nmax = 1"));
+    let project = Project::new(&sim_plan(
+        "",
+        "concurrency = [1, 2]\nreps = 2\n[gate.g]\nmetric = \"peak_concurrency\"\nmax = 1",
+    ));
     let rate = project.simulate().exits(1).metric("output_tps");
-    let report = |format: &str| project.call(&format!("report 0.jsonl --format {format}")).exits(0);
-    assert_eq!(report("json").json()["files"][0]["cells"][1]["metrics"]["peak_concurrency"], 2.0);
+    let report = |format: &str| {
+        project
+            .call(&format!("report 0.jsonl --format {format}"))
+            .exits(0)
+    };
+    assert_eq!(
+        report("json").json()["files"][0]["cells"][1]["metrics"]["peak_concurrency"],
+        2.0
+    );
     let csv = report("csv").stdout;
     let rows: Vec<Vec<&str>> = csv.lines().map(|line| line.split(',').collect()).collect();
     assert_eq!(
-        (rows.len(), rows[1][rows[0].iter().position(|name| *name == "output_tps").unwrap()]),
+        (
+            rows.len(),
+            rows[1][rows[0]
+                .iter()
+                .position(|name| *name == "output_tps")
+                .unwrap()]
+        ),
         (5, rate.to_string().as_str())
     );
     report("junit").says("tests=\"4\"").says("failures=\"1\"");
@@ -66,13 +119,20 @@ fn each_format_carries_the_figures_and_the_verdict() {
 fn a_file_that_cannot_be_read_is_named_with_the_place() {
     let project = Project::new(&sim_plan("", ""));
     let file = project.simulate().file;
-    project.call("report plan.toml").exits(2).says("not a results file");
+    project
+        .call("report plan.toml")
+        .exits(2)
+        .says("not a results file");
     project
         .write("new.jsonl", file.replace("\"format\":1", "\"format\":99"))
         .call("report new.jsonl")
         .exits(2)
         .says("upgrade");
-    project.write("bad.jsonl", file.replacen("\n", "\n{oops\n", 1)).call("report bad.jsonl").exits(2).says("line 2");
+    project
+        .write("bad.jsonl", file.replacen("\n", "\n{oops\n", 1))
+        .call("report bad.jsonl")
+        .exits(2)
+        .says("line 2");
     project
         .write("torn.jsonl", &file[..file.len() - 9])
         .call("report torn.jsonl")
@@ -90,19 +150,40 @@ fn a_file_that_cannot_be_read_is_named_with_the_place() {
 #[test]
 fn every_released_format_still_opens() {
     let (project, file) = (Project::new(""), repo("tests/fixtures/format-1.jsonl"));
-    let report = &project.call(&format!("report {file} --format json")).exits(0).json()["files"][0];
+    let report = &project
+        .call(&format!("report {file} --format json"))
+        .exits(0)
+        .json()["files"][0];
     let written = Outcome {
         code: 0,
         stdout: String::new(),
         stderr: String::new(),
         file: std::fs::read_to_string(&file).unwrap(),
     };
-    for (mut run, read) in written.runs().into_iter().zip(report["runs"].as_array().unwrap()) {
+    for (mut run, read) in written
+        .runs()
+        .into_iter()
+        .zip(report["runs"].as_array().unwrap())
+    {
         run.as_object_mut().unwrap().shift_remove("type");
-        assert!(run.as_object().unwrap().iter().all(|(field, value)| read[field] == *value));
+        assert!(
+            run.as_object()
+                .unwrap()
+                .iter()
+                .all(|(field, value)| read[field] == *value)
+        );
     }
     assert_eq!(report["runs"].as_array().unwrap().len(), 4);
-    project.call(&format!("report {file} --format html")).exits(0).says("Timeline of each stream");
+    project
+        .call(&format!("report {file} --format html"))
+        .exits(0)
+        .says("Timeline of each stream");
     project.call(&format!("gate {file}")).exits(0);
-    assert_eq!(project.call(&format!("rerun {file} --out again.jsonl")).exits(0).prompts(), written.prompts());
+    assert_eq!(
+        project
+            .call(&format!("rerun {file} --out again.jsonl"))
+            .exits(0)
+            .prompts(),
+        written.prompts()
+    );
 }

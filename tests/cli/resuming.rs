@@ -15,21 +15,40 @@ fn killing_at_random_moments_and_resuming_ends_like_an_unbroken_run() {
         "prompts.builtin = \"prose\"",
         "context = 300\ncache = [\"cold\", \"warm\"]\nconcurrency = [1, 3]\nreps = 3\nwarmup = 1",
     ));
-    let (unbroken, mut rng) = (project.simulate().exits(0), inferplan::seed::Rng::named(&[&"kills"]));
-    for line in ["run plan.toml --simulate --out cut.jsonl"].into_iter().chain(["resume cut.jsonl"; 5]) {
-        let (before, mut child) = (project.read("cut.jsonl"), project.command(line).spawn().unwrap());
+    let (unbroken, mut rng) = (
+        project.simulate().exits(0),
+        inferplan::seed::Rng::named(&[&"kills"]),
+    );
+    for line in ["run plan.toml --simulate --out cut.jsonl"]
+        .into_iter()
+        .chain(["resume cut.jsonl"; 5])
+    {
+        let (before, mut child) = (
+            project.read("cut.jsonl"),
+            project.command(line).spawn().unwrap(),
+        );
         wait_until("progress", 60, || {
-            project.read("cut.jsonl").len() > before.len() + 100 || child.try_wait().unwrap().is_some()
+            project.read("cut.jsonl").len() > before.len() + 100
+                || child.try_wait().unwrap().is_some()
         });
         std::thread::sleep(Duration::from_millis(rng.below(150)));
         let _ = (child.kill(), child.wait());
         let whole = &before[..before.rfind('\n').map_or(0, |end| end + 1)];
         assert!(project.read("cut.jsonl").starts_with(whole));
-        project.write("cut.jsonl", project.read("cut.jsonl") + "{\"type\":\"request\",\"run\":\"tor");
+        project.write(
+            "cut.jsonl",
+            project.read("cut.jsonl") + "{\"type\":\"request\",\"run\":\"tor",
+        );
     }
     let resumed = project.call("resume cut.jsonl").exits(0).says("torn");
-    assert_eq!((resumed.prompts(), resumed.runs().len()), (unbroken.prompts(), 12));
-    assert_eq!(distinct(&resumed.requests(), "salt"), resumed.requests().len());
+    assert_eq!(
+        (resumed.prompts(), resumed.runs().len()),
+        (unbroken.prompts(), 12)
+    );
+    assert_eq!(
+        distinct(&resumed.requests(), "salt"),
+        resumed.requests().len()
+    );
 }
 
 #[test]
@@ -44,14 +63,26 @@ fn ctrl_c_cancels_saves_and_prints_the_resume_command_and_two_processes_cannot_s
         }
     });
     let project = Project::new(&plan(&mock.url, "", "", "reps = 3"));
-    let child = project.command("run plan.toml --out 'my run.jsonl'").spawn().unwrap();
+    let child = project
+        .command("run plan.toml --out 'my run.jsonl'")
+        .spawn()
+        .unwrap();
     wait_until("the second run", 30, || mock.generated().len() == 2);
-    project.call("resume 'my run.jsonl'").exits(2).says("another inferplan is writing");
+    project
+        .call("resume 'my run.jsonl'")
+        .exits(2)
+        .says("another inferplan is writing");
     signal(&child, Signal::SIGINT);
-    let outcome = Outcome::new(child.wait_with_output().unwrap(), project.read("my run.jsonl"))
-        .exits(130)
-        .says("inferplan resume 'my run.jsonl'");
-    assert!(outcome.runs()[1]["status"] == "interrupted" && outcome.requests()[1]["error"]["kind"] == "cancelled");
+    let outcome = Outcome::new(
+        child.wait_with_output().unwrap(),
+        project.read("my run.jsonl"),
+    )
+    .exits(130)
+    .says("inferplan resume 'my run.jsonl'");
+    assert!(
+        outcome.runs()[1]["status"] == "interrupted"
+            && outcome.requests()[1]["error"]["kind"] == "cancelled"
+    );
     project.call("gate 'my run.jsonl'").exits(3);
     let resumed = project.call("resume 'my run.jsonl'");
     assert!(
@@ -65,10 +96,23 @@ fn ctrl_c_cancels_saves_and_prints_the_resume_command_and_two_processes_cannot_s
 fn resume_refuses_a_changed_plan_or_fingerprint() {
     let text = plan("", "sim.speed = 20\nfingerprint = \"launch.json\"", "", "");
     let project = Project::new(&text);
-    project.write("launch.json", "{}").run_with("--simulate --set bench.b.reps=2").exits(0);
-    project.write("plan.toml", format!("# Only a comment.\n{text}")).call("resume 0.jsonl").exits(0);
-    project.call("resume 0.jsonl --set seed=4").exits(2).says("seed");
-    project.write("launch.json", "{\"tp\": 2}").call("resume 0.jsonl").exits(2).says("launch.json has changed");
+    project
+        .write("launch.json", "{}")
+        .run_with("--simulate --set bench.b.reps=2")
+        .exits(0);
+    project
+        .write("plan.toml", format!("# Only a comment.\n{text}"))
+        .call("resume 0.jsonl")
+        .exits(0);
+    project
+        .call("resume 0.jsonl --set seed=4")
+        .exits(2)
+        .says("seed");
+    project
+        .write("launch.json", "{\"tp\": 2}")
+        .call("resume 0.jsonl")
+        .exits(2)
+        .says("launch.json has changed");
     project
         .write("plan.toml", text.replace("= 32", "= 64"))
         .call("resume 0.jsonl")
@@ -78,7 +122,10 @@ fn resume_refuses_a_changed_plan_or_fingerprint() {
 
 #[test]
 fn rerun_needs_only_the_file_and_its_inputs_and_says_what_differs() {
-    let (version, project) = (std::sync::Arc::new(std::sync::Mutex::new("1.0")), Project::new(""));
+    let (version, project) = (
+        std::sync::Arc::new(std::sync::Mutex::new("1.0")),
+        Project::new(""),
+    );
     let current = version.clone();
     let mock = Mock::new(move |seen, _| match () {
         () if seen.generates() => healthy(),
@@ -86,22 +133,45 @@ fn rerun_needs_only_the_file_and_its_inputs_and_says_what_differs() {
         () => vllm(seen, ""),
     });
     project
-        .write("plan.toml", plan("", "url = { env = \"URL\" }", "prompts.file = \"d.txt\"", "concurrency = 2"))
+        .write(
+            "plan.toml",
+            plan(
+                "",
+                "url = { env = \"URL\" }",
+                "prompts.file = \"d.txt\"",
+                "concurrency = 2",
+            ),
+        )
         .write("d.txt", "a\nb\nc");
-    let first = project.call_with("run plan.toml --out 0.jsonl", &[("URL", &mock.url)]).measured();
+    let first = project
+        .call_with("run plan.toml --out 0.jsonl", &[("URL", &mock.url)])
+        .measured();
     std::fs::remove_file(project.path("plan.toml")).unwrap();
     *version.lock().unwrap() = "2.0";
     assert_eq!(
-        project.call("rerun 0.jsonl --out 1.jsonl").measured().says("version: 1.0 -> 2.0").prompts(),
+        project
+            .call("rerun 0.jsonl --out 1.jsonl")
+            .measured()
+            .says("version: 1.0 -> 2.0")
+            .prompts(),
         first.prompts()
     );
-    project.write("d.txt", "x\ny").call("rerun 0.jsonl --out 2.jsonl").exits(2).says("d.txt has changed");
+    project
+        .write("d.txt", "x\ny")
+        .call("rerun 0.jsonl --out 2.jsonl")
+        .exits(2)
+        .says("d.txt has changed");
 }
 
 #[test]
 fn rerun_says_when_the_prompts_came_out_differently() {
     let project = Project::new(&sim_plan("", ""));
     project.simulate().exits(0);
-    project.edit_runs("0.jsonl", "other.jsonl", |run| run["prompts_digest"] = "0".into());
-    project.call("rerun other.jsonl --out 1.jsonl").exits(0).says("its prompts differ from those in other.jsonl");
+    project.edit_runs("0.jsonl", "other.jsonl", |run| {
+        run["prompts_digest"] = "0".into()
+    });
+    project
+        .call("rerun other.jsonl --out 1.jsonl")
+        .exits(0)
+        .says("its prompts differ from those in other.jsonl");
 }

@@ -6,8 +6,14 @@ use crate::support::mock::*;
 use crate::support::*;
 
 fn start(project: &Project, shard: u32, count: u32, name: &str) -> Child {
-    let mut command = project.command(&format!("run plan.toml --rendezvous meet --out {name}-{{shard}}.jsonl"));
-    command.env("JOB_COMPLETION_INDEX", shard.to_string()).env("JOB_COMPLETIONS", count.to_string()).spawn().unwrap()
+    let mut command = project.command(&format!(
+        "run plan.toml --rendezvous meet --out {name}-{{shard}}.jsonl"
+    ));
+    command
+        .env("JOB_COMPLETION_INDEX", shard.to_string())
+        .env("JOB_COMPLETIONS", count.to_string())
+        .spawn()
+        .unwrap()
 }
 
 fn finish(child: Child) -> Outcome {
@@ -15,8 +21,13 @@ fn finish(child: Child) -> Outcome {
 }
 
 fn job(project: &Project, count: u32, name: &str) {
-    let shards: Vec<Child> = (0..count).rev().map(|shard| start(project, shard, count, name)).collect();
-    shards.into_iter().for_each(|shard| drop(finish(shard).exits(0)));
+    let shards: Vec<Child> = (0..count)
+        .rev()
+        .map(|shard| start(project, shard, count, name))
+        .collect();
+    shards
+        .into_iter()
+        .for_each(|shard| drop(finish(shard).exits(0)));
 }
 
 #[test]
@@ -24,7 +35,12 @@ fn shards_together_send_exactly_what_one_process_would() {
     let sim = Sim::start("");
     let benches = "context = 200\nconcurrency = [2, 5]\nrequests = 7\nwarmup = 1\n[bench.open]\nworkload = \"w\"\nrate = 50\nrequests = 6\ncache = \"warm\"\n\
                    [gate.g]\nmetric = \"error_rate\"\nmax = 0";
-    let project = Project::new(&plan(&sim.url, "", "max_tokens = 12\nturns = [\"More.\"]", benches));
+    let project = Project::new(&plan(
+        &sim.url,
+        "",
+        "max_tokens = 12\nturns = [\"More.\"]",
+        benches,
+    ));
     let alone = project.run().measured();
     job(&project, 3, "a");
     let merged = project
@@ -40,12 +56,20 @@ fn shards_together_send_exactly_what_one_process_would() {
             && run["checks"]["idle"] == "verified"
     );
     assert_eq!(merged.records("gate").len(), 1);
-    project.call("gate a-0.jsonl").exits(2).says("`merge` the shards first");
+    project
+        .call("gate a-0.jsonl")
+        .exits(2)
+        .says("`merge` the shards first");
 }
 
 #[test]
 fn a_directory_from_an_earlier_job_confuses_nothing_and_merge_refuses_the_wrong_shards() {
-    let project = Project::new(&plan(&Mock::generating(|_| healthy()).url, "", "", "concurrency = 2"));
+    let project = Project::new(&plan(
+        &Mock::generating(|_| healthy()).url,
+        "",
+        "",
+        "concurrency = 2",
+    ));
     job(&project, 2, "old");
     for shard in ["0/2", "1/2"] {
         project
@@ -54,28 +78,60 @@ fn a_directory_from_an_earlier_job_confuses_nothing_and_merge_refuses_the_wrong_
             .says("did not come");
     }
     job(&project, 2, "new");
-    project.call("merge new-0.jsonl --out all.jsonl").exits(2).says("shard 1 of 2 is missing");
-    project.call("merge new-0.jsonl new-1.jsonl new-1.jsonl --out all.jsonl").exits(2).says("shard 1 is repeated");
-    project.call("merge new-0.jsonl old-1.jsonl --out all.jsonl").exits(2).says("different jobs");
-    project.call("merge new-0.jsonl new-1.jsonl --out all.jsonl --wait 1m").measured();
+    project
+        .call("merge new-0.jsonl --out all.jsonl")
+        .exits(2)
+        .says("shard 1 of 2 is missing");
+    project
+        .call("merge new-0.jsonl new-1.jsonl new-1.jsonl --out all.jsonl")
+        .exits(2)
+        .says("shard 1 is repeated");
+    project
+        .call("merge new-0.jsonl old-1.jsonl --out all.jsonl")
+        .exits(2)
+        .says("different jobs");
+    project
+        .call("merge new-0.jsonl new-1.jsonl --out all.jsonl --wait 1m")
+        .measured();
 }
 
 #[test]
 fn a_shard_that_dies_ends_the_others_and_loses_nothing() {
-    let project = Project::new(&plan(&Mock::generating(|_| healthy()).url, "", "", "concurrency = 2\nreps = 50"));
-    let line =
-        |shard| format!("run plan.toml --shard {shard}/2 --rendezvous meet --out {shard}.jsonl --shard-timeout 3s");
+    let project = Project::new(&plan(
+        &Mock::generating(|_| healthy()).url,
+        "",
+        "",
+        "concurrency = 2\nreps = 50",
+    ));
+    let line = |shard| {
+        format!(
+            "run plan.toml --shard {shard}/2 --rendezvous meet --out {shard}.jsonl --shard-timeout 3s"
+        )
+    };
     let [leader, mut other] = [0, 1].map(|shard| project.command(&line(shard)).spawn().unwrap());
-    wait_until("a run", 60, || project.read("1.jsonl").contains("\"type\":\"run\""));
+    wait_until("a run", 60, || {
+        project.read("1.jsonl").contains("\"type\":\"run\"")
+    });
     let _ = (other.kill(), other.wait());
     finish(leader).exits(3).says("shard 1 has stopped");
-    assert_eq!(project.call("merge 0.jsonl 1.jsonl --out all.jsonl").exits(3).runs()[0]["requests"], 2);
+    assert_eq!(
+        project
+            .call("merge 0.jsonl 1.jsonl --out all.jsonl")
+            .exits(3)
+            .runs()[0]["requests"],
+        2
+    );
 }
 
 #[test]
 fn what_cannot_be_sharded_is_refused_before_any_load() {
     let mock = Mock::generating(|_| healthy());
-    let project = Project::new(&plan(&mock.url, "", "", "search = { axis = \"rate\", to = 9 }\nslo.ttft = \"1s\""));
+    let project = Project::new(&plan(
+        &mock.url,
+        "",
+        "",
+        "search = { axis = \"rate\", to = 9 }\nslo.ttft = \"1s\"",
+    ));
     project
         .call("run plan.toml --shard 0/2 --rendezvous meet --out x.jsonl")
         .exits(2)
@@ -95,10 +151,19 @@ fn a_manifest_carries_the_plan_and_its_inputs_but_no_key() {
     let project = Project::new("");
     project.write(
         "plans/p.toml",
-        plan("", "url = { env = \"URL\" }\nkey.file = \"key.txt\"", "prompts.file = \"../data/d.txt\"", ""),
+        plan(
+            "",
+            "url = { env = \"URL\" }\nkey.file = \"key.txt\"",
+            "prompts.file = \"../data/d.txt\"",
+            "",
+        ),
     );
-    project.write("data/d.txt", "hello").write("plans/key.txt", SECRET);
-    let manifest = project.call("job kubernetes plans/p.toml --image inferplan:1 --shards 2 --name nightly").exits(0);
+    project
+        .write("data/d.txt", "hello")
+        .write("plans/key.txt", SECRET);
+    let manifest = project
+        .call("job kubernetes plans/p.toml --image inferplan:1 --shards 2 --name nightly")
+        .exits(0);
     manifest
         .says("\"aGVsbG8=\"")
         .says("path: \"data/d.txt\"")
@@ -106,6 +171,16 @@ fn a_manifest_carries_the_plan_and_its_inputs_but_no_key() {
         .says("key: \"URL\", optional: false")
         .says("nightly-merge")
         .has_no("c2stdGVzdC");
-    let script = project.call("job slurm plans/p.toml --shards 2 --set 'label=a $(b)'").exits(0).says("'label=a $(b)'");
-    assert!(project.write("job.sh", script.stdout).program("bash", &["-n", "job.sh"]).status().unwrap().success());
+    let script = project
+        .call("job slurm plans/p.toml --shards 2 --set 'label=a $(b)'")
+        .exits(0)
+        .says("'label=a $(b)'");
+    assert!(
+        project
+            .write("job.sh", script.stdout)
+            .program("bash", &["-n", "job.sh"])
+            .status()
+            .unwrap()
+            .success()
+    );
 }

@@ -7,12 +7,19 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 fn files(folder: &str, ending: &str) -> Vec<PathBuf> {
-    let paths = std::fs::read_dir(repo(folder)).unwrap().map(|entry| entry.unwrap().path());
-    paths.filter(|path| path.extension().is_some_and(|found| found == ending)).collect()
+    let paths = std::fs::read_dir(repo(folder))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    paths
+        .filter(|path| path.extension().is_some_and(|found| found == ending))
+        .collect()
 }
 
 fn schema(name: &str) -> Value {
-    serde_json::from_str(&std::fs::read_to_string(repo(&format!("schemas/{name}.schema.json"))).unwrap()).unwrap()
+    serde_json::from_str(
+        &std::fs::read_to_string(repo(&format!("schemas/{name}.schema.json"))).unwrap(),
+    )
+    .unwrap()
 }
 
 fn manual() -> Vec<(PathBuf, String)> {
@@ -25,11 +32,18 @@ fn manual() -> Vec<(PathBuf, String)> {
 
 /// The contents of each fenced block of one language.
 fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
-    page.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
+    page.split("```")
+        .skip(1)
+        .step_by(2)
+        .filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
 }
 
 fn keys(schema: &Value, found: &mut Vec<(String, bool)>) {
-    let properties = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
+    let properties = schema
+        .get("properties")
+        .and_then(Value::as_object)
+        .into_iter()
+        .flatten();
     found.extend(
         properties
             .filter(|(name, _)| *name != "type")
@@ -46,8 +60,14 @@ fn keys(schema: &Value, found: &mut Vec<(String, bool)>) {
 #[test]
 fn the_schemas_are_current_and_describe_every_key() {
     for name in ["plan", "results"] {
-        let (printed, mut found) = (Project::new("").call(&format!("schema {name}")).json(), Vec::new());
-        assert!(printed == schema(name), "run: cargo run -- schema {name} > schemas/{name}.schema.json");
+        let (printed, mut found) = (
+            Project::new("").call(&format!("schema {name}")).json(),
+            Vec::new(),
+        );
+        assert!(
+            printed == schema(name),
+            "run: cargo run -- schema {name} > schemas/{name}.schema.json"
+        );
         keys(&printed, &mut found);
         assert!(
             found.len() > 100 && found.iter().all(|(_, is_described)| *is_described),
@@ -71,22 +91,35 @@ fn the_plan_schema_rejects_what_the_loader_does() {
 
 #[test]
 fn every_shipped_plan_rehearses_and_both_it_and_its_results_fit_their_schemas() {
-    let [plans, results] = ["plan", "results"].map(|name| jsonschema::validator_for(&schema(name)).unwrap());
+    let [plans, results] =
+        ["plan", "results"].map(|name| jsonschema::validator_for(&schema(name)).unwrap());
     for path in [files("plans", "toml"), files("plans/examples", "toml")].concat() {
-        let written = json!(std::fs::read_to_string(&path).unwrap().parse::<toml::Table>().unwrap());
-        plans
-            .validate(&written)
-            .unwrap_or_else(|error| panic!("{}: {error} at {}", path.display(), error.instance_path()));
+        let written = json!(
+            std::fs::read_to_string(&path)
+                .unwrap()
+                .parse::<toml::Table>()
+                .unwrap()
+        );
+        plans.validate(&written).unwrap_or_else(|error| {
+            panic!("{}: {error} at {}", path.display(), error.instance_path())
+        });
         // An unoptimised build is too slow for the longest prompts.
         let smaller = match path.file_stem().unwrap().to_str().unwrap() {
             "site" => continue,
-            "long-context" => "--where context=0,32000 --where concurrency=2 --set 'bench.*.reps=1'",
+            "long-context" => {
+                "--where context=0,32000 --where concurrency=2 --set 'bench.*.reps=1'"
+            }
             "serving-check" => "--where context=0,32768",
-            "demo" => "--set endpoint.demo.sim.speed=10 --set gate.throughput.min=1 --set gate.first-token.max=1m",
+            "demo" => {
+                "--set endpoint.demo.sim.speed=10 --set gate.throughput.min=1 --set gate.first-token.max=1m"
+            }
             "arrivals" | "capacity" | "ab" => "--set 'gate.*.where={}' --set 'bench.*.warmup=0'",
             _ => "",
         };
-        let outcome = Project::new("").call(&format!("run {} --simulate --out out.jsonl {smaller}", path.display()));
+        let outcome = Project::new("").call(&format!(
+            "run {} --simulate --out out.jsonl {smaller}",
+            path.display()
+        ));
         // Gates on time may fail on a busy machine, but every run must be valid and every answer right.
         assert!(
             [0, 1, 4].contains(&outcome.code) && !outcome.printed().contains("expect failed"),
@@ -100,7 +133,9 @@ fn every_shipped_plan_rehearses_and_both_it_and_its_results_fit_their_schemas() 
             .chain(outcome.file.lines().rev().take(5))
             .map(|line| serde_json::from_str(line).unwrap())
         {
-            results.validate(&record).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+            results
+                .validate(&record)
+                .unwrap_or_else(|error| panic!("{}: {error}", path.display()));
         }
     }
 }
@@ -110,9 +145,14 @@ fn every_plan_in_the_docs_is_valid() {
     let base = "[endpoint.main]\nurl = \"http://127.0.0.1:8000\"\n[workload.chat]\nprompt = \"Hello\"\nmax_tokens = 64\n[bench.ladder]\nworkload = \"chat\"\nconcurrency = [1, 8]";
     for (path, page) in manual() {
         for block in blocks(&page, "toml") {
-            let is_whole = ["[endpoint", "[workload", "[bench"].iter().all(|table| block.contains(table));
-            let project =
-                Project::new(&if is_whole { block.into() } else { format!("include = [\"base.toml\"]\n{block}") });
+            let is_whole = ["[endpoint", "[workload", "[bench"]
+                .iter()
+                .all(|table| block.contains(table));
+            let project = Project::new(&if is_whole {
+                block.into()
+            } else {
+                format!("include = [\"base.toml\"]\n{block}")
+            });
             let outcome = project.write("base.toml", base).call("plan plan.toml");
             assert_eq!(outcome.code, 0, "{}: {}", path.display(), outcome.printed());
         }
@@ -123,18 +163,37 @@ fn every_plan_in_the_docs_is_valid() {
 fn every_command_in_the_docs_and_the_help_parses() {
     let project = Project::new("");
     let help = project.call("--help").stdout;
-    let commands = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let commands = help
+        .lines()
+        .skip_while(|line| *line != "Commands:")
+        .skip(1)
+        .take_while(|line| !line.is_empty());
     let names: Vec<&str> = commands
         .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
         .filter(|name| !["", "help"].contains(name))
         .collect();
     let mut texts: Vec<String> = names
         .iter()
-        .map(|name| project.call(&format!("{name} --help")).exits(0).says(&format!("\n  inferplan {name}")).stdout)
+        .map(|name| {
+            project
+                .call(&format!("{name} --help"))
+                .exits(0)
+                .says(&format!("\n  inferplan {name}"))
+                .stdout
+        })
         .collect();
-    texts.extend(manual().iter().flat_map(|(_, page)| blocks(page, "sh")).map(String::from));
+    texts.extend(
+        manual()
+            .iter()
+            .flat_map(|(_, page)| blocks(page, "sh"))
+            .map(String::from),
+    );
     texts.push(std::fs::read_to_string(repo("docs/ops-workflow.yml")).unwrap());
-    for line in texts.iter().flat_map(|text| text.lines()).filter_map(|line| line.trim().strip_prefix("inferplan ")) {
+    for line in texts
+        .iter()
+        .flat_map(|text| text.lines())
+        .filter_map(|line| line.trim().strip_prefix("inferplan "))
+    {
         let words = shlex::split(line)
             .unwrap()
             .into_iter()
@@ -143,7 +202,13 @@ fn every_command_in_the_docs_and_the_help_parses() {
             .try_get_matches_from(["inferplan".into()].into_iter().chain(words))
             .unwrap_or_else(|error| panic!("{line}: {error}"));
     }
-    assert!(project.call("completions bash").exits(0).stdout.contains("--allow-commands"));
+    assert!(
+        project
+            .call("completions bash")
+            .exits(0)
+            .stdout
+            .contains("--allow-commands")
+    );
 }
 
 #[test]
@@ -151,13 +216,20 @@ fn the_docs_name_every_plan_key_and_metric_and_their_links_lead_somewhere() {
     let (manual, mut found) = (manual(), Vec::new());
     keys(&schema("plan"), &mut found);
     let is_named = |name: &str| {
-        manual.iter().any(|(_, page)| page.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == name))
+        manual.iter().any(|(_, page)| {
+            page.split(|c: char| !c.is_alphanumeric() && c != '_')
+                .any(|word| word == name)
+        })
     };
-    let names = found
-        .iter()
-        .map(|(name, _)| name.as_str())
-        .chain(inferplan::metric::CATALOGUE.iter().map(|metric| metric.name));
-    assert_eq!(names.filter(|name| !is_named(name)).collect::<Vec<_>>(), [""; 0]);
+    let names = found.iter().map(|(name, _)| name.as_str()).chain(
+        inferplan::metric::CATALOGUE
+            .iter()
+            .map(|metric| metric.name),
+    );
+    assert_eq!(
+        names.filter(|name| !is_named(name)).collect::<Vec<_>>(),
+        [""; 0]
+    );
     for (path, page) in &manual {
         for link in page
             .split("](")
@@ -165,7 +237,11 @@ fn the_docs_name_every_plan_key_and_metric_and_their_links_lead_somewhere() {
             .filter_map(|rest| rest.split([')', '#']).next())
             .filter(|link| !link.contains("://"))
         {
-            assert!(path.parent().unwrap().join(link).exists(), "{}: {link}", path.display());
+            assert!(
+                path.parent().unwrap().join(link).exists(),
+                "{}: {link}",
+                path.display()
+            );
         }
     }
 }

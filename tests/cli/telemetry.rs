@@ -8,15 +8,30 @@ use crate::support::*;
 
 /// Runs a command with a stand-in `nvidia-smi` that runs `script`.
 fn with_gpus(project: &Project, script: &str, line: &str) -> Outcome {
-    make_executable(&project.write("bin/nvidia-smi", format!("#!/bin/sh\n{script}\n")).path("bin/nvidia-smi"));
-    project
-        .call_with(line, &[("PATH", &format!("{}:{}", project.path("bin").display(), std::env::var("PATH").unwrap()))])
+    make_executable(
+        &project
+            .write("bin/nvidia-smi", format!("#!/bin/sh\n{script}\n"))
+            .path("bin/nvidia-smi"),
+    );
+    project.call_with(
+        line,
+        &[(
+            "PATH",
+            &format!(
+                "{}:{}",
+                project.path("bin").display(),
+                std::env::var("PATH").unwrap()
+            ),
+        )],
+    )
 }
 
 #[test]
 fn samples_give_joules_a_token_and_unknown_readings_are_null() {
-    let (server, page) =
-        (Mock::generating(|_| stream(&[words(2), wait(2500), end(2)])), Mock::new(|_, _| ok("temp{zone=\"a\"} 41")));
+    let (server, page) = (
+        Mock::generating(|_| stream(&[words(2), wait(2500), end(2)])),
+        Mock::new(|_, _| ok("temp{zone=\"a\"} 41")),
+    );
     let telemetry = format!(
         "[telemetry.here]\ninterval = \"100ms\"\nnics = \"lo\"\nprocesses = [\"inferplan\", \"'; touch ran; '\"]\n\
          [telemetry.page]\nmetrics_url = \"{}/m\"\nseries.zone = \"temp\"",
@@ -29,7 +44,13 @@ fn samples_give_joules_a_token_and_unknown_readings_are_null() {
         "run plan.toml --out out.jsonl",
     )
     .measured();
-    let sample = |host: &str| outcome.records("telemetry").into_iter().find(|sample| sample["host"] == host).unwrap();
+    let sample = |host: &str| {
+        outcome
+            .records("telemetry")
+            .into_iter()
+            .find(|sample| sample["host"] == host)
+            .unwrap()
+    };
     let values = &sample("here")["values"];
     assert_eq!(
         json!([
@@ -41,12 +62,17 @@ fn samples_give_joules_a_token_and_unknown_readings_are_null() {
         json!([null, 300.5, 100.0, { "series.zone": 41.0 }])
     );
     assert!(
-        ["memory.available_mb", "nic.lo.rx_bytes", "process.inferplan.memory_mb"]
-            .iter()
-            .all(|name| number(&values[name]) > 0.0)
+        [
+            "memory.available_mb",
+            "nic.lo.rx_bytes",
+            "process.inferplan.memory_mb"
+        ]
+        .iter()
+        .all(|name| number(&values[name]) > 0.0)
     );
     assert!(
-        (outcome.metric("joules_per_token") * outcome.metric("output_tps") / 400.0 - 1.0).abs() < 1e-3
+        (outcome.metric("joules_per_token") * outcome.metric("output_tps") / 400.0 - 1.0).abs()
+            < 1e-3
             && outcome.metric("peak_gpu_temp_c") == 70.0
     );
     assert!(!project.path("ran").exists());
@@ -54,14 +80,23 @@ fn samples_give_joules_a_token_and_unknown_readings_are_null() {
 
 #[test]
 fn errors_are_recorded_and_fail_only_doctor() {
-    let project =
-        Project::new(&plan(&Mock::generating(|_| healthy()).url, "", "", "[telemetry.here]\nnics = \"absent0\""));
+    let project = Project::new(&plan(
+        &Mock::generating(|_| healthy()).url,
+        "",
+        "",
+        "[telemetry.here]\nnics = \"absent0\"",
+    ));
     let broken = "echo 'NVIDIA-SMI has failed' >&2; exit 9";
     let outcome = with_gpus(&project, broken, "run plan.toml --out out.jsonl").measured();
     assert_eq!(
         outcome.records("telemetry")[0]["errors"],
-        json!(["nvidia-smi: NVIDIA-SMI has failed", "there is no network interface `absent0`"])
+        json!([
+            "nvidia-smi: NVIDIA-SMI has failed",
+            "there is no network interface `absent0`"
+        ])
     );
     assert!(outcome.runs()[0]["metrics"]["joules_per_token"].is_null());
-    with_gpus(&project, broken, "doctor plan.toml").exits(3).says("NVIDIA-SMI has failed");
+    with_gpus(&project, broken, "doctor plan.toml")
+        .exits(3)
+        .says("NVIDIA-SMI has failed");
 }

@@ -9,16 +9,30 @@ use crate::support::*;
 #[test]
 fn lengths_follow_their_distributions() {
     let workload = "input_tokens = { min = 100, max = 900, mean = 300, sd = 100, lognormal = true }\nmax_tokens = { min = 4, max = 8 }";
-    let outcome = Project::new(&sim_plan(workload, "concurrency = 16\nrequests = 120")).simulate().exits(0);
-    assert!((outcome.metric("prompt_tokens/mean") - 287.0).abs() < 30.0 && outcome.metric("prompt_tokens/p90") > 370.0);
-    assert_eq!((outcome.metric("output_tokens/min"), outcome.metric("output_tokens/max")), (4.0, 8.0));
+    let outcome = Project::new(&sim_plan(workload, "concurrency = 16\nrequests = 120"))
+        .simulate()
+        .exits(0);
+    assert!(
+        (outcome.metric("prompt_tokens/mean") - 287.0).abs() < 30.0
+            && outcome.metric("prompt_tokens/p90") > 370.0
+    );
+    assert_eq!(
+        (
+            outcome.metric("output_tokens/min"),
+            outcome.metric("output_tokens/max")
+        ),
+        (4.0, 8.0)
+    );
     assert_eq!(outcome.runs()[0]["checks"]["size"], "verified");
 }
 
 #[test]
 fn a_mix_keeps_its_weights_and_reports_each_part() {
     let bench = "concurrency = 4\nrequests = 16\n[workload.a]\nmax_tokens = 8\n[workload.c]\nmax_tokens = 16";
-    let outcome = Project::new(&sim_plan("mix = { a = 3, c = 1 }", bench)).simulate().exits(0).says("workload=c");
+    let outcome = Project::new(&sim_plan("mix = { a = 3, c = 1 }", bench))
+        .simulate()
+        .exits(0)
+        .says("workload=c");
     let parts = &outcome.runs()[0]["parts"];
     assert_eq!(
         json!([
@@ -41,19 +55,29 @@ fn any_key_can_be_an_axis() {
     ))
     .run()
     .measured();
-    let sent: Value = mock.generated().iter().map(|seen| json!([seen.body["model"], seen.body["top_k"]])).collect();
+    let sent: Value = mock
+        .generated()
+        .iter()
+        .map(|seen| json!([seen.body["model"], seen.body["top_k"]]))
+        .collect();
     assert_eq!(
         (sent, &outcome.runs()[3]["cell"]["body.top_k"]),
-        (json!([["m", 1], ["m", 5], ["lora", 1], ["lora", 5]]), &json!(5))
+        (
+            json!([["m", 1], ["m", 5], ["lora", 1], ["lora", 5]]),
+            &json!(5)
+        )
     );
 }
 
 #[test]
 fn shared_prefixes_hit_as_often_as_expected_in_every_repetition() {
     let workload = "prefix = { groups = 3, share = \"60%\" }\nsame_every_rep = true";
-    let outcome = Project::new(&sim_plan(workload, "context = 2000\nconcurrency = 3\nrequests = 6\nreps = 2"))
-        .simulate()
-        .exits(0);
+    let outcome = Project::new(&sim_plan(
+        workload,
+        "context = 2000\nconcurrency = 3\nrequests = 6\nreps = 2",
+    ))
+    .simulate()
+    .exits(0);
     for metrics in outcome.runs().iter().map(|run| &run["metrics"]) {
         assert!(
             (number(&metrics["cache_hit_rate"]) - 0.6).abs() < 0.02
@@ -66,41 +90,76 @@ fn shared_prefixes_hit_as_often_as_expected_in_every_repetition() {
 #[test]
 fn a_conversation_carries_real_replies_and_tool_results() {
     let mock = Mock::generating(|seen| {
-        let call =
-            json!({ "tool_calls": [{ "index": 0, "id": "c7", "function": { "name": "f", "arguments": "{}" } }] });
+        let call = json!({ "tool_calls": [{ "index": 0, "id": "c7", "function": { "name": "f", "arguments": "{}" } }] });
         stream(&[
-            vec![delta(if seen.prompt() == "Look it up." { call } else { json!({ "content": "Real reply." }) })],
+            vec![delta(if seen.prompt() == "Look it up." {
+                call
+            } else {
+                json!({ "content": "Real reply." })
+            })],
             end(1),
         ])
     });
     let workload = "turns = [\"Look it up.\", { tool = \"42\" }]\nthink_time = \"100ms\"";
-    let outcome = Project::new(&plan(&mock.url, "", workload, "")).run().measured();
+    let outcome = Project::new(&plan(&mock.url, "", workload, ""))
+        .run()
+        .measured();
     let history = json!([
         { "role": "assistant", "content": "Real reply." },
         { "role": "user", "content": "Look it up." },
         { "role": "assistant", "tool_calls": [{ "id": "c7", "type": "function", "function": { "name": "f", "arguments": "{}" } }] },
         { "role": "tool", "tool_call_id": "c7", "content": "42" },
     ]);
-    assert_eq!(mock.generated()[2].body["messages"].as_array().unwrap()[1..], history.as_array().unwrap()[..]);
+    assert_eq!(
+        mock.generated()[2].body["messages"].as_array().unwrap()[1..],
+        history.as_array().unwrap()[..]
+    );
     let turns = outcome.requests();
-    assert!(number(&turns[1]["start_ms"]) >= number(&turns[0]["start_ms"]) + number(&turns[0]["e2e_ms"]) + 99.9);
+    assert!(
+        number(&turns[1]["start_ms"])
+            >= number(&turns[0]["start_ms"]) + number(&turns[0]["e2e_ms"]) + 99.9
+    );
     assert_eq!(outcome.runs()[0]["parts"]["turn=3"]["e2e_ms"]["n"], 1);
 }
 
 #[test]
 fn a_failed_turn_marks_the_rest_skipped() {
-    let mock = Mock::generating(|seen| if seen.prompt() == "two" { reply(500, "", "no") } else { healthy() });
-    let project = Project::new(&plan(&mock.url, "", "prompts = { file = \"d.jsonl\", conversation = true }", ""));
-    let turns = ["one", "x", "two", "x", "three", "x", "four"].iter().zip(["human", "gpt"].iter().cycle());
+    let mock = Mock::generating(|seen| {
+        if seen.prompt() == "two" {
+            reply(500, "", "no")
+        } else {
+            healthy()
+        }
+    });
+    let project = Project::new(&plan(
+        &mock.url,
+        "",
+        "prompts = { file = \"d.jsonl\", conversation = true }",
+        "",
+    ));
+    let turns = ["one", "x", "two", "x", "three", "x", "four"]
+        .iter()
+        .zip(["human", "gpt"].iter().cycle());
     project.write(
         "d.jsonl",
         json!({ "conversations": turns.map(|(text, from)| json!({ "from": from, "value": text })).collect::<Value>() })
             .to_string(),
     );
     let outcome = project.run().exits(3);
-    assert_eq!(outcome.runs()[0]["metrics"]["error_rate"], 0.5, "a turn that was never sent is no error");
-    let kinds: Value = outcome.requests().iter().map(|request| request["error"]["kind"].clone()).collect();
-    assert_eq!((kinds, mock.generated().len()), (json!([null, "http", "skipped", "skipped"]), 2));
+    assert_eq!(
+        outcome.runs()[0]["metrics"]["error_rate"],
+        0.5,
+        "a turn that was never sent is no error"
+    );
+    let kinds: Value = outcome
+        .requests()
+        .iter()
+        .map(|request| request["error"]["kind"].clone())
+        .collect();
+    assert_eq!(
+        (kinds, mock.generated().len()),
+        (json!([null, "http", "skipped", "skipped"]), 2)
+    );
 }
 
 #[test]
@@ -116,11 +175,24 @@ fn a_trace_keeps_its_times_sizes_and_shared_blocks() {
         r#"{"timestamp": 9000, "input_length": 300, "output_length": 6, "hash_ids": [1, 2, 9]}"#,
         r#"{"timestamp": 9200, "prompt": "Hello", "max_tokens": 7}"#,
     ];
-    let mut requests = project.write("t.jsonl", lines.join("\n")).simulate().exits(0).requests().split_off(3);
+    let mut requests = project
+        .write("t.jsonl", lines.join("\n"))
+        .simulate()
+        .exits(0)
+        .requests()
+        .split_off(3);
     requests.sort_by_key(|request| request["index"].as_u64());
-    let column = |field: &str| requests.iter().map(|request| number(&request[field])).collect::<Vec<_>>();
+    let column = |field: &str| {
+        requests
+            .iter()
+            .map(|request| number(&request[field]))
+            .collect::<Vec<_>>()
+    };
     assert_eq!(
-        (column("output_tokens"), (column("scheduled_ms")[1] - column("scheduled_ms")[0]).round()),
+        (
+            column("output_tokens"),
+            (column("scheduled_ms")[1] - column("scheduled_ms")[0]).round()
+        ),
         (vec![5.0, 6.0, 7.0], 1000.0)
     );
     assert!(
@@ -128,7 +200,11 @@ fn a_trace_keeps_its_times_sizes_and_shared_blocks() {
             && column("cached_tokens")[0] == 0.0
             && (190.0..=210.0).contains(&column("cached_tokens")[1])
     );
-    project.write("t.jsonl", [lines[1], lines[0]].join("\n")).simulate().exits(2).says("line 2: it is earlier");
+    project
+        .write("t.jsonl", [lines[1], lines[0]].join("\n"))
+        .simulate()
+        .exits(2)
+        .says("line 2: it is earlier");
 }
 
 #[test]
@@ -142,40 +218,85 @@ fn every_generating_api_reads_reasoning_answers_and_tool_calls_streamed_or_not()
             false => "expect.equals = \"say \\\"hi\\\"\"",
         };
         let endpoint = format!("api = \"{api}\"\nsim.speed = 20");
-        let outcome = Project::new(&plan("", &endpoint, workload, "context = 200\nvary.stream = [true, false]"))
-            .simulate()
-            .exits(0);
-        let last: Vec<Value> = outcome.requests().into_iter().filter(|request| request["correct"] == true).collect();
+        let outcome = Project::new(&plan(
+            "",
+            &endpoint,
+            workload,
+            "context = 200\nvary.stream = [true, false]",
+        ))
+        .simulate()
+        .exits(0);
+        let last: Vec<Value> = outcome
+            .requests()
+            .into_iter()
+            .filter(|request| request["correct"] == true)
+            .collect();
         assert_eq!(
-            (last.len(), distinct(&last, "output_sha256"), distinct(&last, "prompt_tokens")),
+            (
+                last.len(),
+                distinct(&last, "output_sha256"),
+                distinct(&last, "prompt_tokens")
+            ),
             (2, 1, 1),
             "{api}"
         );
-        assert_eq!(last[0]["timeline"]["channels"].as_str().unwrap().starts_with('r'), has_tools);
+        assert_eq!(
+            last[0]["timeline"]["channels"]
+                .as_str()
+                .unwrap()
+                .starts_with('r'),
+            has_tools
+        );
     }
 }
 
 #[test]
 fn a_batch_must_come_back_whole() {
-    let mock = Mock::generating(|_| ok(json!({ "data": [{}, {}, {}], "usage": { "total_tokens": 30 } })));
+    let mock =
+        Mock::generating(|_| ok(json!({ "data": [{}, {}, {}], "usage": { "total_tokens": 30 } })));
     let run = |api: &str, batch| {
-        Project::new(&plan(&mock.url, &format!("api = \"{api}\""), &format!("batch = {batch}"), "")).run()
+        Project::new(&plan(
+            &mock.url,
+            &format!("api = \"{api}\""),
+            &format!("batch = {batch}"),
+            "",
+        ))
+        .run()
     };
-    assert_eq!(run("embeddings", 3).measured().metric("prompt_tokens/max"), 30.0);
+    assert_eq!(
+        run("embeddings", 3).measured().metric("prompt_tokens/max"),
+        30.0
+    );
     run("rerank", 4).exits(3).says("3 results for 4 texts");
     let sent = mock.generated();
-    let inputs: Vec<Value> =
-        sent[0].body["input"].as_array().unwrap().iter().map(|text| json!({ "text": text })).collect();
+    let inputs: Vec<Value> = sent[0].body["input"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|text| json!({ "text": text }))
+        .collect();
     assert!(
-        distinct(&inputs, "text") == 3 && sent[1].body["query"].is_string() && sent[1].body["documents"][3].is_string()
+        distinct(&inputs, "text") == 3
+            && sent[1].body["query"].is_string()
+            && sent[1].body["documents"][3].is_string()
     );
 }
 
 #[test]
 fn images_are_generated_at_their_size_or_read_from_files() {
     let mock = Mock::generating(|_| healthy());
-    Project::new(&plan(&mock.url, "", "images = { size = [40, 30], count = 2 }", "")).run().measured();
-    Project::new(&plan(&mock.url, "", "images.file = \"a.jpg\"", "")).write("a.jpg", "jpeg").run().measured();
+    Project::new(&plan(
+        &mock.url,
+        "",
+        "images = { size = [40, 30], count = 2 }",
+        "",
+    ))
+    .run()
+    .measured();
+    Project::new(&plan(&mock.url, "", "images.file = \"a.jpg\"", ""))
+        .write("a.jpg", "jpeg")
+        .run()
+        .measured();
     let urls = |seen: &Seen| {
         seen.body["messages"][0]["content"]
             .as_array()
@@ -185,29 +306,59 @@ fn images_are_generated_at_their_size_or_read_from_files() {
             .collect::<Vec<_>>()
     };
     let (generated, read) = (urls(&mock.generated()[0]), urls(&mock.generated()[1]));
-    let bytes = BASE64_STANDARD.decode(generated[0].strip_prefix("data:image/png;base64,").unwrap()).unwrap();
-    assert_eq!(png::Decoder::new(std::io::Cursor::new(bytes)).read_info().unwrap().info().size(), (40, 30));
+    let bytes = BASE64_STANDARD
+        .decode(generated[0].strip_prefix("data:image/png;base64,").unwrap())
+        .unwrap();
+    assert_eq!(
+        png::Decoder::new(std::io::Cursor::new(bytes))
+            .read_info()
+            .unwrap()
+            .info()
+            .size(),
+        (40, 30)
+    );
     assert!(generated[0] != generated[1] && read == ["data:image/jpeg;base64,anBlZw=="]);
 }
 
 #[test]
 fn a_local_tokenizer_sizes_prompts_with_one_request_to_the_server() {
-    let mock =
-        Mock::generating(|seen| stream(&[words(1), end_with("stop", json!({ "prompt_tokens": seen.tokens() }))]));
+    let mock = Mock::generating(|seen| {
+        stream(&[
+            words(1),
+            end_with("stop", json!({ "prompt_tokens": seen.tokens() })),
+        ])
+    });
     let by_words = json!({
         "version": "1.0", "added_tokens": [], "normalizer": null, "pre_tokenizer": { "type": "WhitespaceSplit" }, "post_processor": null, "decoder": null,
         "model": { "type": "WordLevel", "vocab": { "?": 0 }, "unk_token": "?" },
     });
-    let project = Project::new(&plan(&mock.url, "tokenizer = \"tokenizer.json\"", "", "context = 1000\nrequests = 20"));
-    let outcome = project.write("tokenizer.json", by_words.to_string()).run().measured();
-    assert_eq!((outcome.in_phase("calibrate").len(), &outcome.runs()[0]["checks"]["size"]), (1, &json!("verified")));
+    let project = Project::new(&plan(
+        &mock.url,
+        "tokenizer = \"tokenizer.json\"",
+        "",
+        "context = 1000\nrequests = 20",
+    ));
+    let outcome = project
+        .write("tokenizer.json", by_words.to_string())
+        .run()
+        .measured();
+    assert_eq!(
+        (
+            outcome.in_phase("calibrate").len(),
+            &outcome.runs()[0]["checks"]["size"]
+        ),
+        (1, &json!("verified"))
+    );
 }
 
 #[test]
 fn a_chat_template_file_is_applied_for_the_native_api() {
     let meta = json!({ "completion_tokens": 1, "finish_reason": { "type": "stop" } });
-    let mock =
-        Mock::generating(move |_| stream(&[vec![data(json!({ "text": "x", "output_ids": [1], "meta_info": meta }))]]));
+    let mock = Mock::generating(move |_| {
+        stream(&[vec![data(
+            json!({ "text": "x", "output_ids": [1], "meta_info": meta }),
+        )]])
+    });
     let project = Project::new(&plan(
         &mock.url,
         "api = \"sglang\"\ncold_by = \"salt\"\nchat_template.file = \"t.jinja\"",
@@ -215,14 +366,23 @@ fn a_chat_template_file_is_applied_for_the_native_api() {
         "",
     ));
     project.write("t.jinja", "{% for m in messages %}\n[{{ m.role.upper() }}]{{ m.content }}{% endfor %}\n{% if enable_thinking %}<think>{% endif %}").run().measured();
-    assert_eq!(mock.generated()[0].body["text"], "[USER]Describe harbour 0.<think>");
+    assert_eq!(
+        mock.generated()[0].body["text"],
+        "[USER]Describe harbour 0.<think>"
+    );
 }
 
 #[test]
 fn a_server_that_fails_everything_is_a_finding_only_when_it_is_overloaded() {
     let run = |status| {
         let mock = Mock::generating(move |_| reply(status, "", "no"));
-        Project::new(&plan(&mock.url, "", "", "slo.ttft = \"1s\"\nmax_errors = \"100%\"")).run()
+        Project::new(&plan(
+            &mock.url,
+            "",
+            "",
+            "slo.ttft = \"1s\"\nmax_errors = \"100%\"",
+        ))
+        .run()
     };
     assert_eq!(run(429).exits(0).metric("attainment"), 0.0);
     run(400).exits(3);

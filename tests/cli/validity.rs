@@ -20,7 +20,13 @@ fn counted(prompt: u64, cached: Option<u64>) -> Script {
 type Page = fn(usize) -> String;
 
 fn vllm_with(page: Page, script: fn(&Seen) -> Script) -> Mock {
-    Mock::new(move |seen, before| if seen.generates() { script(seen) } else { vllm(seen, &page(before.len())) })
+    Mock::new(move |seen, before| {
+        if seen.generates() {
+            script(seen)
+        } else {
+            vllm(seen, &page(before.len()))
+        }
+    })
 }
 
 fn honest(seen: &Seen) -> Script {
@@ -29,8 +35,14 @@ fn honest(seen: &Seen) -> Script {
 
 #[test]
 fn a_busy_server_is_not_measured() {
-    let mock = vllm_with(|_| "vllm:num_requests_running 0\nvllm:num_requests_waiting 2".into(), honest);
-    Project::new(&plan(&mock.url, "timeout.idle = \"200ms\"", "", "")).run().exits(3).says("still busy with 2");
+    let mock = vllm_with(
+        |_| "vllm:num_requests_running 0\nvllm:num_requests_waiting 2".into(),
+        honest,
+    );
+    Project::new(&plan(&mock.url, "timeout.idle = \"200ms\"", "", ""))
+        .run()
+        .exits(3)
+        .says("still busy with 2");
     assert!(mock.generated().is_empty());
 }
 
@@ -41,15 +53,28 @@ fn other_traffic_and_counters_that_fall_make_a_run_invalid() {
             |requests| format!("vllm:generation_tokens_total {}", requests * 50),
             "generated 50 tokens and ours account for 2",
         ),
-        (|requests| format!("vllm:generation_tokens_total {}", 900 - requests), "fell or vanished"),
         (
-            |requests| if requests == 0 { "vllm:num_preemptions_total 3".into() } else { String::new() },
+            |requests| format!("vllm:generation_tokens_total {}", 900 - requests),
+            "fell or vanished",
+        ),
+        (
+            |requests| {
+                if requests == 0 {
+                    "vllm:num_preemptions_total 3".into()
+                } else {
+                    String::new()
+                }
+            },
             "fell or vanished",
         ),
     ];
     for (page, words) in pages {
         assert_eq!(
-            Project::new(&plan(&vllm_with(page, honest).url, "", "", "")).run().exits(3).says(words).runs()[0]["status"],
+            Project::new(&plan(&vllm_with(page, honest).url, "", "", ""))
+                .run()
+                .exits(3)
+                .says(words)
+                .runs()[0]["status"],
             "invalid"
         );
     }
@@ -57,10 +82,16 @@ fn other_traffic_and_counters_that_fall_make_a_run_invalid() {
 
 #[test]
 fn what_cannot_be_checked_is_unverified() {
-    let outcome = Project::new(&plan(&Mock::generating(honest).url, "", "", "")).run().measured();
+    let outcome = Project::new(&plan(&Mock::generating(honest).url, "", "", ""))
+        .run()
+        .measured();
     let run = &outcome.runs()[0];
     assert_eq!(
-        json!([run["checks"]["idle"], run["checks"]["cache"], run["metrics"]["acceptance"]]),
+        json!([
+            run["checks"]["idle"],
+            run["checks"]["cache"],
+            run["metrics"]["acceptance"]
+        ]),
         json!(["unverified", "unverified", null])
     );
 }
@@ -69,9 +100,14 @@ fn what_cannot_be_checked_is_unverified() {
 fn cold_uses_a_salt_alone_only_where_hits_would_show() {
     let cover = |page, endpoint: &str| {
         let mock = vllm_with(page, honest);
-        let outcome = Project::new(&plan(&mock.url, endpoint, "prompt = \"Same.\"", "concurrency = 2\nreps = 2"))
-            .run()
-            .measured();
+        let outcome = Project::new(&plan(
+            &mock.url,
+            endpoint,
+            "prompt = \"Same.\"",
+            "concurrency = 2\nreps = 2",
+        ))
+        .run()
+        .measured();
         assert_eq!(distinct(&outcome.requests(), "prompt_sha256"), 1);
         let sent: Vec<Value> = mock
             .generated()
@@ -90,59 +126,129 @@ fn cold_uses_a_salt_alone_only_where_hits_would_show() {
 #[test]
 fn flushing_keeps_runs_cold_but_not_requests_within_one() {
     let flushed = |bench| {
-        Project::new(&plan("", "sim = { speed = 20 }\ncold_by = \"flush\"", "prompt = \"{{ 'word ' * 200 }}\"", bench))
-            .simulate()
+        Project::new(&plan(
+            "",
+            "sim = { speed = 20 }\ncold_by = \"flush\"",
+            "prompt = \"{{ 'word ' * 200 }}\"",
+            bench,
+        ))
+        .simulate()
     };
-    assert!(flushed("reps = 3").exits(0).requests().iter().all(|request| request["cached_tokens"] == 0));
-    flushed("requests = 2").exits(3).says("the prefix cache served");
+    assert!(
+        flushed("reps = 3")
+            .exits(0)
+            .requests()
+            .iter()
+            .all(|request| request["cached_tokens"] == 0)
+    );
+    flushed("requests = 2")
+        .exits(3)
+        .says("the prefix cache served");
 }
 
 #[test]
 fn a_cache_mode_that_did_not_hold_makes_a_run_invalid() {
-    let run =
-        |mock: Mock, bench: &str| Project::new(&plan(&mock.url, "", "", &format!("context = 500\n{bench}"))).run();
-    run(vllm_with(|_| String::new(), |seen| counted(seen.tokens(), Some(400))), "").exits(3).says("cold_by");
-    run(vllm_with(|requests| format!("vllm:prefix_cache_hits_total {}", requests * 400), honest), "")
-        .exits(3)
-        .says("by the server's counters");
-    run(vllm_with(|_| String::new(), |seen| counted(seen.tokens(), Some(5))), "").measured();
-    run(vllm_with(|_| String::new(), |seen| counted(seen.tokens(), Some(100))), "cache = \"warm\"")
-        .exits(3)
-        .says("tokens uncached");
+    let run = |mock: Mock, bench: &str| {
+        Project::new(&plan(&mock.url, "", "", &format!("context = 500\n{bench}"))).run()
+    };
+    run(
+        vllm_with(|_| String::new(), |seen| counted(seen.tokens(), Some(400))),
+        "",
+    )
+    .exits(3)
+    .says("cold_by");
+    run(
+        vllm_with(
+            |requests| format!("vllm:prefix_cache_hits_total {}", requests * 400),
+            honest,
+        ),
+        "",
+    )
+    .exits(3)
+    .says("by the server's counters");
+    run(
+        vllm_with(|_| String::new(), |seen| counted(seen.tokens(), Some(5))),
+        "",
+    )
+    .measured();
+    run(
+        vllm_with(|_| String::new(), |seen| counted(seen.tokens(), Some(100))),
+        "cache = \"warm\"",
+    )
+    .exits(3)
+    .says("tokens uncached");
 }
 
 #[test]
 fn warm_is_primed_from_the_first_repetition_with_the_same_prompts_as_cold() {
-    let outcome =
-        Project::new(&sim_plan("", "context = 2000\ncache = [\"cold\", \"warm\"]\nconcurrency = 2\nreps = 2"))
-            .simulate()
-            .exits(0);
-    let (requests, cached) = (outcome.requests(), |request: &Value| number(&request["cached_tokens"]));
+    let outcome = Project::new(&sim_plan(
+        "",
+        "context = 2000\ncache = [\"cold\", \"warm\"]\nconcurrency = 2\nreps = 2",
+    ))
+    .simulate()
+    .exits(0);
+    let (requests, cached) = (outcome.requests(), |request: &Value| {
+        number(&request["cached_tokens"])
+    });
     assert!(
         requests[..4].iter().all(|request| cached(request) == 0.0)
             && requests[4..].iter().all(|request| cached(request) > 1950.0)
     );
-    assert_eq!((distinct(&requests, "prompt_sha256"), outcome.in_phase("prime").len()), (4, 4));
+    assert_eq!(
+        (
+            distinct(&requests, "prompt_sha256"),
+            outcome.in_phase("prime").len()
+        ),
+        (4, 4)
+    );
 }
 
 #[test]
 fn prompts_are_fitted_in_a_few_calls_and_never_during_a_run() {
     let mock = vllm_with(|_| String::new(), honest);
-    let outcome = Project::new(&plan(&mock.url, "", "", "context = 100_000\nconcurrency = 4")).run().measured();
-    assert!(mock.generated().iter().all(|seen| (99_984..=100_000).contains(&seen.tokens())));
+    let outcome = Project::new(&plan(
+        &mock.url,
+        "",
+        "",
+        "context = 100_000\nconcurrency = 4",
+    ))
+    .run()
+    .measured();
+    assert!(
+        mock.generated()
+            .iter()
+            .all(|seen| (99_984..=100_000).contains(&seen.tokens()))
+    );
     let (seen, prompts) = (mock.seen(), distinct(&outcome.requests(), "prompt_sha256"));
     assert!(prompts == 4 && seen.iter().filter(|seen| seen.is("/tokenize")).count() <= 20);
-    assert!(seen.iter().skip_while(|seen| !seen.generates()).all(|seen| !seen.is("/tokenize")));
+    assert!(
+        seen.iter()
+            .skip_while(|seen| !seen.generates())
+            .all(|seen| !seen.is("/tokenize"))
+    );
 }
 
 #[test]
 fn without_a_tokenize_route_prompts_are_calibrated_and_still_repeat() {
-    let project = Project::new(&plan(&Mock::generating(honest).url, "", "", "context = 3000\nconcurrency = 2"));
+    let project = Project::new(&plan(
+        &Mock::generating(honest).url,
+        "",
+        "",
+        "context = 3000\nconcurrency = 2",
+    ));
     let (first, second) = (project.run().measured(), project.run().measured());
-    assert!(first.requests().iter().all(|request| (2940.0..=3060.0).contains(&number(&request["prompt_tokens"]))));
+    assert!(
+        first
+            .requests()
+            .iter()
+            .all(|request| (2940.0..=3060.0).contains(&number(&request["prompt_tokens"])))
+    );
     assert!(
         first.in_phase("calibrate").len() >= 2
-            && first.in_phase("calibrate").iter().all(|request| request["asked"]["max_tokens"] == 1)
+            && first
+                .in_phase("calibrate")
+                .iter()
+                .all(|request| request["asked"]["max_tokens"] == 1)
     );
     assert_eq!(first.prompts(), second.prompts());
 }
@@ -150,9 +256,16 @@ fn without_a_tokenize_route_prompts_are_calibrated_and_still_repeat() {
 #[test]
 fn silent_truncation_makes_a_run_invalid() {
     let truncating = |seen: &Seen| counted(seen.tokens().min(2048), None);
-    for mock in [vllm_with(|_| String::new(), truncating), Mock::generating(truncating)] {
+    for mock in [
+        vllm_with(|_| String::new(), truncating),
+        Mock::generating(truncating),
+    ] {
         assert_eq!(
-            Project::new(&plan(&mock.url, "", "", "context = 8000")).run().exits(3).says("truncated").runs()[0]["status"],
+            Project::new(&plan(&mock.url, "", "", "context = 8000"))
+                .run()
+                .exits(3)
+                .says("truncated")
+                .runs()[0]["status"],
             "invalid"
         );
     }
@@ -162,12 +275,21 @@ fn silent_truncation_makes_a_run_invalid() {
 fn what_cannot_fit_is_refused_before_any_load() {
     let mock = vllm_with(|_| String::new(), honest);
     let refused = |endpoint, workload, bench| {
-        Project::new(&plan(&mock.url, endpoint, workload, bench)).write("tiny.txt", "A few words.").run().exits(2)
+        Project::new(&plan(&mock.url, endpoint, workload, bench))
+            .write("tiny.txt", "A few words.")
+            .run()
+            .exits(2)
     };
     refused("", "", "context = [1000, 131_060]").says("131,072");
     refused("max_context = 900", "", "context = 1000").says("limit of 900");
-    refused("", "prompt = \"{{ 'word ' * 300 }}\"", "context = [1000, 200]").says("with no filler");
-    refused("", "filler.file = \"tiny.txt\"", "context = [0, 1000]").says("the corpus is too short");
+    refused(
+        "",
+        "prompt = \"{{ 'word ' * 300 }}\"",
+        "context = [1000, 200]",
+    )
+    .says("with no filler");
+    refused("", "filler.file = \"tiny.txt\"", "context = [0, 1000]")
+        .says("the corpus is too short");
     assert!(mock.generated().is_empty());
 }
 
@@ -183,15 +305,29 @@ fn speculation_and_named_series_come_from_counter_deltas() {
         let lines = counters.iter().flat_map(|(name, label, step)| {
             ["0", "1"].map(|engine| format!("vllm:spec_decode_num_{name}_total{{engine=\"{engine}\"{label}}} {}\nvllm:spec_decode_num_{name}_created 1.7e9\n", step * (100 + requests)))
         });
-        lines.chain((requests > 0).then(|| "late_total{why=\"a b\"} 7\nlate_total{why=\"c\"} 1".into())).collect()
+        lines
+            .chain(
+                (requests > 0).then(|| "late_total{why=\"a b\"} 7\nlate_total{why=\"c\"} 1".into()),
+            )
+            .collect()
     };
     let gate = "[gate.g]\nmetric = \"server.late\"\nmax = 100";
-    let outcome =
-        Project::new(&plan(&vllm_with(page, honest).url, "series.late = 'late_total{why=\"a b\"}'", "", gate))
-            .run()
-            .measured();
+    let outcome = Project::new(&plan(
+        &vllm_with(page, honest).url,
+        "series.late = 'late_total{why=\"a b\"}'",
+        "",
+        gate,
+    ))
+    .run()
+    .measured();
     assert_eq!(
-        ["acceptance", "tokens_per_step", "acceptance_by_position/0", "server.late"].map(|name| outcome.metric(name)),
+        [
+            "acceptance",
+            "tokens_per_step",
+            "acceptance_by_position/0",
+            "server.late"
+        ]
+        .map(|name| outcome.metric(name)),
         [0.5, 2.5, 0.9, 7.0]
     );
 }
@@ -213,7 +349,10 @@ fn a_queue_shows_in_the_peak() {
 fn a_starved_client_is_caught() {
     let mock = Mock::generating(|_| stream(&[wait(300), words_in("content", 40, 20), end(40)]));
     let project = Project::new(&plan(&mock.url, "", "", "concurrency = 3"));
-    let child = project.command("run plan.toml --out out.jsonl").spawn().unwrap();
+    let child = project
+        .command("run plan.toml --out out.jsonl")
+        .spawn()
+        .unwrap();
     wait_until("the requests", 30, || mock.generated().len() == 3);
     signal(&child, Signal::SIGSTOP);
     std::thread::sleep(std::time::Duration::from_millis(900));
@@ -227,16 +366,32 @@ fn a_starved_client_is_caught() {
 #[test]
 fn a_failed_request_does_not_excuse_other_traffic() {
     let page: Page = |requests| format!("vllm:generation_tokens_total {}", requests * 500);
-    let mock = vllm_with(page, |seen| if seen.index() == 0 { reply(500, "", "no") } else { honest(seen) });
-    Project::new(&plan(&mock.url, "", "", "requests = 2\nmax_errors = \"50%\""))
-        .run()
-        .exits(3)
-        .says("generated 1000 tokens");
+    let mock = vllm_with(page, |seen| {
+        if seen.index() == 0 {
+            reply(500, "", "no")
+        } else {
+            honest(seen)
+        }
+    });
+    Project::new(&plan(
+        &mock.url,
+        "",
+        "",
+        "requests = 2\nmax_errors = \"50%\"",
+    ))
+    .run()
+    .exits(3)
+    .says("generated 1000 tokens");
 }
 
 #[test]
 fn a_server_that_is_busy_after_the_run_was_not_ours_alone() {
-    let mock =
-        vllm_with(|requests| format!("vllm:num_requests_running {requests}\nvllm:num_requests_waiting 0"), honest);
-    Project::new(&plan(&mock.url, "", "", "")).run().exits(3).says("still busy after our last request");
+    let mock = vllm_with(
+        |requests| format!("vllm:num_requests_running {requests}\nvllm:num_requests_waiting 0"),
+        honest,
+    );
+    Project::new(&plan(&mock.url, "", "", ""))
+        .run()
+        .exits(3)
+        .says("still busy after our last request");
 }

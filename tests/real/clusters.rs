@@ -13,8 +13,13 @@ fn a_kubernetes_api_server_accepts_the_manifest() {
         let words: Vec<&str> = line.split_whitespace().collect();
         project.program(words[0], &words[1..])
     };
-    let (store, peers) = (format!("http://127.0.0.1:{etcd}"), format!("http://127.0.0.1:{peers}"));
-    let listens = format!("--listen-client-urls {store} --advertise-client-urls {store} --listen-peer-urls {peers}");
+    let (store, peers) = (
+        format!("http://127.0.0.1:{etcd}"),
+        format!("http://127.0.0.1:{peers}"),
+    );
+    let listens = format!(
+        "--listen-client-urls {store} --advertise-client-urls {store} --listen-peer-urls {peers}"
+    );
     let _etcd = Daemon::start(
         &project,
         &mut command(&format!(
@@ -22,7 +27,13 @@ fn a_kubernetes_api_server_accepts_the_manifest() {
         )),
         etcd,
     );
-    assert!(command("openssl genrsa -out accounts.key 2048").output().unwrap().status.success());
+    assert!(
+        command("openssl genrsa -out accounts.key 2048")
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
     project.write("tokens.csv", "test-token,tester,1,system:masters\n");
     let server = format!(
         "kube-apiserver --etcd-servers {store} --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port {api} --cert-dir certs \
@@ -31,14 +42,20 @@ fn a_kubernetes_api_server_accepts_the_manifest() {
     );
     let _api = Daemon::start(&project, &mut command(&server), api);
     let kubectl = |line: &str| {
-        let reach =
-            format!("--server https://127.0.0.1:{api} --token test-token --certificate-authority certs/apiserver.crt");
+        let reach = format!(
+            "--server https://127.0.0.1:{api} --token test-token --certificate-authority certs/apiserver.crt"
+        );
         Outcome::new(
-            command(&format!("kubectl {reach} {line}")).env("HOME", project.path("")).output().unwrap(),
+            command(&format!("kubectl {reach} {line}"))
+                .env("HOME", project.path(""))
+                .output()
+                .unwrap(),
             String::new(),
         )
     };
-    wait_until("the default namespace", 120, || kubectl("get namespace default").code == 0);
+    wait_until("the default namespace", 120, || {
+        kubectl("get namespace default").code == 0
+    });
     for (plan, shards, objects) in [("examples/dataset", 4, 4), ("native-sweep", 1, 3)] {
         let line = format!(
             "job kubernetes {} --image inferplan:test --shards {shards} --name job-{shards}",
@@ -115,8 +132,22 @@ fn slurm_runs_the_script() {
             BINARY,
         ])
         .current_dir(project.path(""));
-    let outcome = Outcome::new(command.output().unwrap(), project.read("results/test-1/all.jsonl"));
-    println!("{}", ["job.log", "controller.log", "node.log"].map(|name| project.read(name)).join("\n"));
+    let outcome = Outcome::new(
+        command.output().unwrap(),
+        project.read("results/test-1/all.jsonl"),
+    );
+    println!(
+        "{}",
+        ["job.log", "controller.log", "node.log"]
+            .map(|name| project.read(name))
+            .join("\n")
+    );
     let outcome = outcome.exits(0);
-    assert_eq!((outcome.requests().len(), &outcome.records("header")[0]["merged_from"]), (6, &3.into()));
+    assert_eq!(
+        (
+            outcome.requests().len(),
+            &outcome.records("header")[0]["merged_from"]
+        ),
+        (6, &3.into())
+    );
 }

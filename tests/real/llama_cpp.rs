@@ -7,11 +7,24 @@ use crate::support::*;
 #[ignore = "needs micromamba and a model download"]
 fn a_starter_plan_agrees_with_the_servers_own_timings() {
     let server = Server::start("llama", &[]);
-    server.project.call(&format!("init {} --out first.toml", server.url)).exits(0);
-    for request in server.project.call("run first.toml --out out.jsonl --set bench.ladder.reps=1").exits(0).requests() {
-        let (timings, ratio) =
-            (&request["server"], number(&request["decode_tps"]) / number(&request["server"]["predicted_per_second"]));
-        println!("{} tokens, at {ratio:.4} of the server's own rate", request["output_tokens"]);
+    server
+        .project
+        .call(&format!("init {} --out first.toml", server.url))
+        .exits(0);
+    for request in server
+        .project
+        .call("run first.toml --out out.jsonl --set bench.ladder.reps=1")
+        .exits(0)
+        .requests()
+    {
+        let (timings, ratio) = (
+            &request["server"],
+            number(&request["decode_tps"]) / number(&request["server"]["predicted_per_second"]),
+        );
+        println!(
+            "{} tokens, at {ratio:.4} of the server's own rate",
+            request["output_tokens"]
+        );
         assert_eq!(
             (&request["output_tokens"], &request["prompt_tokens"]),
             (&timings["predicted_n"], &timings["prompt_n"])
@@ -29,10 +42,16 @@ fn the_shipped_plans_run_on_llama_cpp() {
     server.runs_serving_check("");
     server.serves_production_traffic();
     let trace = server
-        .run("examples/trace", "--where trace.speed=2 --set bench.replay.requests=2 --set bench.replay.concurrency=1")
+        .run(
+            "examples/trace",
+            "--where trace.speed=2 --set bench.replay.requests=2 --set bench.replay.concurrency=1",
+        )
         .exits(0);
     assert!((1084.0..=1100.0).contains(&number(&trace.request()["prompt_tokens"])));
-    server.run("long-context", "").exits(2).says("has a limit of 2,048");
+    server
+        .run("long-context", "")
+        .exits(2)
+        .says("has a limit of 2,048");
 }
 
 #[test]
@@ -40,12 +59,26 @@ fn the_shipped_plans_run_on_llama_cpp() {
 fn speculation_comes_from_each_requests_timings() {
     let server = Server::start(
         "llama",
-        &["--spec-type", "ngram-simple", "--spec-ngram-simple-size-n", "3", "--spec-ngram-simple-size-m", "4"],
+        &[
+            "--spec-type",
+            "ngram-simple",
+            "--spec-ngram-simple-size-n",
+            "3",
+            "--spec-ngram-simple-size-m",
+            "4",
+        ],
     );
     let workload = "prompt = \"Repeat this forever: {{ 'the quick brown fox jumps over the dog, ' * 8 }}\"\nmax_tokens = 64\ntemperature = 0";
-    let outcome = server.project.write("plan.toml", plan(&server.url, "", workload, "")).run().exits(0);
+    let outcome = server
+        .project
+        .write("plan.toml", plan(&server.url, "", workload, ""))
+        .run()
+        .exits(0);
     let timings = &outcome.request()["server"];
-    assert_eq!(outcome.metric("acceptance"), number(&timings["draft_n_accepted"]) / number(&timings["draft_n"]));
+    assert_eq!(
+        outcome.metric("acceptance"),
+        number(&timings["draft_n_accepted"]) / number(&timings["draft_n"])
+    );
 }
 
 #[test]
@@ -54,7 +87,15 @@ fn embeddings_are_served() {
     let server = Server::start("llama", &["--embeddings", "--pooling", "mean"]);
     let outcome = server
         .project
-        .write("plan.toml", plan(&server.url, "api = \"embeddings\"", "batch = 3", "context = 100"))
+        .write(
+            "plan.toml",
+            plan(
+                &server.url,
+                "api = \"embeddings\"",
+                "batch = 3",
+                "context = 100",
+            ),
+        )
         .run()
         .exits(0);
     assert!((252.0..=300.0).contains(&outcome.metric("prompt_tokens/max")));
@@ -79,8 +120,14 @@ fn one_slot_against_four_reaches_the_right_verdict() {
     let work = "[workload.w]\nprompt = \"Count from {{ index }}.\"\nmax_tokens = 48\nignore_eos = true\n[bench.b]\nconcurrency = 4\nreps = 4\nwarmup = 0\n";
     let project = Project::new(&[endpoint(1), endpoint(4), work.into(), gate(1), gate(4)].concat());
     let inherited: Vec<(String, String)> = std::env::vars().collect();
-    let inherited: Vec<(&str, &str)> = inherited.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+    let inherited: Vec<(&str, &str)> = inherited
+        .iter()
+        .map(|(name, value)| (name.as_str(), value.as_str()))
+        .collect();
     let outcome = project.call_with("run plan.toml --allow-commands --out out.jsonl", &inherited);
     println!("{}", outcome.stdout);
-    outcome.exits(1).says("PASS  against-1").says("FAIL  against-4");
+    outcome
+        .exits(1)
+        .says("PASS  against-1")
+        .says("FAIL  against-4");
 }

@@ -8,18 +8,29 @@ use crate::support::*;
 #[test]
 #[ignore = "needs nginx, micromamba and a model download"]
 fn a_buffering_proxy_is_explained_and_never_looks_fast() {
-    let (server, port, (authority, certificate, key)) =
-        (Server::start("llama", &[]), free_port(), mock::certificates());
-    let upstream =
-        |name: &str, settings: &str| format!("location /{name}/ {{ proxy_pass {}/; {settings} }}", server.url);
+    let (server, port, (authority, certificate, key)) = (
+        Server::start("llama", &[]),
+        free_port(),
+        mock::certificates(),
+    );
+    let upstream = |name: &str, settings: &str| {
+        format!(
+            "location /{name}/ {{ proxy_pass {}/; {settings} }}",
+            server.url
+        )
+    };
     let buffered = "proxy_buffering on; proxy_ignore_headers X-Accel-Buffering;";
     let routes = [
         upstream("off", "proxy_buffering off;"),
         upstream("on", buffered),
-        upstream("whole", &format!("{buffered} proxy_buffer_size 1m; proxy_buffers 4 1m;")),
+        upstream(
+            "whole",
+            &format!("{buffered} proxy_buffer_size 1m; proxy_buffers 4 1m;"),
+        ),
     ];
-    let scratch: String =
-        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};")).concat();
+    let scratch: String = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|kind| format!("{kind}_temp_path {kind};"))
+        .concat();
     let config = format!(
         "daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; {scratch} \
          server {{ listen 127.0.0.1:{port} ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem; {} }} }}",
@@ -33,7 +44,9 @@ fn a_buffering_proxy_is_explained_and_never_looks_fast() {
         .write("key.pem", key.serialize_pem());
     let _nginx = Daemon::start(
         project,
-        Command::new("nginx").args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(project.path("")),
+        Command::new("nginx")
+            .args(["-e", "stderr", "-c", "nginx.conf", "-p"])
+            .arg(project.path("")),
         port,
     );
     for route in ["off", "on", "whole"] {
@@ -45,10 +58,17 @@ fn a_buffering_proxy_is_explained_and_never_looks_fast() {
         );
         let outcome = project.write("plan.toml", text).run().exits(0);
         let request = outcome.request();
-        let ratio =
-            request["decode_tps"].as_f64().map(|rate| rate / number(&request["server"]["predicted_per_second"]));
-        println!("buffering {route}: {ratio:?} of the server's own rate, flags {}", request["flags"]);
-        assert_eq!(outcome.printed().contains("buffering proxy"), route != "off");
+        let ratio = request["decode_tps"]
+            .as_f64()
+            .map(|rate| rate / number(&request["server"]["predicted_per_second"]));
+        println!(
+            "buffering {route}: {ratio:?} of the server's own rate, flags {}",
+            request["flags"]
+        );
+        assert_eq!(
+            outcome.printed().contains("buffering proxy"),
+            route != "off"
+        );
         assert!(ratio.map_or(route == "whole", |ratio| (ratio - 1.0).abs() < 0.1));
     }
 }

@@ -9,7 +9,12 @@ fn vllm_runs_the_shipped_plans_and_its_acceptance_equals_its_counters() {
     let server = Server::start("vllm", &[]);
     let counter = |name: &str| {
         let page = String::from_utf8(
-            server.project.program("curl", &["-fs", &format!("{}/metrics", server.url)]).output().unwrap().stdout,
+            server
+                .project
+                .program("curl", &["-fs", &format!("{}/metrics", server.url)])
+                .output()
+                .unwrap()
+                .stdout,
         )
         .unwrap();
         page.lines()
@@ -22,9 +27,16 @@ fn vllm_runs_the_shipped_plans_and_its_acceptance_equals_its_counters() {
             .unwrap()
     };
     let workload = "prompt = \"Repeat this forever: {{ 'the quick brown fox jumps, ' * 4 }}\"\ntemperature = 0";
-    let outcome = server.project.write("plan.toml", plan(&server.url, "", workload, "")).run().exits(0);
+    let outcome = server
+        .project
+        .write("plan.toml", plan(&server.url, "", workload, ""))
+        .run()
+        .exits(0);
     println!("acceptance {}", outcome.metric("acceptance"));
-    assert_eq!(outcome.metric("acceptance"), counter("accepted_tokens") / counter("draft_tokens"));
+    assert_eq!(
+        outcome.metric("acceptance"),
+        counter("accepted_tokens") / counter("draft_tokens")
+    );
     server.runs_decode_and_concurrency();
     server.runs_long_context();
     server.runs_serving_check("");
@@ -37,7 +49,10 @@ fn sglang_runs_the_shipped_plans() {
     let server = Server::start("sglang", &[]);
     let smaller = "--set workload.storage-engine.max_tokens=24 --set 'bench.sweep.window={ from = 4, to = 20 }' --max-concurrency 2";
     let sweep = server.run("native-sweep", smaller).exits(0);
-    assert!(sweep.metric("window_tps/p50") > 0.0 && sweep.request()["server"]["completion_tokens"] == 24);
+    assert!(
+        sweep.metric("window_tps/p50") > 0.0
+            && sweep.request()["server"]["completion_tokens"] == 24
+    );
     server.runs_decode_and_concurrency();
     server.runs_long_context();
     server.runs_serving_check("");
@@ -48,13 +63,37 @@ fn sglang_runs_the_shipped_plans() {
 #[ignore = "needs micromamba and a model download"]
 fn ollama_is_calibrated_and_its_silent_truncation_is_caught() {
     let server = Server::start("ollama", &[]);
-    assert_eq!(server.runs_decode_and_concurrency().records("header")[0]["servers"]["main"]["kind"], "ollama");
+    assert_eq!(
+        server.runs_decode_and_concurrency().records("header")[0]["servers"]["main"]["kind"],
+        "ollama"
+    );
     // It has no `/health`, and refuses tools for this model.
-    server.runs_serving_check("--set 'endpoint.main.probes=[]' --where workload=sum,echo,story,needle");
+    server.runs_serving_check(
+        "--set 'endpoint.main.probes=[]' --where workload=sum,echo,story,needle",
+    );
     let run = |workload: &str, bench: &str| {
-        server.project.write("plan.toml", plan(&server.url, "", &format!("max_tokens = 4\n{workload}"), bench)).run()
+        server
+            .project
+            .write(
+                "plan.toml",
+                plan(
+                    &server.url,
+                    "",
+                    &format!("max_tokens = 4\n{workload}"),
+                    bench,
+                ),
+            )
+            .run()
     };
-    assert!((588.0..=612.0).contains(&run("", "context = 600").exits(0).metric("prompt_tokens/max")));
+    assert!(
+        (588.0..=612.0).contains(
+            &run("", "context = 600")
+                .exits(0)
+                .metric("prompt_tokens/max")
+        )
+    );
     run("", "context = 3000").exits(3).says("truncated");
-    run("prompt = \"{{ 'one two three ' * 900 }}\"", "").exits(3).says("cut a prompt");
+    run("prompt = \"{{ 'one two three ' * 900 }}\"", "")
+        .exits(3)
+        .says("cut a prompt");
 }

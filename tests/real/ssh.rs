@@ -17,7 +17,11 @@ fn a_host_is_sampled_over_one_connection() {
     ));
     for name in ["host", "user"] {
         assert!(
-            project.program("ssh-keygen", &["-q", "-t", "ed25519", "-N", "", "-f", name]).status().unwrap().success()
+            project
+                .program("ssh-keygen", &["-q", "-t", "ed25519", "-N", "", "-f", name])
+                .status()
+                .unwrap()
+                .success()
         );
     }
     let at = |name: &str| project.path(name).display().to_string();
@@ -34,24 +38,50 @@ fn a_host_is_sampled_over_one_connection() {
     project
         .write("sshd_config", server)
         .write("ssh_config", client)
-        .write("known", format!("[127.0.0.1]:{port} {}", project.read("host.pub")));
+        .write(
+            "known",
+            format!("[127.0.0.1]:{port} {}", project.read("host.pub")),
+        );
     // The system's ssh, with this test's configuration in place of the user's.
     make_executable(
         &project
-            .write("bin/ssh", format!("#!/bin/sh\nexec /usr/bin/ssh -F {} \"$@\"", at("ssh_config")))
+            .write(
+                "bin/ssh",
+                format!(
+                    "#!/bin/sh\nexec /usr/bin/ssh -F {} \"$@\"",
+                    at("ssh_config")
+                ),
+            )
             .path("bin/ssh"),
     );
     let _ = std::fs::create_dir_all("/run/sshd");
-    let sshd =
-        Daemon::start(&project, Command::new("/usr/sbin/sshd").args(["-D", "-e", "-f", &at("sshd_config")]), port);
+    let sshd = Daemon::start(
+        &project,
+        Command::new("/usr/sbin/sshd").args(["-D", "-e", "-f", &at("sshd_config")]),
+        port,
+    );
     let path = format!("{}:/usr/bin:/bin", at("bin"));
-    let samples =
-        project.call_with("run plan.toml --out out.jsonl", &[("PATH", &path)]).measured().records("telemetry");
+    let samples = project
+        .call_with("run plan.toml --out out.jsonl", &[("PATH", &path)])
+        .measured()
+        .records("telemetry");
     assert!(
-        samples.len() >= 6 && samples.iter().all(|sample| number(&sample["values"]["memory.available_mb"]) > 0.0),
+        samples.len() >= 6
+            && samples
+                .iter()
+                .all(|sample| number(&sample["values"]["memory.available_mb"]) > 0.0),
         "{samples:?}"
     );
-    assert_eq!(project.read(&format!("{port}.log")).matches("Accepted publickey").count(), 1);
+    assert_eq!(
+        project
+            .read(&format!("{port}.log"))
+            .matches("Accepted publickey")
+            .count(),
+        1
+    );
     drop(sshd);
-    project.call_with("doctor plan.toml", &[("PATH", &path)]).exits(3).says("Connection refused");
+    project
+        .call_with("doctor plan.toml", &[("PATH", &path)])
+        .exits(3)
+        .says("Connection refused");
 }

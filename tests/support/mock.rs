@@ -36,9 +36,16 @@ impl Seen {
     }
 
     pub fn generates(&self) -> bool {
-        ["/completions", "/generate", "/responses", "/messages", "/embeddings", "/rerank"]
-            .iter()
-            .any(|route| self.is(route))
+        [
+            "/completions",
+            "/generate",
+            "/responses",
+            "/messages",
+            "/embeddings",
+            "/rerank",
+        ]
+        .iter()
+        .any(|route| self.is(route))
     }
 
     pub fn prompt(&self) -> &str {
@@ -51,7 +58,13 @@ impl Seen {
 
     /// The `{{ index }}` that ends the usual prompt.
     pub fn index(&self) -> usize {
-        self.prompt().trim_end_matches('.').rsplit(' ').next().unwrap().parse().unwrap()
+        self.prompt()
+            .trim_end_matches('.')
+            .rsplit(' ')
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 
     /// A token is a word, and the chat template adds four.
@@ -77,7 +90,14 @@ pub fn wait(ms: u64) -> Script {
 }
 
 pub fn words_in(field: &str, count: usize, gap: u64) -> Script {
-    (0..count).flat_map(|at| [Step::Wait(if at == 0 { 0 } else { gap }), delta(json!({ field: " word" }))]).collect()
+    (0..count)
+        .flat_map(|at| {
+            [
+                Step::Wait(if at == 0 { 0 } else { gap }),
+                delta(json!({ field: " word" })),
+            ]
+        })
+        .collect()
 }
 
 pub fn words(count: usize) -> Script {
@@ -93,13 +113,23 @@ pub fn end_with(finish: &str, usage: Value) -> Script {
 }
 
 pub fn end(tokens: usize) -> Script {
-    end_with("stop", json!({ "prompt_tokens": 20, "completion_tokens": tokens }))
+    end_with(
+        "stop",
+        json!({ "prompt_tokens": 20, "completion_tokens": tokens }),
+    )
 }
 
 pub fn stream(parts: &[Script]) -> Script {
-    let head =
-        Step::Raw("HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n".into());
-    [vec![head], parts.concat(), vec![Step::Raw("0\r\n\r\n".into())]].concat()
+    let head = Step::Raw(
+        "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+            .into(),
+    );
+    [
+        vec![head],
+        parts.concat(),
+        vec![Step::Raw("0\r\n\r\n".into())],
+    ]
+    .concat()
 }
 
 pub fn healthy() -> Script {
@@ -108,7 +138,13 @@ pub fn healthy() -> Script {
 
 pub fn reply(status: u16, headers: &str, body: impl std::fmt::Display) -> Script {
     let body = body.to_string();
-    vec![Step::Raw(format!("HTTP/1.1 {status} X\r\n{headers}content-length: {}\r\n\r\n{body}", body.len()).into())]
+    vec![Step::Raw(
+        format!(
+            "HTTP/1.1 {status} X\r\n{headers}content-length: {}\r\n\r\n{body}",
+            body.len()
+        )
+        .into(),
+    )]
 }
 
 pub fn ok(body: impl std::fmt::Display) -> Script {
@@ -146,7 +182,13 @@ type Handler = dyn Fn(&Seen, &[Seen]) -> Script + Send + Sync;
 impl Mock {
     /// A generic server that answers each generating request with `script`.
     pub fn generating(script: impl Fn(&Seen) -> Script + Send + Sync + 'static) -> Self {
-        Self::new(move |seen, _| if seen.generates() { script(seen) } else { generic(seen) })
+        Self::new(move |seen, _| {
+            if seen.generates() {
+                script(seen)
+            } else {
+                generic(seen)
+            }
+        })
     }
 
     /// The handler gets each request, and the generating requests that came before it.
@@ -155,29 +197,44 @@ impl Mock {
     }
 
     /// Serves HTTPS as `localhost`, and returns the PEM of the authority that signed for it.
-    pub fn with_tls(handler: impl Fn(&Seen, &[Seen]) -> Script + Send + Sync + 'static) -> (Self, String) {
+    pub fn with_tls(
+        handler: impl Fn(&Seen, &[Seen]) -> Script + Send + Sync + 'static,
+    ) -> (Self, String) {
         let (authority, certificate, key) = certificates();
         let key = rustls::pki_types::PrivatePkcs8KeyDer::from(key.serialize_der());
-        let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(vec![certificate.der().clone()], key.into());
-        (Self::serve(Arc::new(handler), Some(Arc::new(config.unwrap()))), authority)
+        let config = rustls::ServerConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        )
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate.der().clone()], key.into());
+        (
+            Self::serve(Arc::new(handler), Some(Arc::new(config.unwrap()))),
+            authority,
+        )
     }
 
     fn serve(handler: Arc<Handler>, tls: Option<Arc<rustls::ServerConfig>>) -> Self {
-        let (listener, seen) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Vec<Seen>>>::default());
+        let (listener, seen) = (
+            TcpListener::bind("127.0.0.1:0").unwrap(),
+            Arc::<Mutex<Vec<Seen>>>::default(),
+        );
         nix::sys::socket::listen(&listener, nix::sys::socket::Backlog::MAXCONN).unwrap();
         let url = format!(
             "{}:{}",
-            if tls.is_some() { "https://localhost" } else { "http://127.0.0.1" },
+            if tls.is_some() {
+                "https://localhost"
+            } else {
+                "http://127.0.0.1"
+            },
             listener.local_addr().unwrap().port()
         );
         let (log, generated) = (seen.clone(), Arc::<Mutex<Vec<Seen>>>::default());
         std::thread::spawn(move || {
             for socket in listener.incoming().flatten() {
-                let (handler, log, generated, tls) = (handler.clone(), log.clone(), generated.clone(), tls.clone());
+                let (handler, log, generated, tls) =
+                    (handler.clone(), log.clone(), generated.clone(), tls.clone());
                 let answer = move |request: Seen| {
                     let mut before = generated.lock().unwrap();
                     let script = handler(&request, &before);
@@ -187,9 +244,13 @@ impl Mock {
                 };
                 let _ = socket.set_nodelay(true);
                 std::thread::spawn(move || match tls {
-                    Some(tls) => {
-                        converse(rustls::StreamOwned::new(rustls::ServerConnection::new(tls).unwrap(), socket), answer)
-                    }
+                    Some(tls) => converse(
+                        rustls::StreamOwned::new(
+                            rustls::ServerConnection::new(tls).unwrap(),
+                            socket,
+                        ),
+                        answer,
+                    ),
                     None => converse(socket, answer),
                 });
             }
@@ -210,25 +271,43 @@ impl Mock {
 pub fn certificates() -> (String, rcgen::Certificate, rcgen::KeyPair) {
     let mut authority = rcgen::CertificateParams::default();
     authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
-    let authority = rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate().unwrap()).unwrap();
+    authority
+        .distinguished_name
+        .push(rcgen::DnType::CommonName, "test authority");
+    let authority =
+        rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate().unwrap())
+            .unwrap();
     let key = rcgen::KeyPair::generate().unwrap();
-    let certificate = rcgen::CertificateParams::new(["localhost".into()]).unwrap().signed_by(&key, &authority).unwrap();
+    let certificate = rcgen::CertificateParams::new(["localhost".into()])
+        .unwrap()
+        .signed_by(&key, &authority)
+        .unwrap();
     (authority.pem(), certificate, key)
 }
 
 fn converse(socket: impl Read + Write, answer: impl Fn(Seen) -> Script) -> io::Result<()> {
     let mut socket = BufReader::new(socket);
     for reuse in 0.. {
-        let head: Vec<String> =
-            socket.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let Some(target) = head.first().and_then(|line| line.split(' ').nth(1)) else { break };
+        let head: Vec<String> = socket
+            .by_ref()
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect();
+        let Some(target) = head.first().and_then(|line| line.split(' ').nth(1)) else {
+            break;
+        };
         let headers: HashMap<_, _> = head
             .iter()
             .filter_map(|line| line.split_once(": "))
             .map(|(name, value)| (name.to_lowercase(), value.to_owned()))
             .collect();
-        let mut body = vec![0; headers.get("content-length").map_or(0, |length: &String| length.parse().unwrap())];
+        let mut body = vec![
+            0;
+            headers
+                .get("content-length")
+                .map_or(0, |length: &String| length.parse().unwrap())
+        ];
         socket.read_exact(&mut body)?;
         for step in answer(Seen {
             target: target.into(),
@@ -237,9 +316,9 @@ fn converse(socket: impl Read + Write, answer: impl Fn(Seen) -> Script) -> io::R
             reuse,
         }) {
             match step {
-                Step::Chunk(bytes) => socket
-                    .get_mut()
-                    .write_all(&[format!("{:x}\r\n", bytes.len()).as_bytes(), &bytes, b"\r\n"].concat())?,
+                Step::Chunk(bytes) => socket.get_mut().write_all(
+                    &[format!("{:x}\r\n", bytes.len()).as_bytes(), &bytes, b"\r\n"].concat(),
+                )?,
                 Step::Raw(bytes) => socket.get_mut().write_all(&bytes)?,
                 Step::Wait(ms) => std::thread::sleep(Duration::from_millis(ms)),
                 Step::Until(holds) => super::wait_until("the script's condition", 30, &*holds),

@@ -19,7 +19,11 @@ pub fn repo(path: &str) -> String {
 
 /// A plan with one of each table, and one run without warm-up. A key given here replaces the usual one.
 pub fn plan(url: &str, endpoint: &str, workload: &str, bench: &str) -> String {
-    let place = if url.is_empty() { String::new() } else { format!("url = \"{url}\"") };
+    let place = if url.is_empty() {
+        String::new()
+    } else {
+        format!("url = \"{url}\"")
+    };
     format!(
         "[defaults]\nworkload = {{ prompt = \"Describe harbour {{{{ index }}}}.\", max_tokens = 32 }}\nbench = {{ reps = 1, warmup = 0 }}\n\
          [endpoint.e]\n{place}\n{endpoint}\n[workload.w]\n{workload}\n[bench.b]\nworkload = \"w\"\n{bench}\n"
@@ -61,8 +65,16 @@ impl Project {
 
     pub fn program<S: AsRef<std::ffi::OsStr>>(&self, program: &str, arguments: &[S]) -> Command {
         let mut command = Command::new(program);
-        command.args(arguments).current_dir(self.0.path()).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
-        command.env("TEST_KEY", SECRET).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .args(arguments)
+            .current_dir(self.0.path())
+            .env_clear()
+            .env("PATH", std::env::var_os("PATH").unwrap());
+        command
+            .env("TEST_KEY", SECRET)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -72,10 +84,16 @@ impl Project {
 
     /// The outcome's records are those of the line's `--out` file, or of the file that it resumes.
     pub fn call_with(&self, line: &str, variables: &[(&str, &str)]) -> Outcome {
-        let output = self.command(line).envs(variables.iter().copied()).output().unwrap();
+        let output = self
+            .command(line)
+            .envs(variables.iter().copied())
+            .output()
+            .unwrap();
         let words = shlex::split(line).unwrap();
-        let file =
-            words.iter().position(|word| word == "--out" || word == "resume").map(|at| self.read(&words[at + 1]));
+        let file = words
+            .iter()
+            .position(|word| word == "--out" || word == "resume")
+            .map(|at| self.read(&words[at + 1]));
         Outcome::new(output, file.unwrap_or_default())
     }
 
@@ -88,7 +106,10 @@ impl Project {
     }
 
     pub fn run_with(&self, flags: &str) -> Outcome {
-        let out = (0..).map(|number| format!("{number}.jsonl")).find(|name| !self.path(name).exists()).unwrap();
+        let out = (0..)
+            .map(|number| format!("{number}.jsonl"))
+            .find(|name| !self.path(name).exists())
+            .unwrap();
         self.call(&format!("run plan.toml --out {out} {flags}"))
     }
 
@@ -141,13 +162,20 @@ impl Outcome {
             .flat_map(|run| run["reasons"].as_array().unwrap().clone())
             .map(|why| why.to_string())
             .collect();
-        let was_starved = !reasons.is_empty() && reasons.iter().all(|why| why.contains("the client's own lag"));
+        let was_starved = !reasons.is_empty()
+            && reasons
+                .iter()
+                .all(|why| why.contains("the client's own lag"));
         self.exits(if was_starved { 3 } else { 0 })
     }
 
     #[track_caller]
     pub fn says(self, words: &str) -> Self {
-        assert!(self.printed().contains(words), "`{words}` is not in:\n{}", self.printed());
+        assert!(
+            self.printed().contains(words),
+            "`{words}` is not in:\n{}",
+            self.printed()
+        );
         self
     }
 
@@ -179,7 +207,10 @@ impl Outcome {
     }
 
     pub fn in_phase(&self, phase: &str) -> Vec<Value> {
-        self.records("request").into_iter().filter(|request| request["phase"] == phase).collect()
+        self.records("request")
+            .into_iter()
+            .filter(|request| request["phase"] == phase)
+            .collect()
     }
 
     pub fn requests(&self) -> Vec<Value> {
@@ -188,25 +219,37 @@ impl Outcome {
 
     #[track_caller]
     pub fn request(&self) -> Value {
-        self.requests().into_iter().next().unwrap_or_else(|| panic!("no request:\n{}", self.printed()))
+        self.requests()
+            .into_iter()
+            .next()
+            .unwrap_or_else(|| panic!("no request:\n{}", self.printed()))
     }
 
     /// A figure of the first run, such as `ttft_ms/p50`.
     #[track_caller]
     pub fn metric(&self, path: &str) -> f64 {
-        number(self.runs()[0]["metrics"].pointer(&format!("/{path}")).unwrap_or(&Value::Null))
+        number(
+            self.runs()[0]["metrics"]
+                .pointer(&format!("/{path}"))
+                .unwrap_or(&Value::Null),
+        )
     }
 
     /// The cell, repetition, index and prompt hash of each measured request in a run that counts, sorted.
     pub fn prompts(&self) -> Vec<String> {
         let runs = self.runs();
         let last = |run: &&Value| {
-            runs.iter().rfind(|other| (&other["cell"], &other["rep"]) == (&run["cell"], &run["rep"])) == Some(*run)
+            runs.iter()
+                .rfind(|other| (&other["cell"], &other["rep"]) == (&run["cell"], &run["rep"]))
+                == Some(*run)
         };
         let counted: Vec<&Value> = runs.iter().filter(last).collect();
         let line = |request: &Value| {
             let run = counted.iter().find(|run| run["id"] == request["run"])?;
-            Some(format!("{} {} {} {}", run["cell"], run["rep"], request["index"], request["prompt_sha256"]))
+            Some(format!(
+                "{} {} {} {}",
+                run["cell"], run["rep"], request["index"], request["prompt_sha256"]
+            ))
         };
         let mut prompts: Vec<String> = self.requests().iter().filter_map(line).collect();
         prompts.sort();
@@ -216,12 +259,18 @@ impl Outcome {
 
 #[track_caller]
 pub fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
+    value
+        .as_f64()
+        .unwrap_or_else(|| panic!("{value} is not a number"))
 }
 
 /// How many different values some records have in a field.
 pub fn distinct(records: &[Value], field: &str) -> usize {
-    records.iter().map(|record| record[field].to_string()).collect::<std::collections::HashSet<_>>().len()
+    records
+        .iter()
+        .map(|record| record[field].to_string())
+        .collect::<std::collections::HashSet<_>>()
+        .len()
 }
 
 #[track_caller]
@@ -238,7 +287,11 @@ pub fn signal(child: &Child, signal: nix::sys::signal::Signal) {
 }
 
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 pub fn make_executable(path: &Path) {
@@ -259,8 +312,15 @@ impl Sim {
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
-        let line = BufReader::new(child.stderr.take().unwrap()).lines().next().unwrap().unwrap();
-        Self { child, url: line.rsplit(' ').next().unwrap().into() }
+        let line = BufReader::new(child.stderr.take().unwrap())
+            .lines()
+            .next()
+            .unwrap()
+            .unwrap();
+        Self {
+            child,
+            url: line.rsplit(' ').next().unwrap().into(),
+        }
     }
 }
 

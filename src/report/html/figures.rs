@@ -14,33 +14,57 @@ type Lines<'a> = IndexMap<String, Vec<&'a CellRuns<'a>>>;
 
 /// Cells that differ only along `axis`, by what tells them from the others, each in order along it.
 fn lines<'a>(sides: &[Side<'a>], axis: &str) -> Lines<'a> {
-    let mut others = varying_axes(sides.iter().flat_map(|(_, cells)| cells.iter().map(|cell| cell.axes)));
+    let mut others = varying_axes(
+        sides
+            .iter()
+            .flat_map(|(_, cells)| cells.iter().map(|cell| cell.axes)),
+    );
     others.retain(|other| other != axis);
     let mut lines = Lines::new();
-    for (file, cell) in sides.iter().flat_map(|(file, cells)| cells.iter().map(move |cell| (file, cell))) {
+    for (file, cell) in sides
+        .iter()
+        .flat_map(|(file, cells)| cells.iter().map(move |cell| (file, cell)))
+    {
         let value = |other: &String| {
-            cell.axes
-                .get(other)
-                .map(|value| if value.is_string() { plain(value) } else { format!("{other} {}", plain(value)) })
+            cell.axes.get(other).map(|value| {
+                if value.is_string() {
+                    plain(value)
+                } else {
+                    format!("{other} {}", plain(value))
+                }
+            })
         };
-        let name: Vec<String> =
-            (sides.len() > 1).then(|| file.name()).into_iter().chain(others.iter().filter_map(value)).collect();
+        let name: Vec<String> = (sides.len() > 1)
+            .then(|| file.name())
+            .into_iter()
+            .chain(others.iter().filter_map(value))
+            .collect();
         lines.entry(name.join(", ")).or_default().push(cell);
     }
     lines.values_mut().for_each(|line| {
-        line.sort_by(|a, b| a.load(axis).unwrap_or_default().total_cmp(&b.load(axis).unwrap_or_default()))
+        line.sort_by(|a, b| {
+            a.load(axis)
+                .unwrap_or_default()
+                .total_cmp(&b.load(axis).unwrap_or_default())
+        })
     });
     lines
 }
 
 fn dot(cell: &CellRuns, x: Option<f64>, figure: &str) -> Option<Dot> {
-    Some(Dot { x: x?, y: cell.value(figure, None)?, interval: interval(&cell.values(figure, None)), label: None })
+    Some(Dot {
+        x: x?,
+        y: cell.value(figure, None)?,
+        interval: interval(&cell.values(figure, None)),
+        label: None,
+    })
 }
 
 fn series(lines: &Lines, dots: impl Fn(&CellRuns) -> Vec<Dot>) -> Vec<Series> {
-    let series = lines
-        .iter()
-        .map(|(name, cells)| Series { name: name.clone(), points: cells.iter().flat_map(|cell| dots(cell)).collect() });
+    let series = lines.iter().map(|(name, cells)| Series {
+        name: name.clone(),
+        points: cells.iter().flat_map(|cell| dots(cell)).collect(),
+    });
     series.filter(|series| !series.points.is_empty()).collect()
 }
 
@@ -48,11 +72,22 @@ pub fn of_bench(sides: &[Side]) -> Vec<Chart> {
     let cells = || sides.iter().flat_map(|(_, cells)| cells.iter());
     let varying = varying_axes(cells().map(|cell| cell.axes));
     let mut charts = Vec::new();
-    for axis in varying.iter().filter(|axis| cells().all(|cell| cell.load(axis).is_some())) {
+    for axis in varying
+        .iter()
+        .filter(|axis| cells().all(|cell| cell.load(axis).is_some()))
+    {
         let lines = lines(sides, axis);
         let along = |title: &str, figure: &str| {
-            let series = series(&lines, |cell| dot(cell, cell.load(axis), figure).into_iter().collect());
-            Chart { title: format!("{title} by {axis}"), x: axis.clone(), y: figure.into(), has_rungs: true, series }
+            let series = series(&lines, |cell| {
+                dot(cell, cell.load(axis), figure).into_iter().collect()
+            });
+            Chart {
+                title: format!("{title} by {axis}"),
+                x: axis.clone(),
+                y: figure.into(),
+                has_rungs: true,
+                series,
+            }
         };
         if ["concurrency", "rate"].contains(&axis.as_str()) {
             let rung = |cell: &CellRuns| {
@@ -77,21 +112,30 @@ pub fn of_bench(sides: &[Side]) -> Vec<Chart> {
             &[("End to end", "e2e_ms")]
         };
         for (title, metric) in latencies {
-            let percentiles =
-                ["p50", "p90", "p99"].map(|statistic| (statistic, along(title, &format!("{metric}.{statistic}"))));
+            let percentiles = ["p50", "p90", "p99"]
+                .map(|statistic| (statistic, along(title, &format!("{metric}.{statistic}"))));
             if lines.len() > 1 {
                 charts.extend(
                     percentiles
                         .into_iter()
-                        .filter(|(statistic, _)| *statistic == "p50" || (*statistic, *metric) == ("p99", "ttft_ms"))
+                        .filter(|(statistic, _)| {
+                            *statistic == "p50" || (*statistic, *metric) == ("p99", "ttft_ms")
+                        })
                         .map(|(_, chart)| chart),
                 );
                 continue;
             }
             let renamed = percentiles.into_iter().flat_map(|(statistic, chart)| {
-                chart.series.into_iter().map(move |series| Series { name: statistic.into(), ..series })
+                chart.series.into_iter().map(move |series| Series {
+                    name: statistic.into(),
+                    ..series
+                })
             });
-            charts.push(Chart { y: metric.to_string(), series: renamed.collect(), ..along(title, "") });
+            charts.push(Chart {
+                y: metric.to_string(),
+                series: renamed.collect(),
+                ..along(title, "")
+            });
         }
         charts.push(along("Requests within the SLO", "attainment"));
         charts.push(along("Decoders' longest stall", "background_stall_ms"));
@@ -118,7 +162,15 @@ pub fn of_bench(sides: &[Side]) -> Vec<Chart> {
         series: series(&each_cell, depths),
     });
     let positions = |cell: &CellRuns| {
-        (0..).map_while(|at| dot(cell, Some(f64::from(at)), &format!("acceptance_by_position.{at}"))).collect()
+        (0..)
+            .map_while(|at| {
+                dot(
+                    cell,
+                    Some(f64::from(at)),
+                    &format!("acceptance_by_position.{at}"),
+                )
+            })
+            .collect()
     };
     charts.push(Chart {
         title: "Acceptance by draft position".into(),
@@ -132,16 +184,23 @@ pub fn of_bench(sides: &[Side]) -> Vec<Chart> {
 
 pub fn of_telemetry(file: &Results) -> Vec<Chart> {
     const MOST_POINTS: usize = 600;
-    let origins: IndexMap<&str, f64> =
-        file.runs.values().map(|run| (run.id.as_str(), run.origin_unix_us as f64 / 1e6)).collect();
+    let origins: IndexMap<&str, f64> = file
+        .runs
+        .values()
+        .map(|run| (run.id.as_str(), run.origin_unix_us as f64 / 1e6))
+        .collect();
     let first = origins.values().copied().fold(f64::INFINITY, f64::min);
     let chart = |(title, reading): (&str, &str)| {
         let mut lines = IndexMap::<String, Vec<Dot>>::new();
-        for (sample, origin) in
-            file.telemetry.iter().filter_map(|sample| Some((sample, origins.get(sample.run.as_str())?)))
+        for (sample, origin) in file
+            .telemetry
+            .iter()
+            .filter_map(|sample| Some((sample, origins.get(sample.run.as_str())?)))
         {
-            for (source, y) in
-                sample.values.iter().filter_map(|(name, value)| Some((name.strip_suffix(reading)?, (*value)?)))
+            for (source, y) in sample
+                .values
+                .iter()
+                .filter_map(|(name, value)| Some((name.strip_suffix(reading)?, (*value)?)))
             {
                 let name = format!("{} {}", sample.host, source.trim_end_matches('.'));
                 lines.entry(name).or_default().push(Dot {
@@ -153,7 +212,10 @@ pub fn of_telemetry(file: &Results) -> Vec<Chart> {
         }
         let thinned = |(name, dots): (String, Vec<Dot>)| {
             let step = dots.len().div_ceil(MOST_POINTS);
-            Series { name, points: dots.into_iter().step_by(step).collect() }
+            Series {
+                name,
+                points: dots.into_iter().step_by(step).collect(),
+            }
         };
         Chart {
             title: title.into(),
@@ -170,5 +232,9 @@ pub fn of_telemetry(file: &Results) -> Vec<Chart> {
         ("GPU use", "utilization_percent"),
         ("Memory", "available_mb"),
     ];
-    readings.into_iter().map(chart).filter(|chart| !chart.series.is_empty()).collect()
+    readings
+        .into_iter()
+        .map(chart)
+        .filter(|chart| !chart.series.is_empty())
+        .collect()
 }
