@@ -17,14 +17,14 @@ use serde_json::Value;
 /// A plain value or list, or a table that says more.
 #[derive(Clone, Debug, JsonSchema)]
 #[schemars(untagged, inline)]
-pub enum Form<P, T> {
+pub enum ValueOrTable<P, T> {
     Plain(P),
     Table(T),
 }
 
 /// One value, or a list of them.
 #[derive(Clone, Debug)]
-pub struct Many<T>(pub Vec<T>);
+pub struct OneOrMany<T>(pub Vec<T>);
 
 /// Sends a scalar to `S`, a list to `L` and a table to `T`.
 enum Shape<S, L, T> {
@@ -63,7 +63,7 @@ impl<'de, S: Deserialize<'de>, L: Deserialize<'de>, T: Deserialize<'de>> Visitor
     }
 }
 
-impl<'de, P: Deserialize<'de>, T: Deserialize<'de>> Deserialize<'de> for Form<P, T> {
+impl<'de, P: Deserialize<'de>, T: Deserialize<'de>> Deserialize<'de> for ValueOrTable<P, T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         Ok(
             match from.deserialize_any(ShapeVisitor::<P, P, T>(PhantomData))? {
@@ -74,7 +74,7 @@ impl<'de, P: Deserialize<'de>, T: Deserialize<'de>> Deserialize<'de> for Form<P,
     }
 }
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Many<T> {
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         match from.deserialize_any(ShapeVisitor::<T, Vec<T>, T>(PhantomData))? {
             Shape::Scalar(one) | Shape::Table(one) => Ok(Self(vec![one])),
@@ -83,7 +83,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Many<T> {
     }
 }
 
-impl<T: JsonSchema> JsonSchema for Many<T> {
+impl<T: JsonSchema> JsonSchema for OneOrMany<T> {
     fn inline_schema() -> bool {
         true
     }
@@ -97,13 +97,13 @@ impl<T: JsonSchema> JsonSchema for Many<T> {
     }
 }
 
-impl<T> Default for Many<T> {
+impl<T> Default for OneOrMany<T> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<T> Deref for Many<T> {
+impl<T> Deref for OneOrMany<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
@@ -115,9 +115,9 @@ impl<T> Deref for Many<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
 #[schemars(with = "String")]
-pub struct Time(pub Duration);
+pub struct HumanDuration(pub Duration);
 
-impl Time {
+impl HumanDuration {
     /// Long enough for any benchmark, and short enough that no sum of times overflows a clock.
     const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
 
@@ -130,7 +130,7 @@ impl Time {
     }
 }
 
-impl std::str::FromStr for Time {
+impl std::str::FromStr for HumanDuration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -144,7 +144,7 @@ impl std::str::FromStr for Time {
     }
 }
 
-impl TryFrom<Value> for Time {
+impl TryFrom<Value> for HumanDuration {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
@@ -158,7 +158,7 @@ impl TryFrom<Value> for Time {
 /// A share: "5%", or a fraction under 1 such as 0.05.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
-#[schemars(with = "Form<f64, String>")]
+#[schemars(with = "ValueOrTable<f64, String>")]
 pub struct Percent(pub f64);
 
 impl TryFrom<Value> for Percent {

@@ -1,10 +1,10 @@
 //! No stream makes a decoder panic, and the shortcut for chat events agrees with a full parse.
 #![no_main]
 
-use inferplan::api::{Api, Ask, server_words};
+use inferplan::api::{Api, GenerationRequest, error_message};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let new = |api: Api| api.dialect().decoder(&Ask::default());
+    let new = |api: Api| api.protocol().decoder(&GenerationRequest::default());
     for api in [
         Api::Chat,
         Api::Sglang,
@@ -22,6 +22,6 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         }
         let _ = new(api).whole(text);
     }
-    server_words(text);
-    let _ = inferplan::server::Page::parse(text);
+    error_message(text);
+    let _ = inferplan::server::MetricsPage::parse(text);
 });

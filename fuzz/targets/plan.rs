@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use inferplan::plan::{Access, Files, Loaded, Origin, Overrides};
+use inferplan::plan::{Access, Files, LoadedPlan, Overrides, PlanSource};
 use inferplan::planner::{self, Cost};
 
 struct Only<'a>(&'a str);
@@ -20,8 +20,8 @@ impl Files for Only<'_> {
 }
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let origin = Origin::Elsewhere(Path::new("plan.toml"), &Only(text));
-    let Ok(loaded) = Loaded::read(origin, &Overrides::default(), Access::Offline) else {
+    let origin = PlanSource::Elsewhere(Path::new("plan.toml"), &Only(text));
+    let Ok(loaded) = LoadedPlan::read(origin, &Overrides::default(), Access::Offline) else {
         return;
     };
     let (cells, mut problems) = planner::expand(&loaded.plan);

@@ -18,7 +18,7 @@ pub use cells::{CellRuns, by_cell};
 pub use compare::{Agreement, CellComparison, Comparison, Pairing};
 pub use gates::{distrust_stale, exit_of, judge};
 pub use request::measure;
-pub use run::Conclusion;
+pub use run::RunAnalysis;
 pub use server::deltas;
 pub use stats::{interval, precision};
 

@@ -2,7 +2,7 @@
 
 use super::{per_second, rounded};
 use crate::plan::{Slo, Window};
-use crate::results::{Channel, CountSource, Flag, Point, Request, micros, ms};
+use crate::results::{Channel, CountSource, Flag, OutputEvent, Request, micros, ms};
 
 /// Events this close, in microseconds, were sent together: no engine takes a step so quickly.
 const TOGETHER: u64 = 100;
@@ -75,26 +75,26 @@ fn rate((tokens, time): (f64, u64)) -> Option<f64> {
     per_second(tokens, time)
 }
 
-fn end_of_burst(points: &[Point], from: usize) -> usize {
+fn end_of_burst(points: &[OutputEvent], from: usize) -> usize {
     from + points[from..]
         .windows(2)
         .take_while(|pair| pair[1].at - pair[0].at < TOGETHER)
         .count()
 }
 
-fn bursts(points: &[Point]) -> usize {
+fn bursts(points: &[OutputEvent]) -> usize {
     1 + points
         .windows(2)
         .filter(|pair| pair[1].at - pair[0].at >= TOGETHER)
         .count()
 }
 
-fn is_clumped(points: &[Point]) -> bool {
+fn is_clumped(points: &[OutputEvent]) -> bool {
     points.len() >= CLUMP * bursts(points)
 }
 
 /// Whether the events came, faster than engines step, in a moment beside the wait before them: a buffer being emptied.
-fn is_unloaded(points: &[Point]) -> bool {
+fn is_unloaded(points: &[OutputEvent]) -> bool {
     let [first, .., last] = points else {
         return false;
     };
@@ -106,14 +106,14 @@ fn is_unloaded(points: &[Point]) -> bool {
 }
 
 /// The tokens that came after the first burst of events, and the time from that burst to the last event.
-fn pace(points: &[Point]) -> Option<(f64, u64)> {
+fn pace(points: &[OutputEvent]) -> Option<(f64, u64)> {
     let (last, first) = (points.last()?, &points[end_of_burst(points, 0)]);
     let (tokens, time) = (last.tokens - first.tokens, last.at - first.at);
     (tokens > 0.0 && time > 0 && !is_unloaded(points)).then_some((tokens, time))
 }
 
 /// The events from a channel's first to its last.
-fn within(points: &[Point], is_ours: fn(Channel) -> bool) -> &[Point] {
+fn within(points: &[OutputEvent], is_ours: fn(Channel) -> bool) -> &[OutputEvent] {
     let (first, last) = (
         points.iter().position(|point| is_ours(point.channel)),
         points.iter().rposition(|point| is_ours(point.channel)),
@@ -124,7 +124,7 @@ fn within(points: &[Point], is_ours: fn(Channel) -> bool) -> &[Point] {
 }
 
 /// Counts reasoning and answer apart where the server's usage did not.
-fn split_tokens(request: &mut Request, points: &[Point]) {
+fn split_tokens(request: &mut Request, points: &[OutputEvent]) {
     let Some(output) = request.output_tokens else {
         return;
     };

@@ -9,20 +9,20 @@ use super::server::{self, Drafts};
 use super::tally::Tally;
 use super::validity::Evidence;
 use super::windows::Edges;
-use crate::fault::{Fault, FaultKind};
 use crate::planner::Cell;
+use crate::request_error::{RequestError, RequestErrorKind};
 use crate::results::{
-    ErrorGroup, Flag, Hashes, Phase, Request, Run, SloOutcome, Status, Telemetry,
+    ErrorGroup, Flag, Phase, Request, RequestHashes, Run, SloOutcome, Status, Telemetry,
 };
 use crate::text::counted;
 
-const MOST_HASHES: usize = 64;
-const MOST_GROUPS: usize = 20;
-const MOST_PARTS: usize = 200;
+const MAX_HASHES: usize = 64;
+const MAX_GROUPS: usize = 20;
+const MAX_PARTS: usize = 200;
 const DEFAULT_SLO_SHARE: f64 = 0.95;
 
 /// Takes a run's requests in any order, and keeps no timeline.
-pub struct Conclusion<'a> {
+pub struct RunAnalysis<'a> {
     cell: &'a Cell,
     cache_block: u64,
     tally: Tally,
@@ -37,10 +37,10 @@ pub struct Conclusion<'a> {
     flags: IndexMap<Flag, u64>,
     uncounted: u64,
     digest: u128,
-    hashes: BTreeMap<u64, Hashes>,
+    hashes: BTreeMap<u64, RequestHashes>,
 }
 
-impl<'a> Conclusion<'a> {
+impl<'a> RunAnalysis<'a> {
     pub fn new(cell: &'a Cell, cache_block: u64) -> Self {
         Self {
             cell,
@@ -85,7 +85,7 @@ impl<'a> Conclusion<'a> {
         .into_iter()
         .flatten()
         {
-            if self.parts.len() < MOST_PARTS || self.parts.contains_key(&part) {
+            if self.parts.len() < MAX_PARTS || self.parts.contains_key(&part) {
                 self.parts
                     .entry(part)
                     .or_default()
@@ -108,7 +108,7 @@ impl<'a> Conclusion<'a> {
         self.add_hashes(request);
     }
 
-    fn add_error(&mut self, fault: &Fault) {
+    fn add_error(&mut self, fault: &RequestError) {
         let shape = fault
             .message
             .split_whitespace()
@@ -119,7 +119,7 @@ impl<'a> Conclusion<'a> {
             fault.status,
             shape.collect::<Vec<_>>().join(" ")
         );
-        let key = if self.errors.len() < MOST_GROUPS || self.errors.contains_key(&key) {
+        let key = if self.errors.len() < MAX_GROUPS || self.errors.contains_key(&key) {
             key
         } else {
             format!("{:?}", fault.kind)
@@ -143,7 +143,7 @@ impl<'a> Conclusion<'a> {
                 .iter()
                 .fold(0, |sum, byte| sum << 8 | u128::from(*byte)),
         );
-        if request.is_opening() && request.index < MOST_HASHES as u64 {
+        if request.is_opening() && request.index < MAX_HASHES as u64 {
             let short = |hash: &String| hash.chars().take(16).collect();
             let output = request
                 .output_sha256
@@ -152,7 +152,7 @@ impl<'a> Conclusion<'a> {
                 .map(short);
             self.hashes.insert(
                 request.index,
-                Hashes {
+                RequestHashes {
                     index: request.index,
                     prompt: short(&request.prompt_sha256),
                     output,
@@ -224,13 +224,15 @@ impl<'a> Conclusion<'a> {
         let commonest = self
             .errors
             .values()
-            .filter(|group| group.error.kind != FaultKind::Skipped)
+            .filter(|group| group.error.kind != RequestErrorKind::Skipped)
             .max_by_key(|group| group.count);
         let words = &commonest?.error.message;
         // With an SLO, total failure through overload is a finding: the load is beyond the server.
-        let is_overload = |fault: &Fault| {
-            matches!(fault.kind, FaultKind::Timeout | FaultKind::Skipped)
-                || matches!(fault.status, Some(429 | 503 | 529))
+        let is_overload = |fault: &RequestError| {
+            matches!(
+                fault.kind,
+                RequestErrorKind::Timeout | RequestErrorKind::Skipped
+            ) || matches!(fault.status, Some(429 | 503 | 529))
         };
         let is_finding = self.cell.bench.slo.is_some()
             && self.errors.values().all(|group| is_overload(&group.error));
@@ -304,7 +306,7 @@ impl<'a> Conclusion<'a> {
 
 fn count(counts: &mut IndexMap<String, u64>, name: Option<&str>) {
     let Some(name) = name else { return };
-    let is_full = counts.len() >= MOST_GROUPS;
+    let is_full = counts.len() >= MAX_GROUPS;
     match counts.get_mut(name) {
         Some(count) => *count += 1,
         None => {

@@ -87,7 +87,7 @@ pub fn from_counters(counters: &Counters, drafts: &Drafts, metrics: &mut Metrics
 
 pub fn from_telemetry(samples: &[Telemetry], load: Extent, metrics: &mut Metrics) {
     /// One sample could have caught the GPU at any moment, and says little about a mean.
-    const FEWEST_SAMPLES: usize = 2;
+    const MIN_SAMPLES: usize = 2;
     if samples.is_empty() {
         return;
     }
@@ -127,7 +127,7 @@ pub fn from_telemetry(samples: &[Telemetry], load: Extent, metrics: &mut Metrics
         );
     }
     let mean = |watts: &Vec<f64>| {
-        (watts.len() >= FEWEST_SAMPLES).then(|| watts.iter().sum::<f64>() / watts.len() as f64)
+        (watts.len() >= MIN_SAMPLES).then(|| watts.iter().sum::<f64>() / watts.len() as f64)
     };
     let watts = hosts
         .values()

@@ -7,7 +7,7 @@ use crate::results::{Change, Verdict};
 
 /// Each tail of a 95% interval.
 const TAIL: f64 = 0.025;
-const MOST_USEFUL_PAIRS: usize = 200;
+const MAX_USEFUL_PAIRS: usize = 200;
 
 /// The t that leaves `tail` above it, for the mean of `n` values.
 fn critical(tail: f64, n: usize) -> f64 {
@@ -137,12 +137,12 @@ impl Paired {
         if verdict(self.n) != Verdict::Inconclusive {
             return (verdict(self.n), None);
         }
-        let more: Vec<usize> = (self.n + 1..=MOST_USEFUL_PAIRS).collect();
+        let more: Vec<usize> = (self.n + 1..=MAX_USEFUL_PAIRS).collect();
         let advice = match more.get(more.partition_point(|n| verdict(*n) == Verdict::Inconclusive))
         {
             Some(n) => format!("too noisy to say; about {n} repetitions would decide"),
             None => format!(
-                "too near the limit to say; more than {MOST_USEFUL_PAIRS} repetitions would be needed"
+                "too near the limit to say; more than {MAX_USEFUL_PAIRS} repetitions would be needed"
             ),
         };
         (Verdict::Inconclusive, Some(advice))

@@ -5,9 +5,9 @@ use indexmap::IndexMap;
 use super::request::slo_miss;
 use super::samples::Samples;
 use super::{per_second, ratio};
-use crate::fault::FaultKind;
 use crate::planner::Cell;
-use crate::results::{Figure, Flag, Metrics, Point, Request, micros, ms};
+use crate::request_error::RequestErrorKind;
+use crate::results::{Figure, Flag, Metrics, OutputEvent, Request, micros, ms};
 
 type Getter = fn(&Request) -> Option<f64>;
 
@@ -106,7 +106,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn add(&mut self, cell: &Cell, request: &Request, points: &[Point]) {
+    pub fn add(&mut self, cell: &Cell, request: &Request, points: &[OutputEvent]) {
         if let Some(limit) = cell
             .bench
             .slo
@@ -117,7 +117,7 @@ impl Tally {
         if request
             .error
             .as_ref()
-            .is_some_and(|fault| fault.kind == FaultKind::Skipped)
+            .is_some_and(|fault| fault.kind == RequestErrorKind::Skipped)
         {
             return self.skipped += 1;
         }

@@ -7,7 +7,7 @@ use super::per_second;
 use super::samples::Samples;
 use super::tally::{Extent, Tally};
 use crate::planner::Cell;
-use crate::results::{Metrics, Phase, Point, Request, micros, ms};
+use crate::results::{Metrics, OutputEvent, Phase, Request, micros, ms};
 
 /// When measured requests started and ended, gathered in the first pass.
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub struct Edges {
 }
 
 impl Edges {
-    pub fn add(&mut self, cell: &Cell, request: &Request, points: &[Point]) {
+    pub fn add(&mut self, cell: &Cell, request: &Request, points: &[OutputEvent]) {
         let Some((start, end)) = request.span() else {
             return;
         };
@@ -105,7 +105,7 @@ pub struct Windows {
     is_outlasted: bool,
 }
 
-fn tokens_by(points: &[Point], start: u64, at: u64) -> f64 {
+fn tokens_by(points: &[OutputEvent], start: u64, at: u64) -> f64 {
     points[..points.partition_point(|point| start.saturating_add(point.at) <= at)]
         .last()
         .map_or(0.0, |point| point.tokens)
@@ -131,8 +131,8 @@ impl Windows {
         }
     }
 
-    fn add_background(&mut self, points: &[Point], start: u64, (sent, answered): (u64, u64)) {
-        let at = |point: &Point| start.saturating_add(point.at);
+    fn add_background(&mut self, points: &[OutputEvent], start: u64, (sent, answered): (u64, u64)) {
+        let at = |point: &OutputEvent| start.saturating_add(point.at);
         let (Some(first), Some(last)) = (points.first().map(at), points.last().map(at)) else {
             return;
         };

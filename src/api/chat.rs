@@ -2,26 +2,26 @@
 
 use serde_json::Value;
 
-use super::{Ask, Decoder, Dialect, Input, openai};
+use super::{Decoder, GenerationRequest, PromptFormat, Protocol, openai};
 
 pub struct Chat;
 
-impl Dialect for Chat {
+impl Protocol for Chat {
     fn route(&self) -> &'static str {
         "/v1/chat/completions"
     }
 
-    fn input(&self) -> Input {
-        Input::Messages
+    fn input(&self) -> PromptFormat {
+        PromptFormat::Messages
     }
 
-    fn body(&self, ask: &Ask) -> Value {
+    fn body(&self, ask: &GenerationRequest) -> Value {
         let mut body = openai::body(ask, "messages", ask.messages.clone().into());
         crate::json::merge(&mut body, &ask.template_fields());
         body
     }
 
-    fn decoder(&self, _: &Ask) -> Box<dyn Decoder> {
+    fn decoder(&self, _: &GenerationRequest) -> Box<dyn Decoder> {
         Box::<openai::Chunks>::default()
     }
 }

@@ -2,24 +2,24 @@
 
 use serde_json::Value;
 
-use super::{Ask, Decoder, Dialect, Input, openai};
+use super::{Decoder, GenerationRequest, PromptFormat, Protocol, openai};
 
 pub struct Completions;
 
-impl Dialect for Completions {
+impl Protocol for Completions {
     fn route(&self) -> &'static str {
         "/v1/completions"
     }
 
-    fn input(&self) -> Input {
-        Input::Text
+    fn input(&self) -> PromptFormat {
+        PromptFormat::Text
     }
 
-    fn body(&self, ask: &Ask) -> Value {
+    fn body(&self, ask: &GenerationRequest) -> Value {
         openai::body(ask, "prompt", ask.bare_prompt())
     }
 
-    fn decoder(&self, _: &Ask) -> Box<dyn Decoder> {
+    fn decoder(&self, _: &GenerationRequest) -> Box<dyn Decoder> {
         Box::<openai::Chunks>::default()
     }
 }

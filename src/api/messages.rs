@@ -3,22 +3,25 @@
 use serde_json::{Value, json};
 
 use super::errors::{parse_value, unexpected};
-use super::{Ask, CallPiece, Decoder, Dialect, Event, Input, Usage, bearer, done, text_of};
-use crate::fault::Fault;
+use super::{
+    Decoder, Event, GenerationRequest, PromptFormat, Protocol, ToolCallDelta, Usage, bearer, done,
+    text_of,
+};
 use crate::json::{Object, stated};
+use crate::request_error::RequestError;
 
 pub struct Messages;
 
-impl Dialect for Messages {
+impl Protocol for Messages {
     fn route(&self) -> &'static str {
         "/v1/messages"
     }
 
-    fn input(&self) -> Input {
-        Input::Messages
+    fn input(&self) -> PromptFormat {
+        PromptFormat::Messages
     }
 
-    fn body(&self, ask: &Ask) -> Value {
+    fn body(&self, ask: &GenerationRequest) -> Value {
         let (system, turns): (Vec<_>, Vec<_>) = ask
             .messages
             .iter()
@@ -52,7 +55,7 @@ impl Dialect for Messages {
         }))
     }
 
-    fn decoder(&self, _: &Ask) -> Box<dyn Decoder> {
+    fn decoder(&self, _: &GenerationRequest) -> Box<dyn Decoder> {
         Box::<Stream>::default()
     }
 
@@ -145,7 +148,7 @@ fn add(event: &mut Event, index: u64, block: &Value) {
             .as_object()
             .filter(|input| !input.is_empty())
             .map(|_| block["input"].to_string());
-        event.calls.push(CallPiece {
+        event.calls.push(ToolCallDelta {
             index,
             id: string("id"),
             name: string("name"),
@@ -166,7 +169,7 @@ fn finish(reason: &Value) -> Option<String> {
 }
 
 impl Decoder for Stream {
-    fn event<'a>(&mut self, data: &'a str) -> Result<Event<'a>, Fault> {
+    fn event<'a>(&mut self, data: &'a str) -> Result<Event<'a>, RequestError> {
         if let Some(end) = done(data) {
             return Ok(end);
         }
@@ -194,7 +197,7 @@ impl Decoder for Stream {
         Ok(event)
     }
 
-    fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, Fault> {
+    fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, RequestError> {
         let message = parse_value(body)
             .ok()
             .filter(|message| message["content"].is_array());

@@ -3,8 +3,8 @@
 mod chat;
 mod completions;
 mod errors;
+mod fast_path;
 mod messages;
-mod mould;
 mod openai;
 mod pooling;
 mod responses;
@@ -17,10 +17,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-pub use errors::{server_words, unexpected};
+pub use errors::{error_message, unexpected};
 
-use crate::fault::Fault;
 use crate::json::stated;
+use crate::request_error::RequestError;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -43,7 +43,7 @@ pub enum Api {
 }
 
 impl Api {
-    pub fn dialect(self) -> &'static dyn Dialect {
+    pub fn protocol(self) -> &'static dyn Protocol {
         match self {
             Self::Chat => &chat::Chat,
             Self::Completions => &completions::Completions,
@@ -58,7 +58,7 @@ impl Api {
 
 /// What an API takes as its prompt.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Input {
+pub enum PromptFormat {
     /// Messages, to which the server applies its chat template.
     Messages,
     /// Bare text.
@@ -69,11 +69,11 @@ pub enum Input {
     Batch,
 }
 
-pub trait Dialect: Sync {
+pub trait Protocol: Sync {
     fn route(&self) -> &'static str;
-    fn input(&self) -> Input;
-    fn body(&self, ask: &Ask) -> Value;
-    fn decoder(&self, ask: &Ask) -> Box<dyn Decoder>;
+    fn input(&self) -> PromptFormat;
+    fn body(&self, ask: &GenerationRequest) -> Value;
+    fn decoder(&self, ask: &GenerationRequest) -> Box<dyn Decoder>;
 
     /// The headers that carry a key, and any others that the API requires.
     fn headers(&self, key: Option<&str>) -> Vec<(String, String)> {
@@ -87,16 +87,16 @@ fn bearer(key: &str) -> (String, String) {
 
 pub trait Decoder: Send {
     /// Decodes the data of one streamed event.
-    fn event<'a>(&mut self, data: &'a str) -> Result<Event<'a>, Fault>;
+    fn event<'a>(&mut self, data: &'a str) -> Result<Event<'a>, RequestError>;
     /// Starts loading whatever `event` will need.
     fn prefetch(&self) {}
     /// Decodes a reply that was not streamed.
-    fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, Fault>;
+    fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, RequestError>;
 }
 
 /// A request, before it is put into any API's words.
 #[derive(Clone, Debug, Default)]
-pub struct Ask {
+pub struct GenerationRequest {
     pub model: String,
     /// In OpenAI's chat layout. For a batch, one user message for each text.
     pub messages: Vec<Value>,
@@ -116,7 +116,7 @@ pub struct Ask {
     pub extra: Value,
 }
 
-impl Ask {
+impl GenerationRequest {
     /// The text of each message.
     pub fn texts(&self) -> impl Iterator<Item = Cow<'_, str>> {
         self.messages
@@ -168,7 +168,7 @@ pub fn text_of(content: &Value) -> Cow<'_, str> {
 pub struct Event<'a> {
     pub reasoning: Cow<'a, str>,
     pub answer: Cow<'a, str>,
-    pub calls: Vec<CallPiece>,
+    pub calls: Vec<ToolCallDelta>,
     pub usage: Usage,
     /// The tokens generated so far, on an event that stands for a step of generation.
     pub running: Option<u64>,
@@ -182,7 +182,7 @@ pub struct Event<'a> {
 
 /// A fragment of a tool call. Fragments with one index join up.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct CallPiece {
+pub struct ToolCallDelta {
     pub index: u64,
     pub id: String,
     pub name: String,

@@ -6,12 +6,14 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::errors::{parse, refuse, unexpected};
-use super::mould::Mould;
-use super::{Ask, CallPiece, Decoder, Event, Speculation, Text, Usage, done, owned, text};
-use crate::fault::{Fault, FaultKind};
+use super::fast_path::FastPath;
+use super::{
+    Decoder, Event, GenerationRequest, Speculation, Text, ToolCallDelta, Usage, done, owned, text,
+};
 use crate::json::stated;
+use crate::request_error::{RequestError, RequestErrorKind};
 
-pub fn body(ask: &Ask, prompt_field: &str, prompt: Value) -> Value {
+pub fn body(ask: &GenerationRequest, prompt_field: &str, prompt: Value) -> Value {
     let mut body = stated(json!({
         "model": ask.model,
         "stream": ask.stream,
@@ -84,10 +86,10 @@ struct Timings {
 }
 
 #[derive(Default)]
-pub struct Chunks(Mould);
+pub struct Chunks(FastPath);
 
 impl Decoder for Chunks {
-    fn event<'a>(&mut self, data: &'a str) -> Result<Event<'a>, Fault> {
+    fn event<'a>(&mut self, data: &'a str) -> Result<Event<'a>, RequestError> {
         if let Some(event) = self.0.cast(data).or_else(|| done(data)) {
             return Ok(event);
         }
@@ -100,7 +102,7 @@ impl Decoder for Chunks {
         self.0.prefetch();
     }
 
-    fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, Fault> {
+    fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, RequestError> {
         match serde_json::from_str::<Chunk>(body) {
             Ok(chunk) if chunk.choices.is_some() => decode(chunk, body),
             _ => Err(unexpected("a completion", body)),
@@ -108,7 +110,7 @@ impl Decoder for Chunks {
     }
 }
 
-fn decode<'a>(chunk: Chunk<'a>, data: &str) -> Result<Event<'a>, Fault> {
+fn decode<'a>(chunk: Chunk<'a>, data: &str) -> Result<Event<'a>, RequestError> {
     if chunk.error.is_some() || chunk.choices.is_none() {
         refuse(data)?;
     }
@@ -127,9 +129,8 @@ fn decode<'a>(chunk: Chunk<'a>, data: &str) -> Result<Event<'a>, Fault> {
             .iter()
             .any(|choice| choice.index.is_some_and(|index| index > 0))
     {
-        return Err(
-            FaultKind::WrongKind.because("the reply has several choices, and one was asked for")
-        );
+        return Err(RequestErrorKind::WrongKind
+            .with_message("the reply has several choices, and one was asked for"));
     }
     let (is_closing, mut extensions) = (choices.is_empty(), chunk.sglext);
     if let Some(choice) = choices.pop() {
@@ -167,7 +168,7 @@ fn decode<'a>(chunk: Chunk<'a>, data: &str) -> Result<Event<'a>, Fault> {
     Ok(event)
 }
 
-fn call_piece((position, call): (usize, &Value)) -> CallPiece {
+fn call_piece((position, call): (usize, &Value)) -> ToolCallDelta {
     let string = |value: &Value| {
         if value.is_null() {
             String::new()
@@ -175,7 +176,7 @@ fn call_piece((position, call): (usize, &Value)) -> CallPiece {
             crate::json::plain(value)
         }
     };
-    CallPiece {
+    ToolCallDelta {
         index: call["index"].as_u64().unwrap_or(position as u64),
         id: string(&call["id"]),
         name: string(&call["function"]["name"]),

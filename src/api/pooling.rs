@@ -5,25 +5,25 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::errors::unexpected;
-use super::{Ask, Decoder, Dialect, Event, Input, Usage};
-use crate::fault::{Fault, FaultKind};
+use super::{Decoder, Event, GenerationRequest, PromptFormat, Protocol, Usage};
+use crate::request_error::{RequestError, RequestErrorKind};
 
 pub struct Embeddings;
 
-impl Dialect for Embeddings {
+impl Protocol for Embeddings {
     fn route(&self) -> &'static str {
         "/v1/embeddings"
     }
 
-    fn input(&self) -> Input {
-        Input::Batch
+    fn input(&self) -> PromptFormat {
+        PromptFormat::Batch
     }
 
-    fn body(&self, ask: &Ask) -> Value {
+    fn body(&self, ask: &GenerationRequest) -> Value {
         json!({ "model": ask.model, "input": ask.texts().collect::<Vec<_>>() })
     }
 
-    fn decoder(&self, ask: &Ask) -> Box<dyn Decoder> {
+    fn decoder(&self, ask: &GenerationRequest) -> Box<dyn Decoder> {
         Box::new(Results {
             wanted: ask.messages.len(),
         })
@@ -33,20 +33,20 @@ impl Dialect for Embeddings {
 /// The first text is the query, and the rest are the documents.
 pub struct Rerank;
 
-impl Dialect for Rerank {
+impl Protocol for Rerank {
     fn route(&self) -> &'static str {
         "/v1/rerank"
     }
 
-    fn input(&self) -> Input {
-        Input::Batch
+    fn input(&self) -> PromptFormat {
+        PromptFormat::Batch
     }
 
-    fn body(&self, ask: &Ask) -> Value {
+    fn body(&self, ask: &GenerationRequest) -> Value {
         json!({ "model": ask.model, "query": ask.texts().next(), "documents": ask.texts().skip(1).collect::<Vec<_>>() })
     }
 
-    fn decoder(&self, ask: &Ask) -> Box<dyn Decoder> {
+    fn decoder(&self, ask: &GenerationRequest) -> Box<dyn Decoder> {
         let documents = ask.messages.len().saturating_sub(1);
         Box::new(Results {
             wanted: ask.extra["top_n"]
@@ -69,11 +69,11 @@ struct Reply {
 }
 
 impl Decoder for Results {
-    fn event<'a>(&mut self, data: &'a str) -> Result<Event<'a>, Fault> {
+    fn event<'a>(&mut self, data: &'a str) -> Result<Event<'a>, RequestError> {
         self.whole(data)
     }
 
-    fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, Fault> {
+    fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, RequestError> {
         let reply = match body.trim_start().starts_with('[') {
             // SGLang's rerank gives a bare list.
             true => serde_json::from_str(body).map(|data| Reply {
@@ -84,7 +84,7 @@ impl Decoder for Results {
         };
         let Reply { data, usage } = reply.map_err(|_| unexpected("a list of results", body))?;
         if data.len() != self.wanted {
-            return Err(FaultKind::Malformed.because(format!(
+            return Err(RequestErrorKind::Malformed.with_message(format!(
                 "the reply has {} results for {} texts",
                 data.len(),
                 self.wanted

@@ -3,22 +3,24 @@
 use serde_json::{Value, json};
 
 use super::errors::{parse_value, unexpected};
-use super::{Ask, CallPiece, Decoder, Dialect, Event, Input, Usage, done, text_of};
-use crate::fault::{Fault, FaultKind};
+use super::{
+    Decoder, Event, GenerationRequest, PromptFormat, Protocol, ToolCallDelta, Usage, done, text_of,
+};
 use crate::json::{merge, stated};
+use crate::request_error::{RequestError, RequestErrorKind};
 
 pub struct Responses;
 
-impl Dialect for Responses {
+impl Protocol for Responses {
     fn route(&self) -> &'static str {
         "/v1/responses"
     }
 
-    fn input(&self) -> Input {
-        Input::Messages
+    fn input(&self) -> PromptFormat {
+        PromptFormat::Messages
     }
 
-    fn body(&self, ask: &Ask) -> Value {
+    fn body(&self, ask: &GenerationRequest) -> Value {
         let tool = |function: &Value| {
             let mut tool = json!({ "type": "function" });
             merge(&mut tool, function);
@@ -39,7 +41,7 @@ impl Dialect for Responses {
         }))
     }
 
-    fn decoder(&self, _: &Ask) -> Box<dyn Decoder> {
+    fn decoder(&self, _: &GenerationRequest) -> Box<dyn Decoder> {
         Box::new(Self)
     }
 }
@@ -75,8 +77,8 @@ fn string(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
 
-fn call(index: u64, item: &Value) -> CallPiece {
-    CallPiece {
+fn call(index: u64, item: &Value) -> ToolCallDelta {
+    ToolCallDelta {
         index,
         id: string(&item["call_id"]),
         name: string(&item["name"]),
@@ -85,7 +87,7 @@ fn call(index: u64, item: &Value) -> CallPiece {
 }
 
 /// The event that a finished response stands for.
-fn closing<'a>(response: &Value) -> Result<Event<'a>, Fault> {
+fn closing<'a>(response: &Value) -> Result<Event<'a>, RequestError> {
     let finish = match (
         response["status"].as_str(),
         response["incomplete_details"]["reason"].as_str(),
@@ -98,7 +100,7 @@ fn closing<'a>(response: &Value) -> Result<Event<'a>, Fault> {
                 .as_str()
                 .or(status)
                 .unwrap_or("the response has no status");
-            return Err(FaultKind::Aborted.because(words));
+            return Err(RequestErrorKind::Aborted.with_message(words));
         }
     };
     let counts = &response["usage"];
@@ -117,7 +119,7 @@ fn closing<'a>(response: &Value) -> Result<Event<'a>, Fault> {
 }
 
 impl Decoder for Responses {
-    fn event<'a>(&mut self, data: &'a str) -> Result<Event<'a>, Fault> {
+    fn event<'a>(&mut self, data: &'a str) -> Result<Event<'a>, RequestError> {
         if let Some(end) = done(data) {
             return Ok(end);
         }
@@ -135,10 +137,10 @@ impl Decoder for Responses {
             "output_item.added" if fields["item"]["type"] == "function_call" => {
                 event.calls.push(call(index, &fields["item"]))
             }
-            "function_call_arguments.delta" => event.calls.push(CallPiece {
+            "function_call_arguments.delta" => event.calls.push(ToolCallDelta {
                 index,
                 arguments: string(&fields["delta"]),
-                ..CallPiece::default()
+                ..ToolCallDelta::default()
             }),
             "completed" | "incomplete" | "failed" | "cancelled" => {
                 return closing(&fields["response"]);
@@ -148,7 +150,7 @@ impl Decoder for Responses {
         Ok(event)
     }
 
-    fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, Fault> {
+    fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, RequestError> {
         let response = parse_value(body)
             .ok()
             .filter(|response| response["output"].is_array());

@@ -7,22 +7,24 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::errors::{parse, unexpected};
-use super::{Ask, Decoder, Dialect, Event, Input, Speculation, Usage, done, owned};
-use crate::fault::{Fault, FaultKind};
+use super::{
+    Decoder, Event, GenerationRequest, PromptFormat, Protocol, Speculation, Usage, done, owned,
+};
 use crate::json::stated;
+use crate::request_error::{RequestError, RequestErrorKind};
 
 pub struct Generate;
 
-impl Dialect for Generate {
+impl Protocol for Generate {
     fn route(&self) -> &'static str {
         "/generate"
     }
 
-    fn input(&self) -> Input {
-        Input::Templated
+    fn input(&self) -> PromptFormat {
+        PromptFormat::Templated
     }
 
-    fn body(&self, ask: &Ask) -> Value {
+    fn body(&self, ask: &GenerationRequest) -> Value {
         let sampling = stated(json!({
             "max_new_tokens": ask.max_tokens,
             "temperature": ask.temperature,
@@ -43,7 +45,7 @@ impl Dialect for Generate {
         body
     }
 
-    fn decoder(&self, _: &Ask) -> Box<dyn Decoder> {
+    fn decoder(&self, _: &GenerationRequest) -> Box<dyn Decoder> {
         Box::<Stream>::default()
     }
 }
@@ -86,13 +88,13 @@ fn inside(raw: Option<&RawValue>, open: char, close: char) -> Option<&str> {
     raw?.get().strip_prefix(open)?.strip_suffix(close)
 }
 
-fn contradiction(why: String) -> Fault {
-    FaultKind::Malformed.because(format!("the stream contradicts itself: {why}"))
+fn contradiction(why: String) -> RequestError {
+    RequestErrorKind::Malformed.with_message(format!("the stream contradicts itself: {why}"))
 }
 
 impl Stream {
     /// Checks an event's ids against its count and the events before, and returns the new count.
-    fn count(&mut self, ids: Option<&str>, stated: Option<u64>) -> Result<u64, Fault> {
+    fn count(&mut self, ids: Option<&str>, stated: Option<u64>) -> Result<u64, RequestError> {
         let Some(ids) = ids.map(str::trim) else {
             return stated.ok_or_else(|| contradiction("an event has no token count".into()));
         };
@@ -127,7 +129,7 @@ impl Stream {
         Ok(tokens)
     }
 
-    fn new_text(&mut self, escaped: &str) -> Result<String, Fault> {
+    fn new_text(&mut self, escaped: &str) -> Result<String, RequestError> {
         let unescape = |escaped: &str| parse::<String>(&format!("\"{escaped}\""));
         let new = match escaped
             .strip_prefix(&self.text)
@@ -155,7 +157,7 @@ impl Stream {
 }
 
 impl Decoder for Stream {
-    fn event<'a>(&mut self, data: &'a str) -> Result<Event<'a>, Fault> {
+    fn event<'a>(&mut self, data: &'a str) -> Result<Event<'a>, RequestError> {
         if let Some(end) = done(data) {
             return Ok(end);
         }
@@ -166,7 +168,7 @@ impl Decoder for Stream {
             .as_ref()
             .filter(|finish| finish.kind == "abort")
         {
-            return Err(FaultKind::Aborted.because(
+            return Err(RequestErrorKind::Aborted.with_message(
                 message
                     .as_deref()
                     .unwrap_or("the server aborted the request"),
@@ -194,7 +196,7 @@ impl Decoder for Stream {
         })
     }
 
-    fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, Fault> {
+    fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, RequestError> {
         parse::<Chunk>(body).map_err(|_| unexpected("a generation", body))?;
         self.event(body)
     }

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::loading::{Checked, Sets, read_baseline, read_whole};
+use super::loading::{CheckedPlan, Sets, read_baseline, read_whole};
 use super::{emit_beside, recorded, refused};
 use crate::analysis::{distrust_stale, exit_of, judge};
 use crate::executor::Halt;
-use crate::plan::{Access, Origin};
+use crate::plan::{Access, PlanSource};
 use crate::planner::Selection;
 use crate::report::{self, Format};
 use crate::results::Exit;
@@ -38,8 +38,8 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
         read_baseline(args.baseline.as_ref())?,
     );
     let checked = match &args.plan {
-        Some(plan) => Checked::new(
-            Origin::File(plan),
+        Some(plan) => CheckedPlan::new(
+            PlanSource::File(plan),
             &args.sets,
             &Selection::default(),
             Access::Offline,

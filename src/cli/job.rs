@@ -7,15 +7,15 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use serde_json::{Value, json};
 
-use super::loading::{Checked, Sets, read_baseline};
-use super::run::MOST_SHARDS;
+use super::loading::{CheckedPlan, Sets, read_baseline};
+use super::run::MAX_SHARDS;
 use super::{emit, quoted, refused};
 use crate::executor::Halt;
-use crate::plan::{Access, Origin};
+use crate::plan::{Access, PlanSource};
 use crate::planner::{self, Selection};
 use crate::results::{Exit, time_now};
 
-const MOST_CONFIG_MAP_BYTES: u64 = 1 << 20;
+const MAX_CONFIG_MAP_BYTES: u64 = 1 << 20;
 
 /// Print a Kubernetes manifest or a Slurm script that runs a plan in a cluster
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ pub struct Args {
     /// The plan
     plan: PathBuf,
     /// How many processes share the load
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_SHARDS)))]
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_SHARDS)))]
     shards: u32,
     /// The job's name, and its results folder [default: inferplan-TIME]
     #[arg(long)]
@@ -51,8 +51,8 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<Exit, Halt> {
-    let checked = Checked::new(
-        Origin::File(&args.plan),
+    let checked = CheckedPlan::new(
+        PlanSource::File(&args.plan),
         &args.sets,
         &Selection::default(),
         Access::Offline,
@@ -137,7 +137,7 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
 }
 
 /// The plan's files keep their places relative to each other, under the folder that holds them all.
-fn kubernetes(args: &Args, checked: &Checked) -> Result<Value, Halt> {
+fn kubernetes(args: &Args, checked: &CheckedPlan) -> Result<Value, Halt> {
     let (loaded, needs) = (&checked.loaded, &checked.loaded.needs);
     let inputs = needs.inputs.iter().map(Path::new).filter(|name| {
         loaded.folder().join(name).exists() || !needs.optional_files.contains(*name)
@@ -200,7 +200,7 @@ fn kubernetes(args: &Args, checked: &Checked) -> Result<Value, Halt> {
             refused(format!("cannot read {}: {error}", path.display()))
         });
         bytes += path.metadata().map_err(unreadable)?.len();
-        if bytes > MOST_CONFIG_MAP_BYTES {
+        if bytes > MAX_CONFIG_MAP_BYTES {
             return Err(refused(format!(
                 "with {}, the plan's files are over the 1 MiB that a ConfigMap holds; put large inputs in the image or on a volume",
                 name.display()

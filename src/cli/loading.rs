@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::refused;
 use crate::executor::Halt;
-use crate::plan::{Access, Loaded, Origin, Overrides};
+use crate::plan::{Access, LoadedPlan, Overrides, PlanSource};
 use crate::planner::{self, Cell, Selection};
 use crate::results::Results;
 
@@ -31,24 +31,24 @@ pub struct Sets {
 }
 
 /// A plan with no problems, and the cells chosen from it.
-pub struct Checked {
-    pub loaded: Loaded,
+pub struct CheckedPlan {
+    pub loaded: LoadedPlan,
     pub cells: Vec<Cell>,
 }
 
-impl Checked {
+impl CheckedPlan {
     pub fn new(
-        origin: Origin,
+        origin: PlanSource,
         sets: &Sets,
         selection: &Selection,
         access: Access,
     ) -> Result<Self, Halt> {
         // A recorded plan already has the variables that applied when it ran.
         let overrides = Overrides {
-            variables: !matches!(origin, Origin::Recorded(..)),
+            variables: !matches!(origin, PlanSource::Recorded(..)),
             sets: sets.all.clone(),
         };
-        let loaded = Loaded::read(origin, &overrides, access)?;
+        let loaded = LoadedPlan::read(origin, &overrides, access)?;
         let (cells, mut problems) = planner::expand(&loaded.plan);
         problems.extend(planner::problems(&loaded.plan, &cells));
         problems.extend(crate::prompt::problems(&loaded.plan, &cells));
@@ -75,9 +75,9 @@ impl Checked {
 }
 
 impl PlanArgs {
-    pub fn load(&self, access: Access) -> Result<Checked, Halt> {
-        Checked::new(
-            Origin::File(&self.plan),
+    pub fn load(&self, access: Access) -> Result<CheckedPlan, Halt> {
+        CheckedPlan::new(
+            PlanSource::File(&self.plan),
             &self.sets,
             &self.selection,
             access,

@@ -8,9 +8,9 @@ use indexmap::IndexSet;
 use super::loading::{Sets, read, read_baseline};
 use super::perform::conclude;
 use super::{recorded, refused};
-use crate::analysis::Conclusion;
-use crate::executor::{Halt, Ledger};
-use crate::forms::Time;
+use crate::analysis::RunAnalysis;
+use crate::executor::{Halt, ResultsFile};
+use crate::forms::HumanDuration;
 use crate::plan::Access;
 use crate::planner::Cell;
 use crate::results::{
@@ -32,7 +32,7 @@ pub struct Args {
     baseline: Option<PathBuf>,
     /// Wait up to this long for every shard to end, or for one to fail
     #[arg(long, value_name = "TIME")]
-    wait: Option<Time>,
+    wait: Option<HumanDuration>,
 }
 
 pub fn main(args: Args) -> Result<Exit, Halt> {
@@ -90,7 +90,7 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
         .map(Halt::NoMeasurement);
     Ok(conclude(
         &checked,
-        Ledger { writer, results },
+        ResultsFile { writer, results },
         baseline.as_ref(),
         halt.as_ref(),
     ))
@@ -162,11 +162,11 @@ fn read_shards(files: &[PathBuf]) -> Result<Vec<Results>, Halt> {
     }
 }
 
-type Part<'a> = (&'a Results, Option<&'a Run>);
+type CellWorkload<'a> = (&'a Results, Option<&'a Run>);
 
 /// Gives `each` every shard's requests with the shard's number, on the clock of the shard whose run began first.
 fn each_request(
-    parts: &[Part],
+    parts: &[CellWorkload],
     origin: u64,
     mut each: impl FnMut(usize, &Request),
 ) -> Result<(), ReadError> {
@@ -192,7 +192,7 @@ fn each_request(
 }
 
 /// Recomputes a run from its requests. Only the server-wide parts come from the leading shard's record.
-fn merge_run(cell: &Cell, parts: &[Part], writer: &mut Writer) -> Result<Run, Halt> {
+fn merge_run(cell: &Cell, parts: &[CellWorkload], writer: &mut Writer) -> Result<Run, Halt> {
     let runs = || parts.iter().filter_map(|(_, run)| *run);
     let (lead, origin) = (
         runs().next().cloned().unwrap_or_default(),
@@ -224,7 +224,7 @@ fn merge_run(cell: &Cell, parts: &[Part], writer: &mut Writer) -> Result<Run, Ha
     };
     run.client.cpu = runs().filter_map(|run| run.client.cpu).reduce(f64::max);
     let (mut conclusion, mut firsts, mut written) = (
-        Conclusion::new(cell, run.counters.cache_block),
+        RunAnalysis::new(cell, run.counters.cache_block),
         vec![None::<f64>; parts.len()],
         Ok(()),
     );

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use super::loading::{Checked, read_baseline};
+use super::loading::{CheckedPlan, read_baseline};
 use super::progress::Progress;
 use super::{complain, emit_beside, quoted, refused, say};
 use crate::analysis::{exit_of, judge};
-use crate::executor::{self, Halt, Ledger, Live, Meeting, Order, Output};
+use crate::executor::{self, Halt, Invocation, LiveStatus, Output, Rendezvous, ResultsFile};
 use crate::report::{self, Format};
 use crate::results::{End, Exit, FORMAT, Header, Record, Results, WriteError, time_now};
 use crate::seed::sha256_json;
@@ -24,15 +24,15 @@ pub struct Options {
 }
 
 pub struct Performance<'a> {
-    pub checked: &'a Checked,
+    pub checked: &'a CheckedPlan,
     pub options: &'a Options,
     pub rehearsal: bool,
-    pub meeting: Option<Meeting>,
+    pub meeting: Option<Rendezvous>,
     pub earlier: Option<&'a Results>,
 }
 
 /// A header with all that comes from the plan itself.
-pub fn header(checked: &Checked, label: Option<String>) -> Result<Header, Halt> {
+pub fn header(checked: &CheckedPlan, label: Option<String>) -> Result<Header, Halt> {
     let loaded = &checked.loaded;
     let mut git = Command::new("git");
     git.arg("-C")
@@ -88,9 +88,9 @@ impl Performance<'_> {
             ));
         }
         let baseline = read_baseline(options.baseline.as_ref())?;
-        let live = Arc::<Live>::default();
+        let live = Arc::<LiveStatus>::default();
         let progress = Progress::start(live.clone());
-        let order = Order {
+        let order = Invocation {
             loaded: &checked.loaded,
             cells: &checked.cells,
             rehearsal,
@@ -139,12 +139,12 @@ impl Performance<'_> {
 
 /// Judges the gates, ends the file and prints its report.
 pub fn conclude(
-    checked: &Checked,
-    ledger: Ledger,
+    checked: &CheckedPlan,
+    ledger: ResultsFile,
     baseline: Option<&Results>,
     halt: Option<&Halt>,
 ) -> Exit {
-    let Ledger {
+    let ResultsFile {
         mut writer,
         mut results,
     } = ledger;

@@ -4,10 +4,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::loading::{Checked, PlanArgs, read_baseline, sha256_of};
+use super::loading::{CheckedPlan, PlanArgs, read_baseline, sha256_of};
 use super::{emit, refused};
 use crate::executor::Halt;
-use crate::plan::{Access, Files, Loaded, Origin, Overrides};
+use crate::plan::{Access, Files, LoadedPlan, Overrides, PlanSource};
 use crate::planner::{self, Diff};
 use crate::report::Style;
 use crate::report::review::Review;
@@ -33,7 +33,7 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> Result<Exit, Halt> {
-    let Checked { loaded, cells } = args.plan.load(Access::Offline)?;
+    let CheckedPlan { loaded, cells } = args.plan.load(Access::Offline)?;
     let diff = args
         .diff
         .as_ref()
@@ -63,14 +63,14 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
 }
 
 /// The old plan is read as far as it can be: the change under review may be the one that mends it.
-fn old_plan(old: &str, new: &PlanArgs) -> Result<Loaded, Halt> {
+fn old_plan(old: &str, new: &PlanArgs) -> Result<LoadedPlan, Halt> {
     let overrides = Overrides {
         variables: true,
         sets: Vec::new(),
     };
-    let read = |origin| Ok(Loaded::read(origin, &overrides, Access::Offline)?);
+    let read = |origin| Ok(LoadedPlan::read(origin, &overrides, Access::Offline)?);
     if Path::new(old).is_file() {
-        return read(Origin::File(Path::new(old)));
+        return read(PlanSource::File(Path::new(old)));
     }
     let folder = Path::new(".").join(new.plan.parent().unwrap_or(Path::new("")));
     let commit = git(
@@ -92,14 +92,14 @@ fn old_plan(old: &str, new: &PlanArgs) -> Result<Loaded, Halt> {
         folder,
     };
     match revision.read(Path::new(new.plan.file_name().unwrap_or_default())) {
-        Ok(_) => read(Origin::Elsewhere(&new.plan, &revision)),
+        Ok(_) => read(PlanSource::Elsewhere(&new.plan, &revision)),
         // The plan is new, so all of it is the change.
-        Err(_) => read(Origin::Recorded(&serde_json::json!({}), Path::new(""))),
+        Err(_) => read(PlanSource::Recorded(&serde_json::json!({}), Path::new(""))),
     }
 }
 
 /// Whether an input is there on both sides, and differs. Only hashes are compared, so nothing private is shown.
-fn is_edited(input: &str, revision: &str, old: &Loaded, new: &Loaded) -> bool {
+fn is_edited(input: &str, revision: &str, old: &LoadedPlan, new: &LoadedPlan) -> bool {
     let hashes = match Path::new(revision).is_file() {
         true => [old, new].map(|side| sha256_of(&side.path(input))),
         false if new.path(input).is_file() => {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::say;
-use crate::executor::{Live, Standing};
+use crate::executor::{LiveStatus, Standing};
 use crate::metric::show;
 use crate::results::{Run, Status};
 use crate::text::{elapsed, grouped, printable};
@@ -25,7 +25,7 @@ pub struct Progress {
 }
 
 struct Screen {
-    live: Arc<Live>,
+    live: Arc<LiveStatus>,
     bar: Option<ProgressBar>,
     began: Instant,
     /// When the last line was logged, and when the current run began.
@@ -33,7 +33,7 @@ struct Screen {
 }
 
 impl Progress {
-    pub fn start(live: Arc<Live>) -> Self {
+    pub fn start(live: Arc<LiveStatus>) -> Self {
         let style =
             || ProgressStyle::with_template("{spinner} {wide_msg}").expect("the template is valid");
         let (bar, now) = (

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexSet;
 
-use super::loading::{Checked, Sets, sha256_of};
+use super::loading::{CheckedPlan, Sets, sha256_of};
 use super::{refused, say};
 use crate::executor::Halt;
-use crate::plan::{Access, Origin, Plan};
+use crate::plan::{Access, Plan, PlanSource};
 use crate::results::{Header, Results};
 use crate::secret::public_url;
 
@@ -57,7 +57,7 @@ pub fn folder(results: &Results) -> PathBuf {
         .unwrap_or_else(|| candidates[0].clone())
 }
 
-pub fn load(results: &Results, sets: &Sets, access: Access) -> Result<Checked, Halt> {
+pub fn load(results: &Results, sets: &Sets, access: Access) -> Result<CheckedPlan, Halt> {
     if results.header.plan.is_null() {
         return Err(refused(format!(
             "{} is a baseline, and holds no plan",
@@ -69,15 +69,15 @@ pub fn load(results: &Results, sets: &Sets, access: Access) -> Result<Checked, H
     } else {
         folder(results)
     };
-    Checked::new(
-        Origin::Recorded(&results.header.plan, &folder),
+    CheckedPlan::new(
+        PlanSource::Recorded(&results.header.plan, &folder),
         sets,
         &results.header.selection,
         access,
     )
 }
 
-pub fn load_to_run(results: &Results, sets: &Sets) -> Result<Checked, Halt> {
+pub fn load_to_run(results: &Results, sets: &Sets) -> Result<CheckedPlan, Halt> {
     load(
         results,
         sets,
@@ -119,7 +119,7 @@ pub struct Exposure {
 }
 
 impl Exposure {
-    pub fn of(checked: &Checked) -> Self {
+    pub fn of(checked: &CheckedPlan) -> Self {
         let (loaded, here) = (
             &checked.loaded,
             Path::new(".").canonicalize().unwrap_or_default(),

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use super::loading::{Checked, Sets, read_whole};
+use super::loading::{CheckedPlan, Sets, read_whole};
 use super::perform::{Options, Performance};
 use super::recorded::{self, Exposure, changed_inputs};
 use super::{refused, say};
-use crate::executor::{Halt, Ledger, Output};
+use crate::executor::{Halt, Output, ResultsFile};
 use crate::json::{Object, differences, flatten};
-use crate::plan::{Access, Loaded, Origin, Overrides};
+use crate::plan::{Access, LoadedPlan, Overrides, PlanSource};
 use crate::planner::Selection;
 use crate::results::{Exit, Header, Writer};
 
@@ -44,8 +44,8 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
     let source = source_of(header)?;
     // Someone who has the plan at hand, with the same keys and hosts, has already chosen to trust them.
     let at_hand = source.and_then(|path| {
-        Checked::new(
-            Origin::File(&path),
+        CheckedPlan::new(
+            PlanSource::File(&path),
             &Sets::default(),
             &Selection::default(),
             Access::Run,
@@ -77,7 +77,7 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
         meeting: None,
         earlier: None,
     };
-    performance.perform(Output::Resumed(Box::new(Ledger { writer, results })))
+    performance.perform(Output::Resumed(Box::new(ResultsFile { writer, results })))
 }
 
 fn changes(old: &serde_json::Value, new: &serde_json::Value) -> Vec<String> {
@@ -99,7 +99,11 @@ fn source_of(header: &Header) -> Result<Option<PathBuf>, Halt> {
     let Some((recorded, path)) = recorded.zip(path) else {
         return Ok(None);
     };
-    let now = Loaded::read(Origin::File(&path), &Overrides::default(), Access::Offline)?;
+    let now = LoadedPlan::read(
+        PlanSource::File(&path),
+        &Overrides::default(),
+        Access::Offline,
+    )?;
     if now.source_sha256() == *recorded {
         return Ok(Some(path));
     }

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::loading::{Checked, PlanArgs};
+use super::loading::{CheckedPlan, PlanArgs};
 use super::perform::{Options, Performance, header, new_file};
 use super::refused;
-use crate::executor::{Halt, Meeting, Output};
-use crate::forms::Time;
+use crate::executor::{Halt, Output, Rendezvous};
+use crate::forms::HumanDuration;
 use crate::plan::Access;
 use crate::planner;
 use crate::results::{Exit, Header, Source};
@@ -18,7 +18,7 @@ const SCHEDULERS: [[&str; 2]; 3] = [
     ["SLURM_ARRAY_TASK_ID", "SLURM_ARRAY_TASK_COUNT"],
     ["SLURM_PROCID", "SLURM_NTASKS"],
 ];
-pub const MOST_SHARDS: u32 = 1024;
+pub const MAX_SHARDS: u32 = 1024;
 
 /// Perform a plan, save the results and judge its gates
 #[derive(clap::Args)]
@@ -62,7 +62,7 @@ pub struct Args {
         default_value = "5m",
         help_heading = "Several machines"
     )]
-    shard_timeout: Time,
+    shard_timeout: HumanDuration,
 }
 
 pub fn main(args: Args) -> Result<Exit, Halt> {
@@ -105,7 +105,7 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
 }
 
 impl Args {
-    fn meeting(&self, checked: &Checked, header: &Header) -> Result<Option<Meeting>, Halt> {
+    fn meeting(&self, checked: &CheckedPlan, header: &Header) -> Result<Option<Rendezvous>, Halt> {
         let Some(folder) = self.rendezvous.clone() else {
             return Ok(None);
         };
@@ -113,8 +113,8 @@ impl Args {
             Some(shard) => shard.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok())),
             None => from_scheduler(),
         }
-        .filter(|(index, count)| index < count && *count <= MOST_SHARDS)
-        .ok_or_else(|| refused(format!("give --shard I/N, with I from 0 to N - 1 and N at most {MOST_SHARDS}, or run under a Kubernetes Indexed Job or Slurm")))?;
+        .filter(|(index, count)| index < count && *count <= MAX_SHARDS)
+        .ok_or_else(|| refused(format!("give --shard I/N, with I from 0 to N - 1 and N at most {MAX_SHARDS}, or run under a Kubernetes Indexed Job or Slurm")))?;
         let problems = planner::unshardable(&checked.loaded.plan, &checked.cells);
         if count > 1 && !problems.is_empty() {
             return Err(checked.loaded.refuse(&problems).into());
@@ -130,7 +130,7 @@ impl Args {
             header.selection,
             header.tool_version
         ]));
-        Ok(Some(Meeting {
+        Ok(Some(Rendezvous {
             index,
             count,
             folder,

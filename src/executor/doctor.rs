@@ -3,11 +3,11 @@
 use indexmap::IndexSet;
 
 use super::Halt;
-use super::library::Library;
+use super::sources::Sources;
 use super::target::Target;
 use super::watch::Watch;
 use crate::metric::SERIES_PREFIX;
-use crate::plan::Loaded;
+use crate::plan::LoadedPlan;
 use crate::planner::Cell;
 use crate::results::Exit;
 use crate::telemetry::Sampler;
@@ -20,8 +20,8 @@ pub struct Finding {
     pub exit: Option<Exit>,
 }
 
-pub async fn examine(loaded: &Loaded, cells: &[Cell]) -> Result<Vec<Finding>, Halt> {
-    let library = Library::load(loaded, cells).map_err(|problems| loaded.refuse(&problems))?;
+pub async fn examine(loaded: &LoadedPlan, cells: &[Cell]) -> Result<Vec<Finding>, Halt> {
+    let sources = Sources::load(loaded, cells).map_err(|problems| loaded.refuse(&problems))?;
     let mut findings = Vec::new();
     for name in cells
         .iter()
@@ -29,7 +29,7 @@ pub async fn examine(loaded: &Loaded, cells: &[Cell]) -> Result<Vec<Finding>, Ha
         .collect::<IndexSet<_>>()
     {
         let found = match Target::open(name, loaded, false).await {
-            Ok(target) => endpoint(&target, loaded, cells, &library).await,
+            Ok(target) => endpoint(&target, loaded, cells, &sources).await,
             Err(Halt::NoMeasurement(_)) if loaded.plan.endpoint[name].start.is_some() => {
                 vec![(None, "not running; the plan starts it".into())]
             }
@@ -75,9 +75,9 @@ pub async fn examine(loaded: &Loaded, cells: &[Cell]) -> Result<Vec<Finding>, Ha
 
 async fn endpoint(
     target: &Target,
-    loaded: &Loaded,
+    loaded: &LoadedPlan,
     cells: &[Cell],
-    library: &Library,
+    sources: &Sources,
 ) -> Vec<(Option<Exit>, String)> {
     let (facts, watch, fine, broken) = (
         &target.server.facts,
@@ -99,7 +99,7 @@ async fn endpoint(
     }
     found.push(
         match (
-            &target.problems(cells, library)[..],
+            &target.problems(cells, sources)[..],
             facts.max_context.or(target.endpoint.max_context),
         ) {
             ([], Some(limit)) => (

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::cover::Cover;
-use super::reply::Said;
+use super::cache_isolation::CacheIsolation;
+use super::reply::ReplyText;
 use super::target::Target;
-use crate::api::{Ask, Decoder};
-use crate::fault::FaultKind;
+use crate::api::{Decoder, GenerationRequest};
 use crate::json::stated;
 use crate::prompt::{Expectation, FollowUp};
-use crate::results::{Asked, KeptText, Request};
+use crate::request_error::RequestErrorKind;
+use crate::results::{KeptText, Request, Requested};
 use crate::seed::sha256;
 use crate::wire::clock::Micros;
 
@@ -39,18 +39,18 @@ pub struct Terms {
 
 /// The turns still to come.
 pub struct Conversation {
-    ask: Ask,
-    cover: Cover,
+    ask: GenerationRequest,
+    cache_isolation: CacheIsolation,
     turns: VecDeque<FollowUp>,
     expect: Option<Expectation>,
     pub think_time: Duration,
 }
 
 /// All that a job is made from.
-pub struct Recipe {
+pub struct RequestSpec {
     pub record: Request,
-    pub ask: Ask,
-    pub cover: Cover,
+    pub ask: GenerationRequest,
+    pub cache_isolation: CacheIsolation,
     pub turns: VecDeque<FollowUp>,
     pub expect: Option<Expectation>,
     pub code: Option<String>,
@@ -58,13 +58,13 @@ pub struct Recipe {
     pub think_time: Duration,
 }
 
-impl Recipe {
+impl RequestSpec {
     /// One request, whose reply is not judged.
-    pub fn plain(record: Request, ask: Ask, cover: Cover) -> Self {
+    pub fn plain(record: Request, ask: GenerationRequest, cache_isolation: CacheIsolation) -> Self {
         Self {
             record,
             ask,
-            cover,
+            cache_isolation,
             turns: VecDeque::new(),
             expect: None,
             code: None,
@@ -75,11 +75,11 @@ impl Recipe {
 }
 
 impl Job {
-    pub fn new(target: &Target, recipe: Recipe) -> Self {
-        let Recipe {
+    pub fn new(target: &Target, recipe: RequestSpec) -> Self {
+        let RequestSpec {
             mut record,
             mut ask,
-            cover,
+            cache_isolation,
             turns,
             mut expect,
             code,
@@ -93,8 +93,11 @@ impl Job {
         {
             ask.extra["sim_reply"] = expect.example();
         }
-        (record.salt, record.nonce, record.asked.max_tokens) =
-            (cover.salt.clone(), cover.nonce.clone(), ask.max_tokens);
+        (record.salt, record.nonce, record.asked.max_tokens) = (
+            cache_isolation.salt.clone(),
+            cache_isolation.nonce.clone(),
+            ask.max_tokens,
+        );
         record.text = keep_text.then(|| KeptText {
             prompt: ask.texts().last().unwrap_or_default().into(),
             ..KeptText::default()
@@ -107,11 +110,14 @@ impl Job {
             code,
             prompt_bytes: ask.texts().map(|text| text.len() as u64).sum(),
         };
-        let (body, decoder) = (target.body(&ask, &cover), target.dialect().decoder(&ask));
+        let (body, decoder) = (
+            target.body(&ask, &cache_isolation),
+            target.protocol().decoder(&ask),
+        );
         let rest = (!turns.is_empty()).then(|| {
             Box::new(Conversation {
                 ask,
-                cover,
+                cache_isolation,
                 turns,
                 expect,
                 think_time,
@@ -140,14 +146,14 @@ fn next_record(before: &Request, turn: &FollowUp) -> Request {
         depth: before.depth,
         prompt_sha256: sha256(format!("{}\n{}", before.prompt_sha256, turn.text)),
         scheduled_ms: before.scheduled_ms,
-        asked: Asked::default(),
+        asked: Requested::default(),
         ..Request::default()
     }
 }
 
 impl Conversation {
     /// The turn that follows `before`, whose reply was `said`.
-    pub fn next(mut self, target: &Target, before: &Request, said: Said) -> Option<Job> {
+    pub fn next(mut self, target: &Target, before: &Request, said: ReplyText) -> Option<Job> {
         let turn = self.turns.pop_front()?;
         let calls = if turn.is_tool_result {
             &said.calls[..]
@@ -179,23 +185,23 @@ impl Conversation {
         );
         let Self {
             ask,
-            cover,
+            cache_isolation,
             turns,
             expect,
             think_time,
         } = self;
         // The history is meant to be found in the cache.
-        let cover = Cover {
+        let cache_isolation = CacheIsolation {
             bypass: false,
-            ..cover
+            ..cache_isolation
         };
         let (record, keep_text) = (next_record(before, &turn), before.text.is_some());
         Some(Job::new(
             target,
-            Recipe {
+            RequestSpec {
                 record,
                 ask,
-                cover,
+                cache_isolation,
                 turns,
                 expect,
                 code: None,
@@ -207,7 +213,8 @@ impl Conversation {
 
     /// The records of the turns that will not be sent, now that `failed` has.
     pub fn abandon(self, failed: &Request) -> Vec<Request> {
-        let error = FaultKind::Skipped.because("an earlier turn of the conversation failed");
+        let error =
+            RequestErrorKind::Skipped.with_message("an earlier turn of the conversation failed");
         self.turns
             .iter()
             .fold(Vec::new(), |mut records: Vec<Request>, turn| {

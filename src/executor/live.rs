@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Mutex, MutexGuard};
 
 #[derive(Default)]
-pub struct Live {
+pub struct LiveStatus {
     /// Requests in flight.
     pub open: AtomicU64,
     /// Those of them that have had no output yet.
@@ -28,7 +28,7 @@ pub struct Standing {
     pub notes: Vec<String>,
 }
 
-impl Live {
+impl LiveStatus {
     pub fn standing(&self) -> MutexGuard<'_, Standing> {
         self.standing.lock().expect("no holder panics")
     }

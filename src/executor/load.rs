@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use super::job::Job;
-use super::request::{Cue, Line, Performed};
+use super::request::{Cue, Performed, RunContext};
 use super::{Halt, unless};
 use crate::prefetch::prefetch;
 use crate::results::Phase;
@@ -58,7 +58,7 @@ pub struct Ending {
 
 /// A load whose first jobs are built.
 pub struct Load {
-    line: Arc<Line>,
+    line: Arc<RunContext>,
     shape: Shape,
     queue: Mutex<mpsc::Receiver<Job>>,
     measuring_since: OnceLock<Micros>,
@@ -75,7 +75,7 @@ pub struct Ready {
 
 impl Ready {
     /// Starts building jobs on a thread of their own, and waits until the queue is full or they are all built.
-    pub async fn build(line: &Arc<Line>, shape: Shape, source: Source) -> Result<Self, Halt> {
+    pub async fn build(line: &Arc<RunContext>, shape: Shape, source: Source) -> Result<Self, Halt> {
         let ((jobs, queue), (full, is_full)) =
             (mpsc::channel(shape.ahead.max(1)), oneshot::channel::<()>());
         let maker = tokio::task::spawn_blocking(move || {

@@ -3,25 +3,25 @@
 //! Measured requests run on threads of their own. Preparation, counters, telemetry and the results file stay on the
 //! calling thread, where they cannot delay a measurement.
 
-mod agenda;
+mod cache_isolation;
 mod commands;
-mod cover;
-mod crew;
 mod doctor;
 mod job;
-mod library;
 mod live;
 mod load;
 mod peers;
 mod reply;
 mod request;
+mod request_source;
 mod run;
-mod script;
+mod scheduler;
 mod servers;
 mod session;
 mod sizing;
+mod sources;
 mod target;
 mod watch;
+mod workers;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -30,12 +30,12 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 pub use doctor::{Finding, examine};
-pub use live::{Live, Standing};
-pub use peers::Meeting;
+pub use live::{LiveStatus, Standing};
+pub use peers::Rendezvous;
 
-use self::crew::Crew;
 use self::session::Session;
-use crate::plan::{Loaded, PlanError};
+use self::workers::Workers;
+use crate::plan::{LoadedPlan, PlanError};
 use crate::planner::Cell;
 use crate::results::{Exit, Header, ReadError, Results, Run, WriteError, Writer};
 
@@ -87,43 +87,43 @@ impl From<ReadError> for Halt {
 }
 
 /// What to perform.
-pub struct Order<'a> {
-    pub loaded: &'a Loaded,
+pub struct Invocation<'a> {
+    pub loaded: &'a LoadedPlan,
     pub cells: &'a [Cell],
     /// Whether the simulator stands in for every endpoint.
     pub rehearsal: bool,
-    pub meeting: Option<Meeting>,
+    pub meeting: Option<Rendezvous>,
     /// An earlier file of the same plan, to say how the servers and the prompts differ from.
     pub earlier: Option<&'a Results>,
-    pub live: Arc<Live>,
+    pub live: Arc<LiveStatus>,
     pub on_run: &'a dyn Fn(&Run),
 }
 
 pub enum Output {
     /// A file that is created once the servers have passed their checks.
     New(PathBuf, Box<Header>),
-    Resumed(Box<Ledger>),
+    Resumed(Box<ResultsFile>),
 }
 
 /// A results file, and what it holds so far.
-pub struct Ledger {
+pub struct ResultsFile {
     pub writer: Writer,
     pub results: Results,
 }
 
 /// The file, if one was begun, and why the plan stopped, if it did not finish.
-pub fn execute(order: Order, output: Output) -> (Option<Ledger>, Result<(), Halt>) {
+pub fn execute(order: Invocation, output: Output) -> (Option<ResultsFile>, Result<(), Halt>) {
     let control = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
-    let (control, crew) = match control.and_then(|control| Ok((control, Crew::start(order.cells)?)))
-    {
-        Ok(started) => started,
-        Err(error) => return (None, Err(Halt::failed(format!("cannot start: {error}")))),
-    };
+    let (control, workers) =
+        match control.and_then(|control| Ok((control, Workers::start(order.cells)?))) {
+            Ok(started) => started,
+            Err(error) => return (None, Err(Halt::failed(format!("cannot start: {error}")))),
+        };
     let mut ledger = None;
     let outcome = control.block_on(async {
-        let mut session = Session::new(order, crew, cancel_on_signal());
+        let mut session = Session::new(order, workers, cancel_on_signal());
         let performed = session.perform(output, &mut ledger).await;
         session.close(performed).await
     });

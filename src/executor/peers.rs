@@ -22,7 +22,7 @@ const START_DELAY: Micros = 1_000_000;
 
 /// Where and how the shards of a job meet.
 #[derive(Clone)]
-pub struct Meeting {
+pub struct Rendezvous {
     pub index: u32,
     pub count: u32,
     pub folder: PathBuf,
@@ -48,7 +48,7 @@ struct Call {
 /// The other shards, if there are any.
 #[derive(Default)]
 pub struct Peers {
-    joined: Option<(Meeting, String)>,
+    joined: Option<(Rendezvous, String)>,
     meetings: Cell<u64>,
 }
 
@@ -67,7 +67,7 @@ fn read<T: serde::de::DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_slice(&std::fs::read(path).ok()?).ok()
 }
 
-impl Meeting {
+impl Rendezvous {
     fn file(&self, job: &str, name: &str, shard: u32) -> PathBuf {
         self.folder.join(job).join(format!("{name}-{shard}"))
     }
@@ -132,7 +132,7 @@ impl Meeting {
 }
 
 impl Peers {
-    pub async fn join(meeting: Meeting, cancel: &CancellationToken) -> Result<Self, Halt> {
+    pub async fn join(meeting: Rendezvous, cancel: &CancellationToken) -> Result<Self, Halt> {
         let job = unless(cancel, meeting.gather()).await?;
         let (pulse, period) = (
             meeting.file(&job, "pulse", meeting.index),

@@ -4,26 +4,26 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use ureq_proto::http::{HeaderMap, Response, StatusCode, header};
 
-use crate::api::{self, CallPiece, Decoder, Event, Speculation, Usage};
-use crate::fault::{Fault, FaultKind};
+use crate::api::{self, Decoder, Event, Speculation, ToolCallDelta, Usage};
+use crate::request_error::{RequestError, RequestErrorKind};
 use crate::results::{Channel, CountSource, Lag, Request, TimelineBuilder, ms};
 use crate::server::refusal;
 use crate::wire::clock::Micros;
 use crate::wire::sse::{Frame, Framer};
 use crate::wire::{Connection, Reader};
 
-const MOST_BODY_MIB: usize = 256;
-const MOST_EVENTS: u64 = 16_000_000;
-const MOST_CALLS: usize = 1024;
+const MAX_BODY_MIB: usize = 256;
+const MAX_EVENTS: u64 = 16_000_000;
+const MAX_CALLS: usize = 1024;
 /// Enough of a body that is not a stream to quote the server's complaint.
 const QUOTED_BYTES: usize = 16 * 1024;
 
 /// A reply's text.
 #[derive(Default)]
-pub struct Said {
+pub struct ReplyText {
     pub reasoning: String,
     pub answer: String,
-    pub calls: Vec<CallPiece>,
+    pub calls: Vec<ToolCallDelta>,
 }
 
 pub struct Reply {
@@ -43,7 +43,7 @@ pub struct Content {
     timeline: TimelineBuilder,
     hash: Sha256,
     text_bytes: usize,
-    said: Said,
+    said: ReplyText,
     pub has_reasoning: bool,
     usage: Usage,
     finish: Option<String>,
@@ -57,7 +57,7 @@ pub struct Content {
 }
 
 impl Reader for Reply {
-    fn head(&mut self, head: &Response<()>) -> Result<(), Fault> {
+    fn head(&mut self, head: &Response<()>) -> Result<(), RequestError> {
         self.refused = (!head.status().is_success())
             .then(|| Box::new((head.status(), head.headers().clone())));
         match head
@@ -72,7 +72,7 @@ impl Reader for Reply {
                 Err(self
                     .refused
                     .as_ref()
-                    .map_or(FaultKind::WrongKind.because(&why), |head| {
+                    .map_or(RequestErrorKind::WrongKind.with_message(&why), |head| {
                         refusal(head.0, &head.1, &why)
                     }))
             }
@@ -80,7 +80,7 @@ impl Reader for Reply {
         }
     }
 
-    fn body(&mut self, bytes: &[u8], at: Micros) -> Result<(), Fault> {
+    fn body(&mut self, bytes: &[u8], at: Micros) -> Result<(), RequestError> {
         if self.refused.is_some()
             || !self.is_streamed
             || (self.content.frames == 0 && self.body.len() < QUOTED_BYTES)
@@ -92,21 +92,22 @@ impl Reader for Reply {
             None if self.is_streamed => self
                 .framer
                 .push(bytes, |frame| self.content.frame(frame, at)),
-            _ if self.body.len() > MOST_BODY_MIB << 20 => Err(too_large()),
+            _ if self.body.len() > MAX_BODY_MIB << 20 => Err(too_large()),
             _ => Ok(()),
         }
     }
 }
 
-fn too_large() -> Fault {
-    FaultKind::TooLarge.because(format!(
-        "the reply is over the limit of {MOST_BODY_MIB} MiB or {MOST_EVENTS} events"
+fn too_large() -> RequestError {
+    RequestErrorKind::TooLarge.with_message(format!(
+        "the reply is over the limit of {MAX_BODY_MIB} MiB or {MAX_EVENTS} events"
     ))
 }
 
-fn utf8(bytes: &[u8]) -> Result<&str, Fault> {
-    str::from_utf8(bytes)
-        .map_err(|error| FaultKind::Malformed.because(format!("the reply is not UTF-8: {error}")))
+fn utf8(bytes: &[u8]) -> Result<&str, RequestError> {
+    str::from_utf8(bytes).map_err(|error| {
+        RequestErrorKind::Malformed.with_message(format!("the reply is not UTF-8: {error}"))
+    })
 }
 
 impl Reply {
@@ -119,7 +120,7 @@ impl Reply {
             timeline: TimelineBuilder::default(),
             hash: Sha256::new(),
             text_bytes: 0,
-            said: Said::default(),
+            said: ReplyText::default(),
             has_reasoning: false,
             usage: Usage::default(),
             finish: None,
@@ -167,14 +168,14 @@ impl Reply {
     }
 
     /// The server's refusal, if its status was one. That says more than whatever went wrong afterwards.
-    pub fn refusal(&self) -> Option<Fault> {
+    pub fn refusal(&self) -> Option<RequestError> {
         self.refused
             .as_ref()
             .map(|head| refusal(head.0, &head.1, &String::from_utf8_lossy(&self.body)))
     }
 
     /// Judges the reply once no more of it will come.
-    pub fn end(&mut self, at: Micros) -> Result<(), Fault> {
+    pub fn end(&mut self, at: Micros) -> Result<(), RequestError> {
         if let Some(fault) = self.refusal() {
             return Err(fault);
         }
@@ -191,18 +192,21 @@ impl Reply {
                 "an event stream",
                 &String::from_utf8_lossy(&self.body),
             )),
-            None => Err(FaultKind::NoFinish.because("the reply ended without a finish reason")),
+            None => {
+                Err(RequestErrorKind::NoFinish
+                    .with_message("the reply ended without a finish reason"))
+            }
         }
     }
 }
 
 impl Content {
-    fn frame(&mut self, frame: Frame, at: Micros) -> Result<(), Fault> {
+    fn frame(&mut self, frame: Frame, at: Micros) -> Result<(), RequestError> {
         self.frames += 1;
         self.in_read.1 = true;
         let data = utf8(frame.data)?;
         match frame.is_error {
-            true => Err(FaultKind::ErrorEvent.because(api::server_words(data))),
+            true => Err(RequestErrorKind::ErrorEvent.with_message(api::error_message(data))),
             false if self.done.is_some() || data.trim_ascii().is_empty() => Ok(()),
             false => self
                 .decoder
@@ -212,12 +216,12 @@ impl Content {
     }
 
     /// `at` is None for a reply that came whole, which has no timeline.
-    fn take(&mut self, event: Event, at: Option<Micros>) -> Result<(), Fault> {
+    fn take(&mut self, event: Event, at: Option<Micros>) -> Result<(), RequestError> {
         if let Some(running) = event
             .running
             .filter(|running| *running < self.timeline.count())
         {
-            return Err(FaultKind::Malformed.because(format!(
+            return Err(RequestErrorKind::Malformed.with_message(format!(
                 "the server's token count fell from {} to {running}",
                 self.timeline.count()
             )));
@@ -271,14 +275,14 @@ impl Content {
             return Ok(());
         };
         match self.finish.insert(finish).as_str() {
-            reason @ ("abort" | "error") => Err(FaultKind::Aborted.because(format!(
+            reason @ ("abort" | "error") => Err(RequestErrorKind::Aborted.with_message(format!(
                 "the server ended the request with the finish reason `{reason}`"
             ))),
             _ => Ok(()),
         }
     }
 
-    fn keep_text(&mut self, event: &Event) -> Result<(), Fault> {
+    fn keep_text(&mut self, event: &Event) -> Result<(), RequestError> {
         let pieces = [&*event.reasoning, &*event.answer].into_iter().chain(
             event
                 .calls
@@ -312,9 +316,9 @@ impl Content {
                 None => self.said.calls.push(piece.clone()),
             }
         }
-        let is_too_large = self.text_bytes > MOST_BODY_MIB << 20
-            || self.timeline.events() > MOST_EVENTS
-            || self.said.calls.len() > MOST_CALLS;
+        let is_too_large = self.text_bytes > MAX_BODY_MIB << 20
+            || self.timeline.events() > MAX_EVENTS
+            || self.said.calls.len() > MAX_CALLS;
         if is_too_large {
             Err(too_large())
         } else {
@@ -328,7 +332,7 @@ impl Content {
     }
 
     /// Puts what came into `record`, and returns the text.
-    pub fn into_record(self, record: &mut Request) -> Said {
+    pub fn into_record(self, record: &mut Request) -> ReplyText {
         let Usage {
             prompt,
             cached,

@@ -14,11 +14,11 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 
 use super::job::{Conversation, Job, Terms};
-use super::live::Live;
-use super::reply::{Reply, Said};
+use super::live::LiveStatus;
+use super::reply::{Reply, ReplyText};
 use super::target::Target;
-use crate::fault::{Fault, FaultKind};
 use crate::prompt::codes_in;
+use crate::request_error::{RequestError, RequestErrorKind};
 use crate::results::{Flag, Phase, Request, ms};
 use crate::secret::without_quotes;
 use crate::text::shortened;
@@ -31,10 +31,10 @@ const LINGER: Micros = 50_000;
 const CROSSED_IN_FLIGHT: Micros = 100_000;
 /// With more streams than this, a thread can take longer to go round them than a fast server takes over a token.
 const CROWD: u64 = 512;
-const MOST_MESSAGE_CHARS: usize = 2000;
+const MAX_MESSAGE_CHARS: usize = 2000;
 
 /// What the requests of one run share.
-pub struct Line {
+pub struct RunContext {
     pub target: Arc<Target>,
     /// The threads that carry the load, each with its own idle connections.
     pub threads: Vec<(Handle, Pool)>,
@@ -43,7 +43,7 @@ pub struct Line {
     pub wave: u64,
     /// The zero of the times in records.
     pub origin: Micros,
-    pub live: Arc<Live>,
+    pub live: Arc<LiveStatus>,
     pub cancel: CancellationToken,
     pub records: UnboundedSender<Box<Request>>,
     /// Whether a server that quotes a prompt must be kept from putting it in the results.
@@ -66,7 +66,7 @@ pub struct Cue {
 
 pub struct Performed {
     pub record: Box<Request>,
-    pub said: Said,
+    pub said: ReplyText,
     pub rest: Option<Box<Conversation>>,
     /// When its slot became free.
     pub ended: Micros,
@@ -74,13 +74,13 @@ pub struct Performed {
 
 /// Counts a request as open, and as silent until its first output.
 struct InFlight<'a> {
-    line: &'a Line,
+    line: &'a RunContext,
     is_background: bool,
     progress: u64,
 }
 
 impl<'a> InFlight<'a> {
-    fn new(line: &'a Line, phase: Phase) -> Self {
+    fn new(line: &'a RunContext, phase: Phase) -> Self {
         line.live.open.fetch_add(1, Relaxed);
         line.live.silent.fetch_add(1, Relaxed);
         Self {
@@ -114,7 +114,7 @@ impl Drop for InFlight<'_> {
     }
 }
 
-impl Line {
+impl RunContext {
     pub async fn perform(&self, job: Job, cue: Cue) -> Performed {
         let Job {
             mut record,
@@ -134,8 +134,9 @@ impl Line {
             .cancel
             .run_until_cancelled(self.send(&body, cue, &mut reply, &mut record))
             .await;
-        let sent =
-            sent.unwrap_or_else(|| Err(FaultKind::Cancelled.because("the run was interrupted")));
+        let sent = sent.unwrap_or_else(|| {
+            Err(RequestErrorKind::Cancelled.with_message("the run was interrupted"))
+        });
         let ended = *sent.as_ref().unwrap_or(&clock::now());
         record.e2e_ms = record.start_ms.map(|_| {
             ms(reply
@@ -172,7 +173,7 @@ impl Line {
         cue: Cue,
         reply: &mut Reply,
         record: &mut Request,
-    ) -> Result<Micros, Fault> {
+    ) -> Result<Micros, RequestError> {
         let (asked, (_, pool)) = (clock::now(), &self.threads[cue.thread]);
         let mut connection = pool.take().await?;
         let mut ready = cue.free_since + (clock::now() - asked);
@@ -201,7 +202,7 @@ impl Line {
                     return reply.end(ended).map(|()| ended);
                 }
                 Err(fault)
-                    if fault.kind == FaultKind::Disconnected
+                    if fault.kind == RequestErrorKind::Disconnected
                         && was_reused
                         && !exchange.answered
                         && clock::now() - exchange.started
@@ -224,7 +225,7 @@ impl Line {
         exchange: &mut Exchange,
         reply: &mut Reply,
         in_flight: &mut InFlight<'_>,
-    ) -> Result<Micros, Fault> {
+    ) -> Result<Micros, RequestError> {
         let mut armed = self.deadline(reply).0;
         let (mut timer, mut is_set) =
             (pin!(tokio::time::sleep_until(clock::instant(armed))), false);
@@ -239,7 +240,7 @@ impl Line {
                 let is_late = match step {
                     Poll::Ready(Ok(Step::Ended)) => return Poll::Ready(Ok(arrived)),
                     Poll::Ready(Err(fault))
-                        if fault.kind == FaultKind::Disconnected
+                        if fault.kind == RequestErrorKind::Disconnected
                             && reply.content.done.is_some() =>
                     {
                         return Poll::Ready(Ok(arrived));
@@ -258,7 +259,8 @@ impl Line {
                 };
                 if is_late {
                     let late = |(words, limit)| {
-                        FaultKind::Timeout.because(format!("{words} {}", format_duration(limit)))
+                        RequestErrorKind::Timeout
+                            .with_message(format!("{words} {}", format_duration(limit)))
                     };
                     return Poll::Ready(waiting_for.map(late).map_or(Ok(clock::now()), Err));
                 }
@@ -293,9 +295,9 @@ impl Line {
         if total.0 < next.0 { total } else { next }
     }
 
-    fn judge(&self, terms: &Terms, said: &Said, record: &mut Request) {
+    fn judge(&self, terms: &Terms, said: &ReplyText, record: &mut Request) {
         /// Ordinary text has about four, so this understates the tokens of nearly any prompt.
-        const MOST_BYTES_PER_TOKEN: u64 = 12;
+        const MAX_BYTES_PER_TOKEN: u64 = 12;
         const USUAL_TEMPLATE_TOKENS: u64 = 64;
         if !record.ok {
             return;
@@ -310,7 +312,7 @@ impl Line {
             };
             record.asked.template_tokens = record.prompt_tokens.map(|tokens| {
                 tokens
-                    .saturating_sub(terms.prompt_bytes / MOST_BYTES_PER_TOKEN)
+                    .saturating_sub(terms.prompt_bytes / MAX_BYTES_PER_TOKEN)
                     .min(most)
             });
         }
@@ -347,7 +349,7 @@ impl Line {
     }
 
     /// Puts the server's text into the record, without any secret that it echoed.
-    fn keep(&self, said: &Said, record: &mut Request) {
+    fn keep(&self, said: &ReplyText, record: &mut Request) {
         let secrets = &self.target.link().secrets;
         record
             .finish
@@ -375,12 +377,12 @@ impl Line {
         }
     }
 
-    fn without_secrets(&self, fault: Fault, body: &[u8]) -> Fault {
+    fn without_secrets(&self, fault: RequestError, body: &[u8]) -> RequestError {
         let message = shortened(
             &self.target.link().secrets.scrub(&fault.message),
-            MOST_MESSAGE_CHARS,
+            MAX_MESSAGE_CHARS,
         );
-        Fault {
+        RequestError {
             message: if self.has_private_text {
                 without_quotes(&message, body)
             } else {

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::load::{Ending, Ready, Shape};
 use super::peers::Peers;
-use super::script::{Script, Stretch};
+use super::request_source::{RequestSource, Stretch};
 use super::watch::{self, Look, Watch};
 use super::{Halt, unless};
 use crate::analysis::deltas;
@@ -22,7 +22,7 @@ use crate::telemetry::Sampler;
 use crate::wire::clock;
 
 pub struct Stages<'a> {
-    pub script: Arc<Script>,
+    pub script: Arc<RequestSource>,
     pub peers: &'a Peers,
     pub samplers: &'a mut [Sampler],
     pub keep_sample: &'a dyn Fn(Telemetry),
@@ -130,7 +130,7 @@ impl Stages<'_> {
         );
         let prepared = (
             Phase::Measure,
-            0..script.roster.requests.or(script.pool()).unwrap_or_default(),
+            0..script.mix.requests.or(script.pool()).unwrap_or_default(),
         );
         line.live.stage("sizing prompts");
         for stretch in [
@@ -141,10 +141,7 @@ impl Stages<'_> {
         ] {
             unless(&line.cancel, script.prepare(stretch)).await?;
         }
-        let mut measured = vec![(
-            Phase::Measure,
-            0..script.roster.requests.unwrap_or(u64::MAX),
-        )];
+        let mut measured = vec![(Phase::Measure, 0..script.mix.requests.unwrap_or(u64::MAX))];
         match cell.hands_over() {
             true => measured.insert(0, warmup),
             false => self.unmeasured("warming up", warmup, wave).await?,
@@ -229,7 +226,7 @@ impl Stages<'_> {
                 .duration()
                 .filter(|_| !cell.is_open())
                 .map(|duration| duration.div_f64(script.speed)),
-            tolerance: (script.roster.requests, cell.bench.max_errors.0),
+            tolerance: (script.mix.requests, cell.bench.max_errors.0),
         }
     }
 
@@ -302,7 +299,7 @@ impl Stages<'_> {
                 .then(|| "so many requests failed in a row that the rest were not sent".into()),
         );
         let ran_out = script
-            .roster
+            .mix
             .requests
             .map_or(ending.ran_dry && !script.cell.is_trace(), |requests| {
                 script.runs_out_within(requests)
@@ -354,7 +351,7 @@ impl Stages<'_> {
 
 /// Starts the background streams, and sends the measured requests once all have been emitting for the delay.
 async fn under_decode(
-    script: &Script,
+    script: &RequestSource,
 
     decoders: Ready,
     measured: Ready,

@@ -7,38 +7,43 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::Halt;
 use super::commands::{self, Started};
-use super::library::{Library, variant, voices};
-use super::live::Live;
-use super::sizing::Voice;
+use super::live::LiveStatus;
+use super::sizing::SizedWorkload;
+use super::sources::{Sources, variant, voices};
 use super::target::{Target, http_for};
-use crate::plan::{Loaded, Problem, Timeouts};
+use crate::plan::{LoadedPlan, Problem, Timeouts};
 use crate::planner::Cell;
-use crate::prompt::Key;
-use crate::server::Facts;
+use crate::prompt::PromptKey;
+use crate::server::ServerInfo;
 use crate::text::grouped;
 
 pub struct Servers<'a> {
-    loaded: &'a Loaded,
+    loaded: &'a LoadedPlan,
     cells: &'a [Cell],
     rehearsal: bool,
-    live: Arc<Live>,
-    library: Library,
+    live: Arc<LiveStatus>,
+    sources: Sources,
     targets: IndexMap<String, Arc<Target>>,
-    voices: HashMap<(String, String), Arc<Voice>>,
+    voices: HashMap<(String, String), Arc<SizedWorkload>>,
     /// Managed endpoints may share a machine, so only one runs at a time.
     started: Option<Started>,
     starts: usize,
 }
 
 impl<'a> Servers<'a> {
-    pub fn new(loaded: &'a Loaded, cells: &'a [Cell], rehearsal: bool, live: Arc<Live>) -> Self {
-        let (library, targets, voices) = Default::default();
+    pub fn new(
+        loaded: &'a LoadedPlan,
+        cells: &'a [Cell],
+        rehearsal: bool,
+        live: Arc<LiveStatus>,
+    ) -> Self {
+        let (sources, targets, voices) = Default::default();
         Self {
             loaded,
             cells,
             rehearsal,
             live,
-            library,
+            sources,
             targets,
             voices,
             started: None,
@@ -58,7 +63,7 @@ impl<'a> Servers<'a> {
         self.starts
     }
 
-    pub fn facts(&self) -> IndexMap<String, Facts> {
+    pub fn facts(&self) -> IndexMap<String, ServerInfo> {
         self.targets
             .iter()
             .map(|(name, target)| (name.clone(), target.server.facts.clone()))
@@ -106,7 +111,7 @@ impl<'a> Servers<'a> {
     /// Reads every input, and checks every server that is already up.
     pub async fn open(&mut self) -> Result<(), Halt> {
         self.live.stage("reading the plan's inputs");
-        self.library = Library::load(self.loaded, self.cells)
+        self.sources = Sources::load(self.loaded, self.cells)
             .map_err(|problems| self.loaded.refuse(&problems))?;
         let names: IndexSet<&String> = self
             .cells
@@ -123,7 +128,7 @@ impl<'a> Servers<'a> {
     async fn check(&mut self, name: &str) -> Result<(), Halt> {
         self.live.stage("checking the server");
         let mut target = Target::open(name, self.loaded, self.rehearsal).await?;
-        let problems = target.problems(self.cells, &self.library);
+        let problems = target.problems(self.cells, &self.sources);
         if !problems.is_empty() {
             return Err(self.loaded.refuse(&problems).into());
         }
@@ -137,7 +142,7 @@ impl<'a> Servers<'a> {
                 .zip(voices(cell))
                 .filter(|(voice, _)| voice.tokenizes())
             {
-                let key = Key {
+                let key = PromptKey {
                     context,
                     rep: 0,
                     index: 0,
@@ -193,14 +198,14 @@ impl<'a> Servers<'a> {
     }
 
     /// A cell's server, which must be up, and a voice for each of its workloads.
-    pub async fn cast(&mut self, cell: &Cell) -> (Arc<Target>, Vec<Arc<Voice>>) {
+    pub async fn cast(&mut self, cell: &Cell) -> (Arc<Target>, Vec<Arc<SizedWorkload>>) {
         let (target, mut cast) = (self.targets[&cell.endpoint].clone(), Vec::new());
         for (part, _) in voices(cell) {
             let key = (cell.endpoint.clone(), variant(part));
             if !self.voices.contains_key(&key) {
                 self.voices.insert(
                     key.clone(),
-                    Arc::new(Voice::new(&target, part, self.library.get(part)).await),
+                    Arc::new(SizedWorkload::new(&target, part, self.sources.get(part)).await),
                 );
             }
             cast.push(self.voices[&key].clone());

@@ -7,25 +7,27 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::agenda::{Agenda, Step, is_settled, modelled_seconds, rehearsal_speed};
-use super::cover::Covers;
-use super::crew::Crew;
+use super::cache_isolation::IsolationPolicy;
 use super::peers::Peers;
-use super::request::Line;
+use super::request::RunContext;
+use super::request_source::RequestSource;
 use super::run::Stages;
-use super::script::Script;
+use super::scheduler::{Scheduler, Step, is_settled, modelled_seconds, rehearsal_speed};
 use super::servers::Servers;
-use super::{Halt, Ledger, Order, Output, unless};
-use crate::analysis::{self, Conclusion};
-use crate::planner::{Cell, Roster, Share, describe, terms, varying_axes, wording};
-use crate::results::{self, Record, Request, Results, Run, ServerMet, Status, Telemetry, Writer};
+use super::workers::Workers;
+use super::{Halt, Invocation, Output, ResultsFile, unless};
+use crate::analysis::{self, RunAnalysis};
+use crate::planner::{Cell, Mix, ShardShare, describe, terms, varying_axes, wording};
+use crate::results::{
+    self, Record, Request, Results, Run, ServerRecord, Status, Telemetry, Writer,
+};
 use crate::seed::sha256;
 use crate::telemetry::Sampler;
 use crate::wire::{Pool, clock};
 
 pub struct Session<'a> {
-    order: Order<'a>,
-    crew: Crew,
+    order: Invocation<'a>,
+    workers: Workers,
     cancel: CancellationToken,
     servers: Servers<'a>,
     peers: Peers,
@@ -39,7 +41,7 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(order: Order<'a>, crew: Crew, cancel: CancellationToken) -> Self {
+    pub fn new(order: Invocation<'a>, workers: Workers, cancel: CancellationToken) -> Self {
         let is_local = |host: &crate::telemetry::Host| {
             host.destination().is_none() && host.metrics_url.is_none()
         };
@@ -76,7 +78,7 @@ impl<'a> Session<'a> {
             ),
             axes: axes.collect(),
             order,
-            crew,
+            workers,
             cancel,
             peers: Peers::default(),
             met: HashSet::new(),
@@ -87,7 +89,7 @@ impl<'a> Session<'a> {
     pub async fn perform(
         &mut self,
         output: Output,
-        ledger: &mut Option<Ledger>,
+        ledger: &mut Option<ResultsFile>,
     ) -> Result<(), Halt> {
         let output = match output {
             Output::Resumed(resumed) => ledger.replace(*resumed).and(None),
@@ -110,7 +112,7 @@ impl<'a> Session<'a> {
             let unwritable = |error: results::WriteError| Halt::Refused(error.to_string());
             let mut writer = Writer::create(&path).map_err(unwritable)?;
             writer.write(Record::Header(&header))?;
-            *ledger = Some(Ledger {
+            *ledger = Some(ResultsFile {
                 writer,
                 results: Results::new(&path, *header),
             });
@@ -165,7 +167,7 @@ impl<'a> Session<'a> {
         (standing.runs, standing.work) = (left.len(), [0.0, 0.0, left.iter().sum()]);
     }
 
-    async fn bench(&mut self, cells: &[Cell], ledger: &mut Ledger) -> Result<(), Halt> {
+    async fn bench(&mut self, cells: &[Cell], ledger: &mut ResultsFile) -> Result<(), Halt> {
         let plan = &self.order.loaded.plan;
         let restarts = cells
             .iter()
@@ -174,8 +176,8 @@ impl<'a> Session<'a> {
             .order
             .rehearsal
             .then(|| rehearsal_speed(cells, &plan.endpoint[&cells[0].endpoint].sim_settings()));
-        let mut agenda = Agenda::new(cells, restarts);
-        while let Some(step) = agenda.next(&ledger.results) {
+        let mut scheduler = Scheduler::new(cells, restarts);
+        while let Some(step) = scheduler.next(&ledger.results) {
             let (Step::Run(cell, rep) | Step::Skip(cell, rep, _)) = &step;
             let mut run = self.begin(cell, *rep, speed);
             let performed = match &step {
@@ -234,7 +236,7 @@ impl<'a> Session<'a> {
     }
 
     /// Makes sure that a cell's server is up, and records what it is if that is news.
-    async fn meet_server(&mut self, cell: &Cell, ledger: &mut Ledger) -> Result<(), Halt> {
+    async fn meet_server(&mut self, cell: &Cell, ledger: &mut ResultsFile) -> Result<(), Halt> {
         let target = unless(&self.cancel, self.servers.target(&cell.endpoint)).await?;
         let server = &target.server.facts;
         let earlier = self
@@ -259,7 +261,7 @@ impl<'a> Session<'a> {
             .get(&cell.endpoint)
             .is_none_or(|known| !known.differences(server).is_empty())
         {
-            ledger.writer.write(Record::Server(&ServerMet {
+            ledger.writer.write(Record::Server(&ServerRecord {
                 endpoint: cell.endpoint.clone(),
                 server: server.clone(),
             }))?;
@@ -272,7 +274,12 @@ impl<'a> Session<'a> {
     }
 
     /// Performs a run and completes its record, whatever happens.
-    async fn run(&mut self, cell: &Cell, run: &mut Run, ledger: &mut Ledger) -> Result<(), Halt> {
+    async fn run(
+        &mut self,
+        cell: &Cell,
+        run: &mut Run,
+        ledger: &mut ResultsFile,
+    ) -> Result<(), Halt> {
         let (records, arriving) = mpsc::unbounded_channel();
         let script = self.script(cell, run, records).await;
         let (origin, cancel, offset) = (
@@ -291,7 +298,7 @@ impl<'a> Session<'a> {
         let (writer, samples, mut conclusion) = (
             RefCell::new(&mut ledger.writer),
             RefCell::new(Vec::new()),
-            Conclusion::new(cell, run.counters.cache_block),
+            RunAnalysis::new(cell, run.counters.cache_block),
         );
         let keep_sample = |sample: Telemetry| {
             writer.borrow_mut().queue(Record::Telemetry(&sample));
@@ -343,7 +350,7 @@ impl<'a> Session<'a> {
         cell: &Cell,
         run: &mut Run,
         records: mpsc::UnboundedSender<Box<Request>>,
-    ) -> Arc<Script> {
+    ) -> Arc<RequestSource> {
         let (target, voices) = self.servers.cast(cell).await;
         let (origin, seed, speed) = (
             clock::now(),
@@ -364,14 +371,14 @@ impl<'a> Session<'a> {
             .peers
             .shard()
             .map_or((0, 1), |shard| (shard.index, shard.count));
-        let line = Line {
+        let line = RunContext {
             threads: self
-                .crew
+                .workers
                 .for_cell(cell)
                 .iter()
                 .map(|thread| (thread.clone(), Pool::new(target.link().clone())))
                 .collect(),
-            url: target.link().url(target.dialect().route()),
+            url: target.link().url(target.protocol().route()),
             wave: if cell.is_open() {
                 0
             } else {
@@ -387,15 +394,15 @@ impl<'a> Session<'a> {
             emitting: 0.into(),
             target: target.clone(),
         };
-        Arc::new(Script {
+        Arc::new(RequestSource {
             run: run.id.clone(),
             cell: cell.clone(),
             rep: run.rep,
             seed,
-            roster: Roster::new(cell, seed, run.rep),
+            mix: Mix::new(cell, seed, run.rep),
             voices,
-            covers: Covers::new(&target, &run.id),
-            share: Share {
+            covers: IsolationPolicy::new(&target, &run.id),
+            share: ShardShare {
                 shard,
                 shards,
                 streams: cell.streams(),
@@ -425,7 +432,7 @@ async fn record(
     mut arriving: mpsc::UnboundedReceiver<Box<Request>>,
     cell: &Cell,
     writer: &RefCell<&mut Writer>,
-    conclusion: &mut Conclusion<'_>,
+    conclusion: &mut RunAnalysis<'_>,
 ) -> Result<(), Halt> {
     let mut batch = Vec::new();
     while arriving.recv_many(&mut batch, 256).await > 0 {

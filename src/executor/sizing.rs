@@ -9,41 +9,41 @@ use std::sync::{Arc, Mutex, OnceLock};
 use serde_json::{Value, json};
 
 use super::Halt;
-use super::cover::{Cover, NONCE_TOKENS};
-use super::job::{Job, Recipe};
-use super::request::{Cue, Line};
+use super::cache_isolation::{CacheIsolation, NONCE_TOKENS};
+use super::job::{Job, RequestSpec};
+use super::request::{Cue, RunContext};
 use super::target::Target;
-use crate::api::{Api, Ask, Input};
-use crate::planner::Part;
-use crate::prompt::{Fit, Key, Next, Prompter};
+use crate::api::{Api, GenerationRequest, PromptFormat};
+use crate::planner::CellWorkload;
+use crate::prompt::{Fit, Next, PromptBuilder, PromptKey};
 use crate::results::{Phase, Request};
 use crate::seed::{sha256, sha256_json};
 use crate::text::grouped;
 use crate::wire::clock;
 
 /// How far under its size a prompt may be.
-const MOST_UNDER: u64 = 16;
+const MAX_UNDER: u64 = 16;
 /// The same in every calibration, so that the counts, and with them the filler, repeat.
 const CALIBRATION_NONCE: &str = "00000000\n";
 
 /// One workload on one endpoint, with what is known of its prompts' sizes.
-pub struct Voice {
+pub struct SizedWorkload {
     pub target: Arc<Target>,
-    pub part: Arc<Part>,
-    pub prompter: Arc<Prompter>,
+    pub part: Arc<CellWorkload>,
+    pub prompter: Arc<PromptBuilder>,
     /// The tokens of a prompt with next to no text. None if the server cannot tokenize.
     pub opening: Option<u64>,
     /// What the chat template adds to a local tokenizer's count.
     overhead: OnceLock<i64>,
     /// The bytes of filler that fit each prompt.
-    fits: Mutex<HashMap<Key, usize>>,
+    fits: Mutex<HashMap<PromptKey, usize>>,
     calibrations: AtomicU64,
 }
 
 /// The run in which calibration requests are recorded.
 #[derive(Clone, Copy)]
 pub struct Calibrator<'a> {
-    pub line: &'a Line,
+    pub line: &'a RunContext,
     pub run: &'a str,
 }
 
@@ -66,7 +66,7 @@ impl Composed {
             self.messages
                 .iter_mut()
                 .take(count)
-                .for_each(|message| Prompter::lead_with(message, &[&self.prefix, nonce]));
+                .for_each(|message| PromptBuilder::lead_with(message, &[&self.prefix, nonce]));
         }
         self.messages
     }
@@ -81,8 +81,12 @@ impl Composed {
     }
 }
 
-impl Voice {
-    pub async fn new(target: &Arc<Target>, part: &Arc<Part>, prompter: &Arc<Prompter>) -> Self {
+impl SizedWorkload {
+    pub async fn new(
+        target: &Arc<Target>,
+        part: &Arc<CellWorkload>,
+        prompter: &Arc<PromptBuilder>,
+    ) -> Self {
         let roles = part
             .workload
             .system
@@ -102,7 +106,7 @@ impl Voice {
         let counted = target
             .server
             .family()
-            .tokenize(&target.server.http, &ask, target.dialect().input(), false)
+            .tokenize(&target.server.http, &ask, target.protocol().input(), false)
             .await;
         let (overhead, fits, calibrations) = Default::default();
         let opening = counted
@@ -133,14 +137,14 @@ impl Voice {
     /// The counts to fit to, and the counts that a measured prompt may then have. The first leaves room for a nonce
     /// whether or not one is sent, so that no cache mode changes the filler.
     pub fn windows(&self, size: u64) -> (RangeInclusive<u64>, [u64; 2]) {
-        let (under, slack) = (size.saturating_sub(MOST_UNDER), size / 50);
+        let (under, slack) = (size.saturating_sub(MAX_UNDER), size / 50);
         if self.tokenizes() {
             return (under..=size.saturating_sub(NONCE_TOKENS), [under, size]);
         }
         if !self.calibrates() {
             // A local count can be a token or two off where the text meets the template.
             return (
-                size.saturating_sub(MOST_UNDER - 2)..=size.saturating_sub(NONCE_TOKENS + 1),
+                size.saturating_sub(MAX_UNDER - 2)..=size.saturating_sub(NONCE_TOKENS + 1),
                 [under, size],
             );
         }
@@ -153,14 +157,14 @@ impl Voice {
     }
 
     /// The key of the prefix that a request shares, and the prefix's size.
-    pub fn prefix_of(&self, key: Key) -> Option<(Key, u64)> {
+    pub fn prefix_of(&self, key: PromptKey) -> Option<(PromptKey, u64)> {
         let (prefix, workload) = (self.part.workload.prefix.as_ref()?, &self.part.workload);
         let smallest = workload
             .input_tokens
             .as_ref()
             .map_or(key.context, crate::plan::Length::least);
         Some((
-            Key {
+            PromptKey {
                 index: key.index % prefix.groups,
                 purpose: "prefix",
                 ..key
@@ -170,14 +174,14 @@ impl Voice {
     }
 
     /// Repetitions that have the same text share one fit.
-    fn fit_key(&self, key: Key) -> Key {
-        Key {
+    fn fit_key(&self, key: PromptKey) -> PromptKey {
+        PromptKey {
             rep: self.prompter.text_rep(key.rep),
             ..key
         }
     }
 
-    fn fitted(&self, key: Key) -> Option<usize> {
+    fn fitted(&self, key: PromptKey) -> Option<usize> {
         self.fits
             .lock()
             .expect("no holder panics")
@@ -185,7 +189,7 @@ impl Voice {
             .copied()
     }
 
-    fn filler(&self, key: Key) -> Result<String, String> {
+    fn filler(&self, key: PromptKey) -> Result<String, String> {
         self.fitted(key).map_or(Ok(String::new()), |len| {
             self.prompter.filler(key)?.take(len).map(String::from)
         })
@@ -194,8 +198,8 @@ impl Voice {
     /// The prompt with as much filler as `fit` found for it, or with none if it was not fitted.
     pub fn compose(
         &self,
-        key: Key,
-        draft: &crate::prompt::Draft,
+        key: PromptKey,
+        draft: &crate::prompt::PromptSpec,
         with_prefix: bool,
     ) -> Result<Composed, String> {
         let prefix = self
@@ -210,7 +214,11 @@ impl Voice {
     }
 
     /// Finds and remembers the filler for one prompt, or for one shared prefix.
-    pub async fn fit(&self, key: Key, calibrator: Option<Calibrator<'_>>) -> Result<(), Halt> {
+    pub async fn fit(
+        &self,
+        key: PromptKey,
+        calibrator: Option<Calibrator<'_>>,
+    ) -> Result<(), Halt> {
         if self.fitted(key).is_some() {
             return Ok(());
         }
@@ -222,7 +230,7 @@ impl Voice {
         let Some(size) = self
             .prefix_of(key)
             .filter(|_| is_prefix)
-            .map(|(_, size)| size + MOST_UNDER)
+            .map(|(_, size)| size + MAX_UNDER)
             .or(draft.size)
         else {
             return Ok(());
@@ -309,7 +317,7 @@ impl Voice {
             .ask(&self.part.workload, composed.led_by(lead, false), Some(1))
             .map_err(Halt::Refused)?;
         if let Some(tokenizer) = &target.tokenizer {
-            let local = |ask: &Ask| {
+            let local = |ask: &GenerationRequest| {
                 let encoded = tokenizer
                     .encode(
                         ask.texts().collect::<Vec<_>>().join("\n").as_str(),
@@ -343,7 +351,7 @@ impl Voice {
         let counted = target
             .server
             .family()
-            .tokenize(&target.server.http, &ask, target.dialect().input(), false)
+            .tokenize(&target.server.http, &ask, target.protocol().input(), false)
             .await;
         let counted = counted.map_err(|fault| {
             Halt::failed(format!(
@@ -359,7 +367,7 @@ impl Voice {
     /// Sends a prompt for one token, to learn its size from the usage.
     async fn calibrate(
         &self,
-        mut ask: Ask,
+        mut ask: GenerationRequest,
         calibrator: Option<Calibrator<'_>>,
     ) -> Result<u64, Halt> {
         let Calibrator { line, run } =
@@ -369,7 +377,7 @@ impl Voice {
                 .insert(0, json!({ "role": "user", "content": "." }));
         }
         ask.ignore_eos
-            .take_if(|_| self.target.dialect().input() != Input::Batch);
+            .take_if(|_| self.target.protocol().input() != PromptFormat::Batch);
         let record = Request {
             run: run.into(),
             index: self.calibrations.fetch_add(1, Relaxed),
@@ -385,7 +393,10 @@ impl Voice {
         let now = clock::now();
         let record = line
             .perform(
-                Job::new(&self.target, Recipe::plain(record, ask, Cover::default())),
+                Job::new(
+                    &self.target,
+                    RequestSpec::plain(record, ask, CacheIsolation::default()),
+                ),
                 Cue {
                     scheduled: now,
                     free_since: now,

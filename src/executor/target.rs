@@ -5,18 +5,18 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::Halt;
-use super::cover::Cover;
-use super::library::{Library, voices};
-use crate::api::{Ask, Dialect, Input};
+use super::cache_isolation::CacheIsolation;
+use super::sources::{Sources, voices};
+use crate::api::{GenerationRequest, PromptFormat, Protocol};
 use crate::json::{merge, stated};
-use crate::plan::{Endpoint, Length, Loaded, Problem, Workload};
+use crate::plan::{Endpoint, Length, LoadedPlan, Problem, Workload};
 use crate::planner::Cell;
 use crate::prompt::ChatTemplate;
 use crate::secret::means_no_key;
 use crate::server::{CacheControl, Http, Server};
 use crate::sim::Simulator;
 use crate::text::{grouped, suggest};
-use crate::wire::{Link, LinkSettings, parse_url};
+use crate::wire::{Connector, ConnectorSettings, parse_url};
 
 const DEFAULT_CACHE_BLOCK: u64 = 64;
 
@@ -60,13 +60,13 @@ fn stand_in(endpoint: &Endpoint) -> Endpoint {
     }
 }
 
-fn link_settings(endpoint: &Endpoint, url: &str, loaded: &Loaded) -> LinkSettings {
+fn link_settings(endpoint: &Endpoint, url: &str, loaded: &LoadedPlan) -> ConnectorSettings {
     let key = endpoint.key.as_deref().filter(|key| !means_no_key(key));
-    LinkSettings {
+    ConnectorSettings {
         url: url.into(),
         headers: endpoint
             .api
-            .dialect()
+            .protocol()
             .headers(key)
             .into_iter()
             .chain(endpoint.headers.clone())
@@ -78,7 +78,12 @@ fn link_settings(endpoint: &Endpoint, url: &str, loaded: &Loaded) -> LinkSetting
     }
 }
 
-pub fn http_for(name: &str, endpoint: &Endpoint, url: &str, loaded: &Loaded) -> Result<Http, Halt> {
+pub fn http_for(
+    name: &str,
+    endpoint: &Endpoint,
+    url: &str,
+    loaded: &LoadedPlan,
+) -> Result<Http, Halt> {
     let mut settings = link_settings(endpoint, url, loaded);
     let origin = |url: &str| parse_url(url).ok().map(|url| url.origin());
     if endpoint
@@ -88,7 +93,7 @@ pub fn http_for(name: &str, endpoint: &Endpoint, url: &str, loaded: &Loaded) -> 
     {
         settings.headers.clear();
     }
-    let http = Link::new(&settings)
+    let http = Connector::new(&settings)
         .and_then(Http::new)
         .map_err(|why| loaded.refuse(&[Problem::at(&["endpoint", name], why)]))?;
     Ok(http.within(
@@ -103,7 +108,7 @@ pub fn http_for(name: &str, endpoint: &Endpoint, url: &str, loaded: &Loaded) -> 
 
 impl Target {
     /// Detects the server. It generates no token.
-    pub async fn open(name: &str, loaded: &Loaded, rehearsal: bool) -> Result<Self, Halt> {
+    pub async fn open(name: &str, loaded: &LoadedPlan, rehearsal: bool) -> Result<Self, Halt> {
         let planned = &loaded.plan.endpoint[name];
         let wrong =
             |key: &str, why: String| loaded.refuse(&[Problem::at(&["endpoint", name, key], why)]);
@@ -185,7 +190,7 @@ impl Target {
     }
 
     /// What this server cannot do of `cells`.
-    pub fn problems(&self, cells: &[Cell], library: &Library) -> Vec<Problem> {
+    pub fn problems(&self, cells: &[Cell], sources: &Sources) -> Vec<Problem> {
         let facts = &self.server.facts;
         let limit = facts
             .max_context
@@ -217,7 +222,7 @@ impl Target {
                 context.max(most(&part.workload.input_tokens)),
                 most(&part.workload.max_tokens),
             );
-            let (needed, what) = match &library.get(part).trace {
+            let (needed, what) = match &sources.get(part).trace {
                 Some(trace) => (
                     trace.largest.0,
                     format!(
@@ -260,11 +265,11 @@ impl Target {
         found
     }
 
-    pub fn dialect(&self) -> &'static dyn Dialect {
-        self.endpoint.api.dialect()
+    pub fn protocol(&self) -> &'static dyn Protocol {
+        self.endpoint.api.protocol()
     }
 
-    pub fn link(&self) -> &Arc<Link> {
+    pub fn link(&self) -> &Arc<Connector> {
         &self.server.http.link
     }
 
@@ -277,7 +282,7 @@ impl Target {
 
     /// Whether each prompt must first go through the server's tokenize route, to get its chat template.
     pub fn needs_token_ids(&self) -> bool {
-        self.dialect().input() == Input::Templated && self.template.is_none()
+        self.protocol().input() == PromptFormat::Templated && self.template.is_none()
     }
 
     pub fn ask(
@@ -285,13 +290,13 @@ impl Target {
         workload: &Workload,
         messages: Vec<Value>,
         max_tokens: Option<u64>,
-    ) -> Result<Ask, String> {
+    ) -> Result<GenerationRequest, String> {
         let tool = |tool: &crate::plan::Tool| {
             stated(
                 json!({ "name": tool.name, "description": tool.description, "parameters": tool.parameters }),
             )
         };
-        let mut ask = Ask {
+        let mut ask = GenerationRequest {
             model: workload
                 .model
                 .clone()
@@ -299,7 +304,8 @@ impl Target {
                 .unwrap_or_else(|| self.server.model.clone()),
             messages,
             templated: None,
-            stream: workload.stream != Some(false) && self.dialect().input() != Input::Batch,
+            stream: workload.stream != Some(false)
+                && self.protocol().input() != PromptFormat::Batch,
             max_tokens,
             temperature: workload.temperature,
             top_p: workload.top_p,
@@ -310,10 +316,12 @@ impl Target {
             tools: workload.tools.iter().map(tool).collect(),
             extra: workload.body.clone().into(),
         };
-        let template = self
-            .template
-            .as_ref()
-            .filter(|_| matches!(self.dialect().input(), Input::Text | Input::Templated));
+        let template = self.template.as_ref().filter(|_| {
+            matches!(
+                self.protocol().input(),
+                PromptFormat::Text | PromptFormat::Templated
+            )
+        });
         ask.templated = template
             .map(|template| template.render(&ask))
             .transpose()?
@@ -322,11 +330,11 @@ impl Target {
     }
 
     /// The API's own fields, then the vendor's, then the user's.
-    pub fn body(&self, ask: &Ask, cover: &Cover) -> Vec<u8> {
-        let mut body = self.dialect().body(ask);
+    pub fn body(&self, ask: &GenerationRequest, cache_isolation: &CacheIsolation) -> Vec<u8> {
+        let mut body = self.protocol().body(ask);
         let cache = CacheControl {
-            salt: cover.salt.as_deref(),
-            bypass: cover.bypass,
+            salt: cache_isolation.salt.as_deref(),
+            bypass: cache_isolation.bypass,
         };
         merge(
             &mut body,

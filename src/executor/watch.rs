@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::target::Target;
 use crate::results::{Telemetry, ms};
-use crate::server::Reading;
+use crate::server::CounterReading;
 use crate::telemetry::Sampler;
 use crate::wire::clock::{self, Micros};
 
@@ -18,7 +18,7 @@ const RETRY: Duration = Duration::from_millis(25);
 /// Counters that stay still for this long have settled.
 const STILL: Duration = Duration::from_millis(250);
 /// The longest wait for a server to publish what it has done, or to notice a cancelled request.
-const MOST_SETTLING: Duration = Duration::from_secs(5);
+const MAX_SETTLING: Duration = Duration::from_secs(5);
 
 pub struct Watch<'a>(pub &'a Target);
 
@@ -42,12 +42,12 @@ impl Look {
 }
 
 impl Watch<'_> {
-    pub async fn read(&self) -> Option<Result<Reading, String>> {
+    pub async fn read(&self) -> Option<Result<CounterReading, String>> {
         let Target {
             server, endpoint, ..
         } = self.0;
         let page = server.page().await?.map_err(|fault| fault.message);
-        Some(page.map(|page| Reading::of(&page, server.family().series(), &endpoint.series)))
+        Some(page.map(|page| CounterReading::of(&page, server.family().series(), &endpoint.series)))
     }
 
     pub async fn look(&self) -> Look {
@@ -98,7 +98,7 @@ impl Watch<'_> {
                     .is_some_and(|(counted, expected)| counted >= expected);
             let is_idle = look.busy.is_none_or(|busy| busy == 0.0);
             if (is_idle && (has_caught_up || last.0.elapsed() >= STILL))
-                || began.elapsed() >= MOST_SETTLING
+                || began.elapsed() >= MAX_SETTLING
             {
                 return look;
             }

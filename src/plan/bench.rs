@@ -6,36 +6,36 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Selector;
-use crate::forms::{Form, Many, Percent, Time};
+use crate::forms::{HumanDuration, OneOrMany, Percent, ValueOrTable};
 
 /// Axes that multiply into cells, and how each cell is run.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Bench {
     /// Axis: the endpoints. Default: all of them, with their repetitions interleaved.
-    pub endpoint: Option<Many<String>>,
+    pub endpoint: Option<OneOrMany<String>>,
     /// Axis: the workloads. May be left out when the plan has only one.
-    pub workload: Option<Many<String>>,
+    pub workload: Option<OneOrMany<String>>,
     /// Axis: streams open at once. Default 1. With `rate` or a trace it is a cap, by default 4,096.
-    pub concurrency: Option<Many<u32>>,
+    pub concurrency: Option<OneOrMany<u32>>,
     /// Axis: the whole prompt in tokens, chat template included. 0, the default, adds no filler.
-    pub context: Option<Many<u64>>,
+    pub context: Option<OneOrMany<u64>>,
     /// Axis: the state of the prefix cache. Default `cold`.
-    pub cache: Option<Many<Cache>>,
+    pub cache: Option<OneOrMany<Cache>>,
     /// Axis: requests a second, sent whether or not earlier ones have finished.
-    pub rate: Option<Many<f64>>,
+    pub rate: Option<OneOrMany<f64>>,
     /// More axes: any workload or bench key, such as `max_tokens` or `"body.top_k"`, with its values.
-    pub vary: IndexMap<String, Many<Value>>,
+    pub vary: IndexMap<String, OneOrMany<Value>>,
     /// Cells to leave out, each written like a gate's `where`.
-    pub skip: Many<Selector>,
+    pub skip: OneOrMany<Selector>,
     /// Runs of each cell: a number (default 3), or a table to go on until the result is precise.
-    pub reps: Option<Form<u32, UntilPrecise>>,
+    pub reps: Option<ValueOrTable<u32, UntilPrecise>>,
     /// Requests in a run, with each free slot refilled at once. Default: one for each stream.
     pub requests: Option<u64>,
     /// Requests in a run, as a multiple of the concurrency.
     pub requests_per_stream: Option<u64>,
     /// How long a run starts new requests. Those in flight then finish. Default "30s" with `rate`.
-    pub duration: Option<Time>,
+    pub duration: Option<HumanDuration>,
     /// Short unmeasured waves before a rung. Default 1.
     pub warmup: Option<u32>,
     /// How arrivals at a `rate` are spaced. Default `poisson`.
@@ -65,8 +65,8 @@ impl Bench {
     pub fn reps(&self) -> (u32, u32) {
         match &self.reps {
             None => (3, 3),
-            Some(Form::Plain(reps)) => (*reps, *reps),
-            Some(Form::Table(until)) => (until.min.unwrap_or(3), until.max),
+            Some(ValueOrTable::Plain(reps)) => (*reps, *reps),
+            Some(ValueOrTable::Table(until)) => (until.min.unwrap_or(3), until.max),
         }
     }
 
@@ -99,7 +99,7 @@ pub struct Ramp {
     /// The rate at the start.
     pub from: f64,
     /// How long it takes to reach `rate`, which then holds.
-    pub over: Time,
+    pub over: HumanDuration,
 }
 
 /// Repeats a cell until a metric's 95% interval is narrow enough.
@@ -138,7 +138,7 @@ pub struct Background {
     #[serde(default)]
     pub context: u64,
     /// How long they all decode before the measured requests are sent. Default "1s".
-    pub delay: Option<Time>,
+    pub delay: Option<HumanDuration>,
 }
 
 impl Background {
@@ -152,13 +152,13 @@ impl Background {
 #[serde(default, deny_unknown_fields)]
 pub struct Slo {
     /// The limit on the time to the first token. In an open loop, send lag counts.
-    pub ttft: Option<Time>,
+    pub ttft: Option<HumanDuration>,
     /// The limit on the time per output token.
-    pub tpot: Option<Time>,
+    pub tpot: Option<HumanDuration>,
     /// The limit on the time to the end of the reply. In an open loop, send lag counts.
-    pub e2e: Option<Time>,
+    pub e2e: Option<HumanDuration>,
     /// The limit on the longest gap between output events.
-    pub stall: Option<Time>,
+    pub stall: Option<HumanDuration>,
     /// The share of a run's requests that must meet the limits. Default "95%".
     pub share: Option<Percent>,
     /// Skips the higher rungs of a ladder after the first that misses.

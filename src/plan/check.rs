@@ -1,14 +1,14 @@
 //! Rules about a plan that its types cannot express.
 
 use super::{Arrival, Bench, Endpoint, Gate, Length, LoadAxis, Plan, Problem, Workload};
-use crate::forms::Form;
+use crate::forms::ValueOrTable;
 use crate::metric::{self, Better, SERIES_PREFIX};
 use crate::text::{grouped, suggest};
 
-pub const MOST_STREAMS: u32 = 100_000;
-pub const MOST_CONTEXT: u64 = 16_000_000;
-const MOST_REPS: u32 = 10_000;
-const MOST_REQUESTS: u64 = 1_000_000_000;
+pub const MAX_STREAMS: u32 = 100_000;
+pub const MAX_CONTEXT: u64 = 16_000_000;
+const MAX_REPS: u32 = 10_000;
+const MAX_REQUESTS: u64 = 1_000_000_000;
 
 pub fn problems(plan: &Plan) -> Vec<Problem> {
     let mut found = Vec::new();
@@ -217,10 +217,10 @@ impl<'a> Check<'a> {
         ];
         self.one_of("", &sources, true);
         match &workload.prompts {
-            Some(Form::Plain(list)) => {
+            Some(ValueOrTable::Plain(list)) => {
                 self.require(!list.is_empty(), "prompts", "the list is empty")
             }
-            Some(Form::Table(from)) => self.one_of(
+            Some(ValueOrTable::Table(from)) => self.one_of(
                 "prompts",
                 &[
                     ("builtin", from.builtin.is_some()),
@@ -280,7 +280,7 @@ impl<'a> Check<'a> {
                 "trace.speed",
                 "`speed` must be at least 0.001",
             );
-            self.range("trace.block", trace.block, 1, MOST_CONTEXT);
+            self.range("trace.block", trace.block, 1, MAX_CONTEXT);
         }
         // These would make the request something other than what is recorded and measured.
         for key in ["stream", "messages", "prompt", "model", "max_tokens"]
@@ -330,8 +330,8 @@ impl<'a> Check<'a> {
     }
 
     fn length(&mut self, key: &str, length: Option<&Length>) {
-        self.range(key, length.map(Length::most), 1, MOST_CONTEXT);
-        if let Some(Form::Table(range)) = length {
+        self.range(key, length.map(Length::most), 1, MAX_CONTEXT);
+        if let Some(ValueOrTable::Table(range)) = length {
             self.require(
                 (1..=range.max).contains(&range.min),
                 key,
@@ -371,15 +371,15 @@ impl<'a> Check<'a> {
             "concurrency",
             bench.concurrency.iter().flat_map(|all| all.iter().copied()),
             1,
-            MOST_STREAMS,
+            MAX_STREAMS,
         );
         self.range(
             "context",
             bench.context.iter().flat_map(|all| all.iter().copied()),
             0,
-            MOST_CONTEXT,
+            MAX_CONTEXT,
         );
-        self.range("requests", bench.requests, 1, MOST_REQUESTS);
+        self.range("requests", bench.requests, 1, MAX_REQUESTS);
         self.range(
             "requests_per_stream",
             bench.requests_per_stream,
@@ -399,8 +399,8 @@ impl<'a> Check<'a> {
             "`duration` must be more than 0",
         );
         let (least, most) = bench.reps();
-        self.range("reps", [least, most], 1, MOST_REPS);
-        if let Some(Form::Table(until)) = &bench.reps {
+        self.range("reps", [least, most], 1, MAX_REPS);
+        if let Some(ValueOrTable::Table(until)) = &bench.reps {
             self.require(
                 (2..=most).contains(&least),
                 "reps",
@@ -421,9 +421,9 @@ impl<'a> Check<'a> {
                 "background.concurrency",
                 background.concurrency,
                 1,
-                MOST_STREAMS,
+                MAX_STREAMS,
             );
-            self.range("background.context", [background.context], 0, MOST_CONTEXT);
+            self.range("background.context", [background.context], 0, MAX_CONTEXT);
         }
         for (index, column) in bench.columns.iter().flatten().enumerate() {
             self.metric(&format!("columns.{index}"), column);
@@ -507,7 +507,7 @@ impl<'a> Check<'a> {
             LoadAxis::Concurrency => (
                 bench.concurrency.is_some() || bench.rate.is_some(),
                 1.0,
-                f64::from(MOST_STREAMS),
+                f64::from(MAX_STREAMS),
             ),
             LoadAxis::Rate => (bench.rate.is_some(), 1e-3, 1e6),
         };

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::api::Api;
-use crate::forms::{Form, Many, Time};
+use crate::forms::{HumanDuration, OneOrMany, ValueOrTable};
 use crate::{server, sim};
 
 /// A server, and how to talk to it.
@@ -15,7 +15,7 @@ pub struct Endpoint {
     /// The base URL, with or without `/v1`. A path prefix and a query are kept.
     pub url: Option<String>,
     /// Without a `url`, `true` or a table serves the built-in simulator. With one, it shapes `--simulate`.
-    pub sim: Option<Form<bool, sim::Settings>>,
+    pub sim: Option<ValueOrTable<bool, sim::Settings>>,
     /// The API that requests use. Default `chat`.
     pub api: Api,
     /// The model to ask for. Default: the first that the server lists.
@@ -25,9 +25,9 @@ pub struct Endpoint {
     /// More headers for every request. Secret ones must come from `env` or `file`.
     pub headers: IndexMap<String, String>,
     /// The server family. Default: detected.
-    pub server: Option<server::Kind>,
+    pub server: Option<server::ServerKind>,
     /// Files whose SHA-256 goes into the results, to tie them to the server's configuration.
-    pub fingerprint: Many<String>,
+    pub fingerprint: OneOrMany<String>,
     /// How long to wait.
     pub timeout: Timeouts,
     /// How cold requests avoid the prefix cache. Default: a salt where hits can be observed, else also a nonce.
@@ -39,13 +39,13 @@ pub struct Endpoint {
     /// Where the Prometheus page is, if not at `/metrics`. It gets the key only on the endpoint's own origin.
     pub metrics_url: Option<String>,
     /// How often gauges such as the queue length are read during a run. Default "1s".
-    pub poll: Option<Time>,
+    pub poll: Option<HumanDuration>,
     /// Prometheus series to record as the metrics `server.NAME`: a counter's rise, or a gauge's peak.
     pub series: IndexMap<String, String>,
     /// Routes that must answer a GET with success before any load, such as `/health`.
-    pub probes: Many<String>,
+    pub probes: OneOrMany<String>,
     /// Routes whose replies are saved at the start and around each run. A failure is recorded, not fatal.
-    pub snapshots: Many<String>,
+    pub snapshots: OneOrMany<String>,
     /// A Jinja chat template, usually `{ file = "..." }`, for APIs that take bare text and for a local `tokenizer`.
     pub chat_template: Option<String>,
     /// A `tokenizer.json` with which prompts are sized, in place of the server's tokenize route.
@@ -62,12 +62,12 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn is_simulated(&self) -> bool {
-        self.url.is_none() && !matches!(self.sim, None | Some(Form::Plain(false)))
+        self.url.is_none() && !matches!(self.sim, None | Some(ValueOrTable::Plain(false)))
     }
 
     pub fn sim_settings(&self) -> sim::Settings {
         match &self.sim {
-            Some(Form::Table(settings)) => settings.clone(),
+            Some(ValueOrTable::Table(settings)) => settings.clone(),
             _ => sim::Settings::default(),
         }
     }
@@ -78,28 +78,28 @@ impl Endpoint {
 #[serde(default, deny_unknown_fields)]
 pub struct Timeouts {
     /// For a connection, with its TLS handshake. Default "10s".
-    pub connect: Time,
+    pub connect: HumanDuration,
     /// From sending a request to its first output. Default "30m".
-    pub first_token: Time,
+    pub first_token: HumanDuration,
     /// Between output events. Default "2m".
-    pub stall: Time,
+    pub stall: HumanDuration,
     /// For a whole request. Default "2h".
-    pub total: Time,
+    pub total: HumanDuration,
     /// For the server to be idle before a run. Default "1m".
-    pub idle: Time,
+    pub idle: HumanDuration,
     /// For the server to answer after `start`, and for each command to end. Default "10m".
-    pub ready: Time,
+    pub ready: HumanDuration,
 }
 
 impl Default for Timeouts {
     fn default() -> Self {
         Self {
-            connect: Time::seconds(10),
-            first_token: Time::seconds(30 * 60),
-            stall: Time::seconds(2 * 60),
-            total: Time::seconds(2 * 3600),
-            idle: Time::seconds(60),
-            ready: Time::seconds(10 * 60),
+            connect: HumanDuration::seconds(10),
+            first_token: HumanDuration::seconds(30 * 60),
+            stall: HumanDuration::seconds(2 * 60),
+            total: HumanDuration::seconds(2 * 3600),
+            idle: HumanDuration::seconds(60),
+            ready: HumanDuration::seconds(10 * 60),
         }
     }
 }

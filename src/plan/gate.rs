@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::forms::{Form, Many, Percent, Time, percentage};
+use crate::forms::{HumanDuration, OneOrMany, Percent, ValueOrTable, percentage};
 use crate::json::{Object, plain};
 use crate::metric::Unit;
 
@@ -32,13 +32,13 @@ pub struct Gate {
 
 /// A number in the metric's unit, a time such as "2s", or a percentage such as "1%".
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[schemars(with = "Form<f64, String>")]
+#[schemars(with = "ValueOrTable<f64, String>")]
 pub struct Bound(Value);
 
 impl Bound {
     pub fn in_unit(&self, unit: Unit) -> Result<f64, String> {
         match (&self.0, unit) {
-            (Value::String(text), Unit::Milliseconds) => Ok(text.parse::<Time>()?.ms()),
+            (Value::String(text), Unit::Milliseconds) => Ok(text.parse::<HumanDuration>()?.ms()),
             (value, Unit::Fraction) if value.as_f64() == Some(1.0) => Ok(1.0),
             (value, Unit::Fraction) => Ok(Percent::try_from(value.clone())?.0),
             (Value::String(text), _) if percentage(text).is_some() => Err(
@@ -55,7 +55,7 @@ impl Bound {
 /// Axes, each with the value or values that a cell must have.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct Selector(pub IndexMap<String, Many<Value>>);
+pub struct Selector(pub IndexMap<String, OneOrMany<Value>>);
 
 impl Selector {
     pub fn selects(&self, cell: &Object) -> bool {

@@ -14,9 +14,9 @@ use super::paths::{rebase, tidy};
 use super::problem::{Place, PlanError, Problem};
 use crate::json::{self, Object};
 
-const MOST_INCLUDE_DEPTH: usize = 16;
-const MOST_FILES: usize = 256;
-const MOST_FILE_MIB: u64 = 16;
+const MAX_INCLUDE_DEPTH: usize = 16;
+const MAX_FILES: usize = 256;
+const MAX_FILE_MIB: u64 = 16;
 const VARIABLE_PREFIX: &str = "INFERPLAN_";
 
 /// Keys that say one thing in different ways, with how deep in the plan their table lies.
@@ -36,12 +36,12 @@ struct Disk;
 
 impl Files for Disk {
     fn read(&self, path: &Path) -> io::Result<String> {
-        crate::text::read(path, MOST_FILE_MIB)
+        crate::text::read(path, MAX_FILE_MIB)
     }
 }
 
 /// The lowest layers of a plan.
-pub enum Origin<'a> {
+pub enum PlanSource<'a> {
     /// A file and its includes.
     File(&'a Path),
     /// The same, read from somewhere other than the disk.
@@ -76,11 +76,11 @@ pub struct Layers {
 }
 
 impl Layers {
-    pub fn read(origin: Origin, overrides: &Overrides) -> Result<Self, PlanError> {
+    pub fn read(origin: PlanSource, overrides: &Overrides) -> Result<Self, PlanError> {
         let mut layers = match origin {
-            Origin::File(path) => Self::from_file(path, &Disk)?,
-            Origin::Elsewhere(path, files) => Self::from_file(path, files)?,
-            Origin::Recorded(tree, folder) => {
+            PlanSource::File(path) => Self::from_file(path, &Disk)?,
+            PlanSource::Elsewhere(path, files) => Self::from_file(path, files)?,
+            PlanSource::Recorded(tree, folder) => {
                 let name = "the recorded plan".into();
                 let layer = Layer {
                     name,
@@ -178,9 +178,9 @@ impl Layers {
                     "`{name}` includes itself, through this line"
                 )));
             }
-            if chain.len() > MOST_INCLUDE_DEPTH || self.stack.len() >= MOST_FILES {
+            if chain.len() > MAX_INCLUDE_DEPTH || self.stack.len() >= MAX_FILES {
                 return Err(refuse(format!(
-                    "includes are limited to {MOST_INCLUDE_DEPTH} deep and {MOST_FILES} files"
+                    "includes are limited to {MAX_INCLUDE_DEPTH} deep and {MAX_FILES} files"
                 )));
             }
             let text = files.read(&self.folder.join(&included));

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
-use super::layers::{Layers, Origin, Overrides};
+use super::layers::{Layers, Overrides, PlanSource};
 use super::problem::{PlanError, Problem};
-use super::references::{Needs, Resolver};
+use super::references::{Dependencies, Resolver};
 use super::{Plan, check};
 use crate::json;
 use crate::text::suggest;
@@ -22,26 +22,30 @@ pub enum Access {
     Run,
 }
 
-pub struct Loaded {
+pub struct LoadedPlan {
     pub plan: Plan,
     /// The merged plan without secrets or private text, as results hold it.
     pub recorded: Value,
-    pub needs: Needs,
+    pub needs: Dependencies,
     layers: Layers,
     problems: Vec<Problem>,
     /// Keys that were wrong or unknown. What follows from them is not a second problem.
     excused: Vec<Vec<String>>,
 }
 
-impl Loaded {
+impl LoadedPlan {
     /// Fails only on unreadable files. Other problems wait for `verify`, so that all are reported together.
-    pub fn read(origin: Origin, overrides: &Overrides, access: Access) -> Result<Self, PlanError> {
+    pub fn read(
+        origin: PlanSource,
+        overrides: &Overrides,
+        access: Access,
+    ) -> Result<Self, PlanError> {
         let layers = Layers::read(origin, overrides)?;
         let mut recorded = layers.merged();
         let mut resolver = Resolver {
             folder: &layers.folder,
             access,
-            needs: Needs::default(),
+            needs: Dependencies::default(),
             problems: Vec::new(),
             unknown: Vec::new(),
         };
@@ -71,9 +75,9 @@ impl Loaded {
 
     /// serde stops at its first error, so take each wrong key out and try again.
     fn type_tree(&mut self, mut tree: Value) {
-        const MOST_ATTEMPTS: usize = 200;
+        const MAX_ATTEMPTS: usize = 200;
         let placeholders = self.excused.clone();
-        for _ in 0..MOST_ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             let error = match serde_path_to_error::deserialize::<_, Plan>(&tree) {
                 Ok(plan) => return self.plan = Plan { tree, ..plan },
                 Err(error) => error,

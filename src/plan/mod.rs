@@ -19,17 +19,17 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use bench::*;
-pub use check::{Check, MOST_CONTEXT};
+pub use check::{Check, MAX_CONTEXT};
 pub use endpoint::*;
 pub use gate::*;
-pub use layers::{Files, Origin, Overrides};
-pub use load::{Access, Loaded, explain};
+pub use layers::{Files, Overrides, PlanSource};
+pub use load::{Access, LoadedPlan, explain};
 pub use problem::{PlanError, Problem};
-pub use references::Needs;
+pub use references::Dependencies;
 pub use schema::schema;
 pub use workload::*;
 
-use crate::forms::{Form, Many};
+use crate::forms::{OneOrMany, ValueOrTable};
 use crate::json;
 
 /// A benchmark plan: where to send load, what to send, how much, and what must hold.
@@ -37,7 +37,7 @@ use crate::json;
 #[serde(default, deny_unknown_fields)]
 pub struct Plan {
     /// Plans to layer under this one, lowest first, relative to this file.
-    pub include: Many<String>,
+    pub include: OneOrMany<String>,
     /// Decides every prompt and arrival time. Default 0.
     pub seed: u64,
     /// Names the configuration under test. `--label` overrides it.
@@ -103,8 +103,10 @@ impl Plan {
             .and_then(|workload| workload.mix.as_ref())
         {
             None => vec![(name, 1.0)],
-            Some(Form::Plain(names)) => names.iter().map(|name| (name.as_str(), 1.0)).collect(),
-            Some(Form::Table(weights)) => weights
+            Some(ValueOrTable::Plain(names)) => {
+                names.iter().map(|name| (name.as_str(), 1.0)).collect()
+            }
+            Some(ValueOrTable::Table(weights)) => weights
                 .iter()
                 .map(|(name, weight)| (name.as_str(), *weight))
                 .collect(),

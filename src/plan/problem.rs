@@ -65,7 +65,7 @@ impl Problem {
 
 impl Layers {
     pub fn refuse(&self, problems: &[Problem]) -> PlanError {
-        const MOST_SHOWN: usize = 50;
+        const MAX_SHOWN: usize = 50;
         let mut found: Vec<_> = problems
             .iter()
             .map(|problem| (self.locate(problem), problem))
@@ -83,7 +83,7 @@ impl Layers {
                 ),
             }
         };
-        let mut shown: Vec<String> = found.iter().take(MOST_SHOWN).map(show).collect();
+        let mut shown: Vec<String> = found.iter().take(MAX_SHOWN).map(show).collect();
         if found.len() > 1 {
             shown.push(format!("the plan has {}", counted(found.len(), "problem")));
         }

@@ -10,11 +10,11 @@ use super::paths::{holds_paths, inside_table, source_of};
 use super::problem::Problem;
 use crate::secret::{HIDDEN, is_credential_name, is_secret_name, means_no_key, public_url};
 
-const MOST_VALUE_MIB: u64 = 64;
+const MAX_VALUE_MIB: u64 = 64;
 
 /// What a plan takes from outside itself.
 #[derive(Default)]
-pub struct Needs {
+pub struct Dependencies {
     /// Files that shape the load or describe the server, to be hashed into the results.
     pub inputs: IndexSet<String>,
     /// Files that hold secrets, which are not even hashed.
@@ -32,7 +32,7 @@ pub struct Needs {
 pub struct Resolver<'a> {
     pub folder: &'a Path,
     pub access: Access,
-    pub needs: Needs,
+    pub needs: Dependencies,
     pub problems: Vec<Problem>,
     /// Values that were not looked up, and stand as a placeholder.
     pub unknown: Vec<Vec<String>>,
@@ -239,7 +239,7 @@ impl Resolver<'_> {
         if source == "env" {
             return Ok(std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()));
         }
-        match crate::text::read(&self.folder.join(name), MOST_VALUE_MIB) {
+        match crate::text::read(&self.folder.join(name), MAX_VALUE_MIB) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
             read => read
                 .map(Some)

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::forms::{Form, Many, Percent, Time};
+use crate::forms::{HumanDuration, OneOrMany, Percent, ValueOrTable};
 use crate::json::Object;
 
 /// What is sent, and what must come back.
@@ -15,9 +15,9 @@ pub struct Workload {
     /// The prompt, as a template.
     pub prompt: Option<String>,
     /// A list of templates that requests take in turn, a built-in pool, or a dataset.
-    pub prompts: Option<Form<Vec<String>, PromptSource>>,
+    pub prompts: Option<ValueOrTable<Vec<String>, PromptSource>>,
     /// Other workloads that share the requests: a list, or a table of weights.
-    pub mix: Option<Form<Vec<String>, IndexMap<String, f64>>>,
+    pub mix: Option<ValueOrTable<Vec<String>, IndexMap<String, f64>>>,
     /// A recorded trace, which gives each request its time and its prompt.
     pub trace: Option<Trace>,
     /// A system message, as a template.
@@ -33,9 +33,9 @@ pub struct Workload {
     /// Gives each request the same prompt in every repetition.
     pub same_every_rep: bool,
     /// Later turns of a conversation, each sent with the server's real replies so far.
-    pub turns: Vec<Form<String, ToolResult>>,
+    pub turns: Vec<ValueOrTable<String, ToolResult>>,
     /// The pause between a reply and the next turn.
-    pub think_time: Option<Time>,
+    pub think_time: Option<HumanDuration>,
     /// Images to send with the prompt.
     pub images: Option<Images>,
     /// Texts in one `embeddings` request, or documents in one `rerank` request. Default 1.
@@ -75,7 +75,7 @@ impl Workload {
 
     pub fn dataset(&self) -> Option<&PromptSource> {
         match &self.prompts {
-            Some(Form::Table(source)) if source.file.is_some() => Some(source),
+            Some(ValueOrTable::Table(source)) if source.file.is_some() => Some(source),
             _ => None,
         }
     }
@@ -126,9 +126,9 @@ pub struct Filler {
     /// A template that is rendered again and again. It may call `number(low, high)` and `date()`.
     pub paragraph: Option<String>,
     /// Variables for `paragraph`, each drawn afresh from a list or from the lines of a text.
-    pub words: IndexMap<String, Many<String>>,
+    pub words: IndexMap<String, OneOrMany<String>>,
     /// Corpus files, whose documents are shuffled by the seed.
-    pub file: Many<String>,
+    pub file: OneOrMany<String>,
     /// The field with a corpus document's text. Default `text`.
     pub field: Option<String>,
     /// A template over a corpus document's fields, put above it.
@@ -136,7 +136,7 @@ pub struct Filler {
     /// A template to hide in the filler, such as a needle.
     pub insert: Option<String>,
     /// Where `insert` goes, from 0 (the start) to 1. Requests take a list's depths in turn. Default 0.5.
-    pub depth: Many<f64>,
+    pub depth: OneOrMany<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
@@ -149,27 +149,27 @@ pub enum BuiltinFiller {
 }
 
 /// A number of tokens, or a distribution of them.
-pub type Length = Form<u64, Distribution>;
+pub type Length = ValueOrTable<u64, Distribution>;
 
 impl Length {
     pub fn most(&self) -> u64 {
         match self {
-            Form::Plain(tokens) => *tokens,
-            Form::Table(range) => range.max,
+            ValueOrTable::Plain(tokens) => *tokens,
+            ValueOrTable::Table(range) => range.max,
         }
     }
 
     pub fn least(&self) -> u64 {
         match self {
-            Form::Plain(tokens) => *tokens,
-            Form::Table(range) => range.min,
+            ValueOrTable::Plain(tokens) => *tokens,
+            ValueOrTable::Table(range) => range.min,
         }
     }
 
     pub fn typical(&self) -> u64 {
         match self {
-            Form::Plain(tokens) => *tokens,
-            Form::Table(range) => range
+            ValueOrTable::Plain(tokens) => *tokens,
+            ValueOrTable::Table(range) => range
                 .mean
                 .map_or(range.min.midpoint(range.max), |mean| mean as u64),
         }
@@ -216,7 +216,7 @@ pub struct ToolResult {
 #[serde(default, deny_unknown_fields)]
 pub struct Images {
     /// PNG, JPEG, GIF or WebP files, which requests take in turn.
-    pub file: Many<String>,
+    pub file: OneOrMany<String>,
     /// The width and height of generated images, which differ from request to request.
     pub size: Option<[u32; 2]>,
     /// Images in each request. Default 1.
@@ -242,7 +242,7 @@ pub struct Expect {
     /// The whole answer, after trimming.
     pub equals: Option<String>,
     /// Text that the answer contains.
-    pub contains: Many<String>,
+    pub contains: OneOrMany<String>,
     /// A regular expression that matches somewhere in the answer.
     pub regex: Option<String>,
     /// The answer is valid JSON.
@@ -250,7 +250,7 @@ pub struct Expect {
     /// The reply calls this tool.
     pub tool_call: Option<ExpectedCall>,
     /// The finish reason is one of these.
-    pub finish: Many<String>,
+    pub finish: OneOrMany<String>,
 }
 
 /// A tool call that a reply must make.

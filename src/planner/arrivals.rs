@@ -78,7 +78,7 @@ mod tests {
     use statrs::distribution::{ContinuousCDF, Gamma};
 
     use super::*;
-    use crate::forms::Time;
+    use crate::forms::HumanDuration;
 
     fn arrivals(shape: Option<f64>, ramp: Option<Ramp>) -> Arrivals {
         Arrivals {
@@ -115,7 +115,7 @@ mod tests {
             None,
             Some(Ramp {
                 from: 10.0,
-                over: Time::seconds(10),
+                over: HumanDuration::seconds(10),
             }),
         )
         .take(400)

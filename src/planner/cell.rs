@@ -14,7 +14,7 @@ const DEFAULT_OPEN_DURATION: Duration = Duration::from_secs(30);
 
 /// A workload that sends a share of a cell's requests.
 #[derive(Debug)]
-pub struct Part {
+pub struct CellWorkload {
     pub name: String,
     pub weight: f64,
     pub workload: Workload,
@@ -31,8 +31,8 @@ pub struct Cell {
     /// What its `vary` axes changed in the bench.
     pub bench_patch: Arc<Value>,
     pub endpoint: String,
-    pub parts: Vec<Arc<Part>>,
-    pub background: Option<Arc<Part>>,
+    pub parts: Vec<Arc<CellWorkload>>,
+    pub background: Option<Arc<CellWorkload>>,
     pub context: u64,
     pub cache: Cache,
     /// None for an open loop without a cap, and before a search has chosen it.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use indexmap::IndexSet;
 
 use super::Cell;
-use crate::api::{Api, Input};
+use crate::api::{Api, PromptFormat};
 use crate::json::plain;
 use crate::metric::CAPACITY;
 use crate::plan::{Cache, Gate, Plan, Problem, Selector, among};
@@ -76,7 +76,7 @@ fn conflicts(plan: &Plan, cell: &Cell) -> Vec<(&'static str, String)> {
         .get(&cell.endpoint)
         .map(|endpoint| endpoint.api)
         .unwrap_or_default();
-    let (input, bench, mut found) = (api.dialect().input(), &cell.bench, Vec::new());
+    let (input, bench, mut found) = (api.protocol().input(), &cell.bench, Vec::new());
     let mut forbid =
         |conflicts: bool, key, why: &str| found.extend(conflicts.then(|| (key, why.to_owned())));
     let has_own_pace =
@@ -103,7 +103,7 @@ fn conflicts(plan: &Plan, cell: &Cell) -> Vec<(&'static str, String)> {
         let streams = part.workload.mix.is_none()
             && part.workload.trace.is_none()
             && part.workload.stream != Some(false)
-            && input != Input::Batch;
+            && input != PromptFormat::Batch;
         forbid(
             !streams,
             "background",
@@ -144,24 +144,25 @@ fn conflicts(plan: &Plan, cell: &Cell) -> Vec<(&'static str, String)> {
             .slo
             .is_some_and(|slo| slo.tpot.is_some() || slo.stall.is_some());
         forbid(
-            needs_stream && (workload.stream == Some(false) || input == Input::Batch),
+            needs_stream && (workload.stream == Some(false) || input == PromptFormat::Batch),
             "slo",
             "is not streamed, so it has no `tpot` or `stall`",
         );
         let needs_messages = converses || workload.images.is_some() || !workload.tools.is_empty();
-        let only_tools = !converses && workload.images.is_none() && input == Input::Templated;
+        let only_tools =
+            !converses && workload.images.is_none() && input == PromptFormat::Templated;
         forbid(
-            needs_messages && input != Input::Messages && !only_tools,
+            needs_messages && input != PromptFormat::Messages && !only_tools,
             "workload",
             "has turns, images or tools, which need `chat`, `responses` or `messages`",
         );
         forbid(
-            workload.batch.is_some() && input != Input::Batch,
+            workload.batch.is_some() && input != PromptFormat::Batch,
             "workload",
             "has a `batch`, which needs `embeddings` or `rerank`",
         );
         forbid(
-            workload.prefix.is_some() && input == Input::Batch,
+            workload.prefix.is_some() && input == PromptFormat::Batch,
             "workload",
             "has a `prefix`, which `embeddings` and `rerank` cannot share",
         );

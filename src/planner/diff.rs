@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Cell, Cost, terms};
 use crate::json::{self, Object, differences};
 use crate::metric::unit_of;
-use crate::plan::{Bound, Gate, Loaded};
+use crate::plan::{Bound, Gate, LoadedPlan};
 
 #[derive(Serialize)]
 pub struct Diff {
@@ -48,7 +48,7 @@ pub enum GateChange {
     Changed,
 }
 
-type Side<'a> = (&'a Loaded, &'a [Cell]);
+type Side<'a> = (&'a LoadedPlan, &'a [Cell]);
 
 fn flat(prefix: &str, value: &Value) -> Object {
     let mut flat = Object::new();

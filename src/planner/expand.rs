@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Cell, Part};
-use crate::forms::Many;
+use super::{Cell, CellWorkload};
+use crate::forms::OneOrMany;
 use crate::json::{self, Object};
 use crate::plan::{Bench, Cache, Check, LoadAxis, Plan, Problem, Workload, explain};
 use crate::text::grouped;
 
-const MOST_CELLS: u64 = 200_000;
+const MAX_CELLS: u64 = 200_000;
 const BUILT_IN_AXES: [&str; 7] = [
     "bench",
     "endpoint",
@@ -39,7 +39,7 @@ pub fn expand(plan: &Plan) -> (Vec<Cell>, Vec<Problem>) {
     let (mut cells, mut problems) = (Vec::new(), Vec::new());
     for (name, bench) in &plan.bench {
         match Expansion::new(plan, name, bench)
-            .and_then(|expansion| expansion.cells(MOST_CELLS - cells.len() as u64))
+            .and_then(|expansion| expansion.cells(MAX_CELLS - cells.len() as u64))
         {
             Ok(more) => cells.extend(more),
             Err(found) => problems.extend(found),
@@ -60,12 +60,12 @@ struct Expansion<'a> {
     rates: Vec<Option<f64>>,
 }
 
-fn listed<T: Clone>(axis: &Option<Many<T>>, default: impl IntoIterator<Item = T>) -> Vec<T> {
+fn listed<T: Clone>(axis: &Option<OneOrMany<T>>, default: impl IntoIterator<Item = T>) -> Vec<T> {
     axis.as_ref()
         .map_or_else(|| default.into_iter().collect(), |values| values.to_vec())
 }
 
-fn optional<T: Copy>(axis: &Option<Many<T>>) -> Vec<Option<T>> {
+fn optional<T: Copy>(axis: &Option<OneOrMany<T>>) -> Vec<Option<T>> {
     axis.as_ref().map_or(vec![None], |values| {
         values.iter().copied().map(Some).collect()
     })
@@ -139,7 +139,7 @@ impl<'a> Expansion<'a> {
         {
             return Err(vec![Problem::at(
                 &["bench", self.name],
-                format!("a plan is limited to {} cells", grouped(MOST_CELLS)),
+                format!("a plan is limited to {} cells", grouped(MAX_CELLS)),
             )]);
         }
         let variations =
@@ -233,7 +233,7 @@ impl<'a> Expansion<'a> {
                 }
             })?;
             Check::new(self.plan, "workload", name, &mut problems).workload(&workload);
-            Ok::<_, Vec<Problem>>(Arc::new(Part {
+            Ok::<_, Vec<Problem>>(Arc::new(CellWorkload {
                 name: name.into(),
                 weight,
                 workload,

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Cell;
-use crate::api::{Api, Input};
+use crate::api::{Api, PromptFormat};
 use crate::json::{self, Object};
 use crate::seed::sha256_json;
 
@@ -35,7 +35,7 @@ pub fn terms(recorded: &Value, cell: &Cell, for_results: bool) -> Object {
     // APIs that take the same messages do the same work, and comparing them is a fair question.
     terms.insert(
         "api".into(),
-        json!(if api.dialect().input() == Input::Messages {
+        json!(if api.protocol().input() == PromptFormat::Messages {
             Api::Chat
         } else {
             api

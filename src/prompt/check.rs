@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::prompter::{VARIABLES, sample_variables};
+use super::builder::{VARIABLES, sample_variables};
 use super::template::{ChatTemplate, Templates};
-use crate::forms::Form;
+use crate::forms::ValueOrTable;
 use crate::plan::{Plan, Problem, Workload};
 use crate::planner::Cell;
 use crate::text::suggest;
@@ -45,7 +45,7 @@ pub fn templates_of(workload: &Workload) -> Vec<(String, &str)> {
     };
     add("prompt", workload.prompt.as_ref());
     add("system", workload.system.as_ref());
-    if let Some(Form::Plain(prompts)) = &workload.prompts {
+    if let Some(ValueOrTable::Plain(prompts)) = &workload.prompts {
         prompts
             .iter()
             .enumerate()
@@ -55,8 +55,8 @@ pub fn templates_of(workload: &Workload) -> Vec<(String, &str)> {
         add(
             &format!("turns.{index}"),
             Some(match turn {
-                Form::Plain(text) => text,
-                Form::Table(result) => &result.tool,
+                ValueOrTable::Plain(text) => text,
+                ValueOrTable::Table(result) => &result.tool,
             }),
         );
     }

@@ -6,7 +6,7 @@ use regex::Regex;
 use regex_syntax::hir::{Class, Hir, HirKind};
 use serde_json::{Value, json};
 
-use crate::api::CallPiece;
+use crate::api::ToolCallDelta;
 use crate::json::Object;
 use crate::plan::Expect;
 
@@ -71,11 +71,11 @@ impl Expectation {
     pub fn mismatch(
         &self,
         answer: &str,
-        calls: &[CallPiece],
+        calls: &[ToolCallDelta],
         finish: &str,
     ) -> Option<&'static str> {
         let answer = answer.trim();
-        let makes = |(name, wanted): &(String, Object), call: &CallPiece| {
+        let makes = |(name, wanted): &(String, Object), call: &ToolCallDelta| {
             let given: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
             let same = |a: &Value, b: &Value| {
                 a == b || a.as_f64().is_some_and(|number| Some(number) == b.as_f64())

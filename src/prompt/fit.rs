@@ -4,9 +4,9 @@
 
 use std::ops::RangeInclusive;
 
-const MOST_COUNTS: usize = 40;
+const MAX_COUNTS: usize = 40;
 /// After this many counts the text is too uneven for a slope to help, and the search halves its bracket.
-const MOST_SLOPE_STEPS: usize = 7;
+const MAX_SLOPE_STEPS: usize = 7;
 
 #[derive(Debug, PartialEq)]
 pub enum Next {
@@ -64,7 +64,7 @@ impl Fit {
             }
             _ => self
                 .guess(len, tokens, previous)
-                .filter(|_| self.counts.len() < MOST_COUNTS)
+                .filter(|_| self.counts.len() < MAX_COUNTS)
                 .map_or(Next::Stuck, Next::Count),
         }
     }
@@ -92,7 +92,7 @@ impl Fit {
             .clamp(1.0, 8.0);
         let guess = (len as f64 + (self.aim() - tokens as f64) * slope) as usize;
         let trusts_slope = most == usize::MAX
-            || (self.counts.len() < MOST_SLOPE_STEPS && (least..=most).contains(&guess));
+            || (self.counts.len() < MAX_SLOPE_STEPS && (least..=most).contains(&guess));
         (least <= most).then(|| {
             if trusts_slope {
                 guess.max(least)

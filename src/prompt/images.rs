@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::seed::Rng;
 
-const MOST_IMAGE_MIB: u64 = 64;
+const MAX_IMAGE_MIB: u64 = 64;
 
 fn data_url(kind: &str, bytes: &[u8]) -> String {
     format!("data:image/{kind};base64,{}", BASE64_STANDARD.encode(bytes))
@@ -15,9 +15,9 @@ fn data_url(kind: &str, bytes: &[u8]) -> String {
 pub fn read(path: &Path) -> Result<String, String> {
     let failed =
         |why: &dyn std::fmt::Display| format!("cannot use the image {}: {why}", path.display());
-    if path.metadata().map_err(|error| failed(&error))?.len() > MOST_IMAGE_MIB << 20 {
+    if path.metadata().map_err(|error| failed(&error))?.len() > MAX_IMAGE_MIB << 20 {
         return Err(failed(&format!(
-            "it is over the limit of {MOST_IMAGE_MIB} MiB"
+            "it is over the limit of {MAX_IMAGE_MIB} MiB"
         )));
     }
     let kind = match path

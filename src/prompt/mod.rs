@@ -2,6 +2,7 @@
 //!
 //! A prompt is a pure function of the seed, the workload, the context, the repetition and the request's index.
 
+mod builder;
 mod check;
 mod dataset;
 mod expect;
@@ -9,15 +10,14 @@ mod filler;
 mod fit;
 mod grammar;
 mod images;
-mod prompter;
 mod records;
 mod template;
 mod trace;
 
+pub use builder::{DatasetCache, FollowUp, PromptBuilder, PromptKey, PromptSpec};
 pub use check::problems;
 pub use expect::{Expectation, codes_in};
 pub use filler::FillerText;
 pub use fit::{Fit, Next};
-pub use prompter::{Draft, FollowUp, Key, Prompter, Shelf};
 pub use template::ChatTemplate;
 pub use trace::{TraceFile, TraceRequest};

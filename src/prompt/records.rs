@@ -16,9 +16,9 @@ use crate::text;
 
 /// A file larger than this is sampled. It is 16 million tokens of text or so.
 const SAMPLE_BYTES: usize = 64 << 20;
-const MOST_RECORD_BYTES: u64 = 64 << 20;
+const MAX_RECORD_BYTES: u64 = 64 << 20;
 /// How far down a spreadsheet's header may be, below titles and blank rows.
-const MOST_TITLE_ROWS: usize = 20;
+const MAX_TITLE_ROWS: usize = 20;
 
 /// One record as JSON text. A line of a text file is a JSON string.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -234,7 +234,7 @@ fn table<R: Read>(bytes: R, delimiter: u8) -> csv::Reader<R> {
 /// The header's names, the delimiter that splits it, and its line. Spreadsheets save with commas, semicolons or tabs.
 fn find_header(reader: &mut impl BufRead, columns: &[&str]) -> io::Result<(Vec<String>, u8, u64)> {
     let mut first = None;
-    for (number, line) in (1..).zip(reader.take(1 << 20).lines().take(MOST_TITLE_ROWS)) {
+    for (number, line) in (1..).zip(reader.take(1 << 20).lines().take(MAX_TITLE_ROWS)) {
         let line = Some(line?)
             .filter(|line| !line.trim_end().contains('\r'))
             .ok_or_else(|| lone_return(number))?;
@@ -308,11 +308,11 @@ impl<R: BufRead> Lines<R> {
             match self
                 .reader
                 .by_ref()
-                .take(MOST_RECORD_BYTES)
+                .take(MAX_RECORD_BYTES)
                 .read_until(b'\n', &mut self.line)? as u64
             {
                 0 => return Ok(None),
-                MOST_RECORD_BYTES => {
+                MAX_RECORD_BYTES => {
                     return Err(io::Error::other(format!(
                         "line {} is over the limit of 64 MiB",
                         self.number

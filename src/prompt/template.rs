@@ -7,12 +7,12 @@ use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, UndefinedBehavior};
 use serde_json::Value;
 
-use crate::api::Ask;
+use crate::api::GenerationRequest;
 use crate::seed::Rng;
 
 /// Instructions that one rendering may take. A loop of a hundred thousand lines takes about a million.
 const FUEL: u64 = 20_000_000;
-const MOST_OUTPUT_MIB: usize = 128;
+const MAX_OUTPUT_MIB: usize = 128;
 
 /// Templates, each known by its own text.
 pub struct Templates(Environment<'static>);
@@ -59,7 +59,7 @@ fn words(error: Error) -> String {
     match (error.kind(), error.detail()) {
         (ErrorKind::OutOfFuel, _) => "the template does too much work".into(),
         (ErrorKind::WriteFailure, _) => {
-            format!("the template's output is over the limit of {MOST_OUTPUT_MIB} MiB")
+            format!("the template's output is over the limit of {MAX_OUTPUT_MIB} MiB")
         }
         (kind, detail) => format!(
             "{kind}{} on line {} of the template",
@@ -75,7 +75,7 @@ struct Bounded(Vec<u8>);
 
 impl Write for Bounded {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > MOST_OUTPUT_MIB << 20 {
+        if self.0.len() + bytes.len() > MAX_OUTPUT_MIB << 20 {
             Err(io::ErrorKind::FileTooLarge.into())
         } else {
             self.0.write(bytes)
@@ -145,7 +145,7 @@ impl ChatTemplate {
         Ok(Self(engine))
     }
 
-    pub fn render(&self, ask: &Ask) -> Result<String, String> {
+    pub fn render(&self, ask: &GenerationRequest) -> Result<String, String> {
         let mut variables = ask.template_fields();
         for arguments in [
             variables["chat_template_kwargs"].clone(),

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::dataset::messages_of;
 use super::grammar::FILLER;
 use super::records::{Lines, parse};
-use crate::plan::{MOST_CONTEXT, Trace};
+use crate::plan::{MAX_CONTEXT, Trace};
 use crate::seed::Rng;
 use crate::text;
 
@@ -58,7 +58,7 @@ impl<Ids> Line<'_, Ids> {
     fn recorded_messages(&self) -> Result<Option<Vec<Value>>, String> {
         match (self.messages, self.input_length) {
             (Some(prompt), _) => messages_of(parse(prompt.get())?, None).map(Some),
-            (None, Some(1..=MOST_CONTEXT)) => Ok(None),
+            (None, Some(1..=MAX_CONTEXT)) => Ok(None),
             (None, _) => Err(
                 "it needs a `prompt`, `messages`, or an `input_length` from 1 to 16,000,000".into(),
             ),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::planner::Selection;
-use crate::server::Facts;
+use crate::server::ServerInfo;
 
 /// What was run, and against what.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -39,7 +39,7 @@ pub struct Header {
     /// The git commit checked out in the plan's folder.
     pub git_commit: Option<String>,
     /// What each server says it is, by endpoint.
-    pub servers: IndexMap<String, Facts>,
+    pub servers: IndexMap<String, ServerInfo>,
     /// Which share of every run this file holds.
     pub shard: Option<Shard>,
     /// How many shards were merged into this file.
@@ -70,11 +70,11 @@ pub struct Shard {
 
 /// A server that was met after the header was written.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct ServerMet {
+pub struct ServerRecord {
     /// The endpoint's name.
     pub endpoint: String,
     /// What the server says it is.
-    pub server: Facts,
+    pub server: ServerInfo,
 }
 
 /// One sample of one host.

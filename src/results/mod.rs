@@ -16,7 +16,7 @@ pub use header::*;
 pub use reader::{ReadError, Results, each_request};
 pub use request::*;
 pub use run::*;
-pub use timeline::{Channel, Point, Timeline, TimelineBuilder};
+pub use timeline::{Channel, OutputEvent, Timeline, TimelineBuilder};
 pub use verdict::*;
 pub use writer::{WriteError, Writer};
 
@@ -30,7 +30,7 @@ pub enum Record<'a> {
     /// The first line: what was run, and against what.
     Header(&'a Header),
     /// A server that was met after the header was written, or that has changed since.
-    Server(&'a ServerMet),
+    Server(&'a ServerRecord),
     /// One request, written when it ends.
     Request(&'a Request),
     /// One sample of one host.

@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::{End, FORMAT, GateVerdict, Header, Request, Run, ServerMet, Telemetry};
+use super::{End, FORMAT, GateVerdict, Header, Request, Run, ServerRecord, Telemetry};
 use crate::planner::cell_key;
-use crate::server::Facts;
+use crate::server::ServerInfo;
 
-const MOST_LINE: u64 = 1 << 30;
+const MAX_LINE: u64 = 1 << 30;
 /// How our writer begins a request.
 const REQUEST_START: &[u8] = br#"{"type":"request","run":""#;
 
@@ -31,7 +31,7 @@ pub struct Results {
     pub path: PathBuf,
     pub header: Header,
     /// What each server last said it was.
-    pub servers: IndexMap<String, Facts>,
+    pub servers: IndexMap<String, ServerInfo>,
     /// The last record of each cell and repetition, by `cell_key` and repetition.
     pub runs: IndexMap<(String, u32), Run>,
     /// The bytes that hold each run's requests, by its id.
@@ -134,7 +134,7 @@ impl Results {
             }
             "telemetry" => self.telemetry.push(serde_json::from_slice(record)?),
             "server" => {
-                let ServerMet { endpoint, server } = serde_json::from_slice(record)?;
+                let ServerRecord { endpoint, server } = serde_json::from_slice(record)?;
                 self.servers.insert(endpoint, server);
             }
             "gate" => {
@@ -274,11 +274,11 @@ impl<R: Read> Lines<R> {
         match self
             .reader
             .by_ref()
-            .take(MOST_LINE)
+            .take(MAX_LINE)
             .read_until(b'\n', &mut self.line)? as u64
         {
             0 => Ok(None),
-            MOST_LINE => Err(io::Error::other("a line is over the limit of 1 GiB")),
+            MAX_LINE => Err(io::Error::other("a line is over the limit of 1 GiB")),
             _ => Ok(Some(&self.line)),
         }
     }

@@ -4,10 +4,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Point, Timeline, micros};
+use super::{OutputEvent, Timeline, micros};
 use crate::api::Speculation;
-use crate::fault::Fault;
 use crate::planner::Cell;
+use crate::request_error::RequestError;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -49,7 +49,7 @@ pub struct Request {
     /// Whether a whole and well-formed reply came.
     pub ok: bool,
     /// Why it failed.
-    pub error: Option<Fault>,
+    pub error: Option<RequestError>,
     /// The server's finish reason.
     pub finish: Option<String>,
     /// Tokens in the prompt, chat template included.
@@ -65,7 +65,7 @@ pub struct Request {
     /// Where each count came from.
     pub sources: Sources,
     /// What the request was meant to be, for the validity rules.
-    pub asked: Asked,
+    pub asked: Requested,
     /// The SHA-256 of the prompt without its nonce: its text, or its messages as JSON if it has several.
     pub prompt_sha256: String,
     /// The SHA-256 of all output text, in the order that it arrived.
@@ -128,7 +128,7 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn points(&self) -> Vec<Point> {
+    pub fn points(&self) -> Vec<OutputEvent> {
         self.timeline.points(self.output_tokens)
     }
 
@@ -181,7 +181,7 @@ pub enum CountSource {
 /// What a request was meant to be.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Asked {
+pub struct Requested {
     /// The cap on output tokens.
     pub max_tokens: Option<u64>,
     /// The least and the most `prompt_tokens` that are the size asked for.

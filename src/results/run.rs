@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::fault::Fault;
 use crate::json::Object;
+use crate::request_error::RequestError;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -91,7 +91,7 @@ pub struct Run {
     /// A digest of every measured request's index, turn and prompt hash, whatever their order.
     pub prompts_digest: String,
     /// Short hashes of the first 64 measured requests.
-    pub hashes: Vec<Hashes>,
+    pub hashes: Vec<RequestHashes>,
     /// In a merged file, how far apart the shards' first requests were.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shard_skew_ms: Option<f64>,
@@ -243,7 +243,7 @@ pub struct ErrorGroup {
     /// How many requests failed so.
     pub count: u64,
     /// The first of them. Messages that differ only in their numbers are one group.
-    pub error: Fault,
+    pub error: RequestError,
 }
 
 /// Whether a run met its SLO.
@@ -295,7 +295,7 @@ pub struct Client {
 
 /// The first 16 digits of one request's hashes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Hashes {
+pub struct RequestHashes {
     /// The request's index.
     pub index: u64,
     /// Of its prompt.

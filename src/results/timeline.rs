@@ -52,7 +52,7 @@ impl Channel {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Point {
+pub struct OutputEvent {
     /// Microseconds from the request's start.
     pub at: u64,
     /// Tokens up to and including this event. NaN when the reply's count is unknown.
@@ -93,7 +93,7 @@ fn sums(text: &str) -> impl Iterator<Item = u64> {
 
 impl Timeline {
     /// The events. Without running counts, `output_tokens` is spread evenly over them.
-    pub fn points(&self, output_tokens: Option<u64>) -> Vec<Point> {
+    pub fn points(&self, output_tokens: Option<u64>) -> Vec<OutputEvent> {
         let mut rest = self.channels.as_str();
         let runs = std::iter::from_fn(|| {
             let channel = Channel::ALL
@@ -111,7 +111,7 @@ impl Timeline {
                 .as_mut()
                 .and_then(Iterator::next)
                 .map(|count| count as f64);
-            Point {
+            OutputEvent {
                 at,
                 tokens: counted.unwrap_or(total * number as f64 / self.events as f64),
                 channel,
@@ -220,7 +220,7 @@ mod tests {
             for (gap, rise, channel) in events {
                 (at, tokens) = (at + gap, tokens + rise);
                 builder.push(at, Some(tokens), channel);
-                wanted.push(Point { at, tokens: tokens as f64, channel });
+                wanted.push(OutputEvent { at, tokens: tokens as f64, channel });
             }
             prop_assert_eq!(builder.finish(Some(tokens)).points(Some(tokens)), wanted);
         }

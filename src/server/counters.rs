@@ -2,11 +2,11 @@
 
 use indexmap::IndexMap;
 
-use super::prometheus::{Page, Series};
+use super::prometheus::{MetricsPage, Series};
 use crate::metric::SERIES_PREFIX;
 
 /// A family's names for its series. Names match exactly: a prefix would catch `_created` and `_per_pos` too.
-pub struct Names {
+pub struct SeriesNames {
     pub running: &'static str,
     pub waiting: &'static str,
     pub kv_usage: Option<&'static str>,
@@ -16,16 +16,20 @@ pub struct Names {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Reading {
+pub struct CounterReading {
     /// Requests running or waiting.
     pub busy: Option<f64>,
     pub counters: IndexMap<String, f64>,
     pub gauges: IndexMap<String, f64>,
 }
 
-impl Reading {
+impl CounterReading {
     /// `named` holds the plan's own series.
-    pub fn of(page: &Page, names: Option<&Names>, named: &IndexMap<String, String>) -> Self {
+    pub fn of(
+        page: &MetricsPage,
+        names: Option<&SeriesNames>,
+        named: &IndexMap<String, String>,
+    ) -> Self {
         let mut reading = names
             .map(|names| Self::standard(page, names))
             .unwrap_or_default();
@@ -46,7 +50,7 @@ impl Reading {
         reading
     }
 
-    fn standard(page: &Page, names: &Names) -> Self {
+    fn standard(page: &MetricsPage, names: &SeriesNames) -> Self {
         let sum = |name: &str| page.sum(&name.into());
         let waiting = sum(names.waiting);
         // Each engine has its own cache, so the fullest is the one that preempts.

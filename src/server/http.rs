@@ -8,28 +8,28 @@ use reqwest::{RequestBuilder, StatusCode, Url, header};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::prometheus::Page;
-use crate::api::{server_words, unexpected};
-use crate::fault::{Fault, FaultKind};
+use super::prometheus::MetricsPage;
+use crate::api::{error_message, unexpected};
+use crate::request_error::{RequestError, RequestErrorKind};
 use crate::text::shortened;
-use crate::wire::Link;
+use crate::wire::Connector;
 
-const MOST_PAGE_MIB: usize = 64;
-const MOST_TOKENS_MIB: usize = 256;
-const MOST_SNAPSHOT_MIB: usize = 1;
+const MAX_PAGE_MIB: usize = 64;
+const MAX_TOKENS_MIB: usize = 256;
+const MAX_SNAPSHOT_MIB: usize = 1;
 /// SGLang's `/health` may take 20 seconds.
 const QUICK: Duration = Duration::from_secs(30);
 const TOKENIZING: Duration = Duration::from_secs(300);
 
 #[derive(Clone)]
 pub struct Http {
-    pub link: Arc<Link>,
+    pub link: Arc<Connector>,
     client: reqwest::Client,
     patience: Duration,
 }
 
 impl Http {
-    pub fn new(link: Link) -> Result<Self, String> {
+    pub fn new(link: Connector) -> Result<Self, String> {
         Ok(Self {
             client: link.client().map_err(|error| error.to_string())?,
             link: Arc::new(link),
@@ -45,19 +45,19 @@ impl Http {
         }
     }
 
-    pub async fn get(&self, route: &str) -> Result<Value, Fault> {
-        let body = self.get_text(self.link.url(route), MOST_PAGE_MIB).await?;
+    pub async fn get(&self, route: &str) -> Result<Value, RequestError> {
+        let body = self.get_text(self.link.url(route), MAX_PAGE_MIB).await?;
         serde_json::from_str(&body)
             .map_err(|_| self.scrubbed(unexpected(&format!("JSON from {route}"), &body)))
     }
 
-    pub async fn page(&self, url: &Url) -> Result<Page, Fault> {
-        Page::parse(&self.get_text(url.clone(), MOST_PAGE_MIB).await?)
-            .map_err(|why| FaultKind::Malformed.because(why))
+    pub async fn page(&self, url: &Url) -> Result<MetricsPage, RequestError> {
+        MetricsPage::parse(&self.get_text(url.clone(), MAX_PAGE_MIB).await?)
+            .map_err(|why| RequestErrorKind::Malformed.with_message(why))
     }
 
-    pub async fn probe(&self, route: &str) -> Result<String, Fault> {
-        self.get_text(self.link.url(route), MOST_SNAPSHOT_MIB).await
+    pub async fn probe(&self, route: &str) -> Result<String, RequestError> {
+        self.get_text(self.link.url(route), MAX_SNAPSHOT_MIB).await
     }
 
     /// Whatever a route answers, or why it did not.
@@ -72,13 +72,13 @@ impl Http {
         snapshot
     }
 
-    pub async fn post(&self, route: &str, body: &Value) -> Result<String, Fault> {
+    pub async fn post(&self, route: &str, body: &Value) -> Result<String, RequestError> {
         let request = self
             .client
             .post(self.link.url(route))
             .header(header::CONTENT_TYPE, "application/json");
         let body = serde_json::to_vec(body).unwrap_or_default();
-        self.send(request.body(body).timeout(TOKENIZING), MOST_TOKENS_MIB)
+        self.send(request.body(body).timeout(TOKENIZING), MAX_TOKENS_MIB)
             .await
     }
 
@@ -87,7 +87,7 @@ impl Http {
         &self,
         route: &str,
         body: &Value,
-    ) -> Result<Option<T>, Fault> {
+    ) -> Result<Option<T>, RequestError> {
         match self.post(route, body).await {
             Ok(reply) => Ok(serde_json::from_str(&reply).ok()),
             Err(fault) if matches!(fault.status, Some(300..=399 | 401 | 403..=405 | 501)) => {
@@ -97,12 +97,12 @@ impl Http {
         }
     }
 
-    async fn get_text(&self, url: Url, most_mib: usize) -> Result<String, Fault> {
+    async fn get_text(&self, url: Url, most_mib: usize) -> Result<String, RequestError> {
         self.send(self.client.get(url).timeout(self.patience), most_mib)
             .await
     }
 
-    async fn send(&self, request: RequestBuilder, most_mib: usize) -> Result<String, Fault> {
+    async fn send(&self, request: RequestBuilder, most_mib: usize) -> Result<String, RequestError> {
         let mut reply = request
             .send()
             .await
@@ -117,7 +117,7 @@ impl Http {
         {
             body.extend_from_slice(&chunk);
             if body.len() > most_mib << 20 {
-                return Err(FaultKind::TooLarge.because(format!(
+                return Err(RequestErrorKind::TooLarge.with_message(format!(
                     "{} is over the limit of {most_mib} MiB",
                     reply.url().path()
                 )));
@@ -129,13 +129,13 @@ impl Http {
             return Ok(body);
         }
         let fault = refusal(reply.status(), reply.headers(), &body);
-        Err(self.scrubbed(Fault {
+        Err(self.scrubbed(RequestError {
             message: format!("{}: {}", reply.url().path(), fault.message),
             ..fault
         }))
     }
 
-    fn unreachable(&self, error: &reqwest::Error) -> Fault {
+    fn unreachable(&self, error: &reqwest::Error) -> RequestError {
         // The innermost cause says what happened; the outer ones repeat the URL.
         let cause = std::iter::successors(Some(error as &dyn Error), |&error| error.source())
             .last()
@@ -143,29 +143,29 @@ impl Http {
         let cause = cause.unwrap_or_default();
         let (kind, advice) = match () {
             () if cause.contains("certificate") => (
-                FaultKind::Tls,
+                RequestErrorKind::Tls,
                 "; for a private authority, give the endpoint a `ca`",
             ),
             () if cause.contains("corrupt message") => (
-                FaultKind::Tls,
+                RequestErrorKind::Tls,
                 "; the server may speak http://, not https://",
             ),
-            () if error.is_timeout() => (FaultKind::Timeout, ""),
-            () => (FaultKind::Connect, ""),
+            () if error.is_timeout() => (RequestErrorKind::Timeout, ""),
+            () => (RequestErrorKind::Connect, ""),
         };
-        let tls = if kind == FaultKind::Tls {
+        let tls = if kind == RequestErrorKind::Tls {
             "TLS failed: "
         } else {
             ""
         };
-        self.scrubbed(kind.because(format!(
+        self.scrubbed(kind.with_message(format!(
             "cannot reach {}: {tls}{cause}{advice}",
             self.link.shown()
         )))
     }
 
-    fn scrubbed(&self, fault: Fault) -> Fault {
-        Fault {
+    fn scrubbed(&self, fault: RequestError) -> RequestError {
+        RequestError {
             message: shortened(&self.link.secrets.scrub(&fault.message), 500),
             ..fault
         }
@@ -173,7 +173,7 @@ impl Http {
 }
 
 /// The fault in a reply whose status is not a success.
-pub fn refusal(status: StatusCode, headers: &header::HeaderMap, body: &str) -> Fault {
+pub fn refusal(status: StatusCode, headers: &header::HeaderMap, body: &str) -> RequestError {
     let words = match headers
         .get(header::LOCATION)
         .and_then(|to| to.to_str().ok())
@@ -183,11 +183,11 @@ pub fn refusal(status: StatusCode, headers: &header::HeaderMap, body: &str) -> F
             "redirected to {}; redirects are not followed, so give the endpoint that URL",
             crate::secret::public_url(to)
         ),
-        None => server_words(body),
+        None => error_message(body),
     };
     let separator = if words.is_empty() { "" } else { ": " };
-    Fault {
+    RequestError {
         status: Some(status.as_u16()),
-        ..FaultKind::Http.because(format!("HTTP {}{separator}{words}", status.as_u16()))
+        ..RequestErrorKind::Http.with_message(format!("HTTP {}{separator}{words}", status.as_u16()))
     }
 }

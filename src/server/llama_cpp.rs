@@ -6,13 +6,14 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{
-    CacheControl, Facts, Family, Http, Isolation, Names, Page, Tokens, allowed, tokenize_request,
+    CacheControl, Family, Http, Isolation, MetricsPage, SeriesNames, ServerInfo, Tokens, allowed,
+    tokenize_request,
 };
-use crate::api::{Api, Ask, Input};
-use crate::fault::Fault;
+use crate::api::{Api, GenerationRequest, PromptFormat};
 use crate::json::stated;
+use crate::request_error::RequestError;
 
-const SERIES: Names = Names {
+const SERIES: SeriesNames = SeriesNames {
     running: "llamacpp:requests_processing",
     waiting: "llamacpp:requests_deferred",
     kv_usage: None,
@@ -33,7 +34,13 @@ impl Family for LlamaCpp {
         model["owned_by"] == "llamacpp"
     }
 
-    async fn describe(&self, http: &Http, model: &Value, _: Option<&Page>, facts: &mut Facts) {
+    async fn describe(
+        &self,
+        http: &Http,
+        model: &Value,
+        _: Option<&MetricsPage>,
+        facts: &mut ServerInfo,
+    ) {
         let props = http.get("/props").await.unwrap_or_default();
         facts.version = props["build_info"].as_str().map(String::from);
         // Both are one slot's share. `n_ctx_train` is the model's limit, not the server's.
@@ -47,7 +54,7 @@ impl Family for LlamaCpp {
             .extend(allowed(&model["meta"], &["n_params", "size"]));
     }
 
-    fn series(&self) -> Option<&'static Names> {
+    fn series(&self) -> Option<&'static SeriesNames> {
         Some(&SERIES)
     }
 
@@ -55,10 +62,10 @@ impl Family for LlamaCpp {
     async fn tokenize(
         &self,
         http: &Http,
-        ask: &Ask,
-        input: Input,
+        ask: &GenerationRequest,
+        input: PromptFormat,
         _: bool,
-    ) -> Result<Option<Tokens>, Fault> {
+    ) -> Result<Option<Tokens>, RequestError> {
         #[derive(Deserialize)]
         struct Counted {
             tokens: Vec<IgnoredAny>,
@@ -105,8 +112,8 @@ impl Family for LlamaCpp {
         )
     }
 
-    async fn flush(&self, http: &Http) -> Result<(), Fault> {
-        let advised = |fault: Fault| Fault {
+    async fn flush(&self, http: &Http) -> Result<(), RequestError> {
+        let advised = |fault: RequestError| RequestError {
             message: format!("{fault}; llama.cpp needs --slot-save-path for this"),
             ..fault
         };

@@ -14,18 +14,18 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use counters::{Names, Reading};
+pub use counters::{CounterReading, SeriesNames};
 pub use http::{Http, refusal};
-pub use prometheus::{Page, Series};
+pub use prometheus::{MetricsPage, Series};
 
-use crate::api::{Api, Ask, Input};
-use crate::fault::{Fault, FaultKind};
+use crate::api::{Api, GenerationRequest, PromptFormat};
 use crate::json::Object;
+use crate::request_error::{RequestError, RequestErrorKind};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(rename = "ServerKind")]
-pub enum Kind {
+pub enum ServerKind {
     Vllm,
     Sglang,
     #[serde(rename = "llama.cpp")]
@@ -36,7 +36,7 @@ pub enum Kind {
     Generic,
 }
 
-impl Kind {
+impl ServerKind {
     const DETECTABLE: [Self; 4] = [Self::Vllm, Self::Sglang, Self::LlamaCpp, Self::Ollama];
 
     pub fn family(self) -> &'static dyn Family {
@@ -57,9 +57,9 @@ impl Kind {
 /// What a server says it is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Facts {
+pub struct ServerInfo {
     /// The server family.
-    pub kind: Kind,
+    pub kind: ServerKind,
     /// Whether it is the simulator.
     pub simulated: bool,
     /// The base URL without credentials. Null for the simulator, and in a baseline.
@@ -80,7 +80,7 @@ pub struct Facts {
     pub snapshots: IndexMap<String, Value>,
 }
 
-impl Facts {
+impl ServerInfo {
     pub fn summary(&self) -> String {
         let what = if self.simulated {
             "the simulator".into()
@@ -150,13 +150,13 @@ pub trait Family: Sync {
         &self,
         _http: &Http,
         _model: &Value,
-        _page: Option<&Page>,
-        _facts: &mut Facts,
+        _page: Option<&MetricsPage>,
+        _facts: &mut ServerInfo,
     ) {
     }
 
     /// The series on its Prometheus page.
-    fn series(&self) -> Option<&'static Names> {
+    fn series(&self) -> Option<&'static SeriesNames> {
         None
     }
 
@@ -164,10 +164,10 @@ pub trait Family: Sync {
     async fn tokenize(
         &self,
         _http: &Http,
-        _ask: &Ask,
-        _input: Input,
+        _ask: &GenerationRequest,
+        _input: PromptFormat,
         _want_ids: bool,
-    ) -> Result<Option<Tokens>, Fault> {
+    ) -> Result<Option<Tokens>, RequestError> {
         Ok(None)
     }
 
@@ -187,8 +187,9 @@ pub trait Family: Sync {
         crate::json::stated(serde_json::json!({ "cache_salt": cache.salt }))
     }
 
-    async fn flush(&self, _http: &Http) -> Result<(), Fault> {
-        Err(FaultKind::Http.because("this kind of server has no route that empties its cache"))
+    async fn flush(&self, _http: &Http) -> Result<(), RequestError> {
+        Err(RequestErrorKind::Http
+            .with_message("this kind of server has no route that empties its cache"))
     }
 
     /// The size at which the server cuts a prompt without saying so.
@@ -215,7 +216,7 @@ impl Family for Generic {}
 pub struct Server {
     pub http: Http,
     /// Without secrets, and so only for showing and recording.
-    pub facts: Facts,
+    pub facts: ServerInfo,
     /// The model that requests name.
     pub model: String,
     /// The ids in its model list. Empty if it has none.
@@ -228,15 +229,18 @@ impl Server {
     /// Finds out what answers at `http`. Only the inference route is required, so a missing route is no failure.
     pub async fn detect(
         http: Http,
-        declared: Option<Kind>,
+        declared: Option<ServerKind>,
         model: Option<&str>,
         page: Option<(Http, reqwest::Url)>,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, RequestError> {
         let listed = match http.get("/v1/models").await {
             Ok(list) => list["data"].as_array().cloned().unwrap_or_default(),
             Err(fault)
                 if model.is_some()
-                    && matches!(fault.kind, FaultKind::Http | FaultKind::WrongKind) =>
+                    && matches!(
+                        fault.kind,
+                        RequestErrorKind::Http | RequestErrorKind::WrongKind
+                    ) =>
             {
                 Vec::new()
             }
@@ -256,14 +260,15 @@ impl Server {
             .find(|entry| model.is_some_and(|model| names(entry).iter().any(|name| name == model)));
         let entry = named.or(listed.first()).unwrap_or(&Value::Null);
         let nameless = || {
-            FaultKind::WrongKind.because("the server lists no model; give the endpoint a `model`")
+            RequestErrorKind::WrongKind
+                .with_message("the server lists no model; give the endpoint a `model`")
         };
         let model = model
             .or(entry["id"].as_str())
             .ok_or_else(nameless)?
             .to_owned();
         let mut kind = declared;
-        for candidate in Kind::DETECTABLE {
+        for candidate in ServerKind::DETECTABLE {
             if kind.is_none() && candidate.family().recognises(&http, entry).await {
                 kind = Some(candidate);
             }
@@ -274,16 +279,16 @@ impl Server {
                 .series()
                 .map(|_| (http.clone(), http.link.url("/metrics")))
         });
-        let mut facts = Facts {
+        let mut facts = ServerInfo {
             kind,
             model: http.link.secrets.scrub(&model),
             url: Some(http.link.shown()),
-            ..Facts::default()
+            ..ServerInfo::default()
         };
         let mut server = Self {
             http,
             model,
-            facts: Facts::default(),
+            facts: ServerInfo::default(),
             models: listed.iter().flat_map(names).collect(),
             page,
         };
@@ -306,7 +311,7 @@ impl Server {
     }
 
     /// None if the server is not known to have a page.
-    pub async fn page(&self) -> Option<Result<Page, Fault>> {
+    pub async fn page(&self) -> Option<Result<MetricsPage, RequestError>> {
         let (http, url) = self.page.as_ref()?;
         Some(http.page(url).await)
     }
@@ -316,12 +321,12 @@ impl Server {
         // Ollama adds `:latest`, and SGLang names an adapter as `base:adapter`.
         let base = model
             .split_once(':')
-            .filter(|_| self.facts.kind == Kind::Sglang)
+            .filter(|_| self.facts.kind == ServerKind::Sglang)
             .map(|(base, _)| base);
         let matches = |id: &String| {
             id == model || id.strip_suffix(":latest") == Some(model) || Some(id.as_str()) == base
         };
-        self.facts.kind == Kind::Generic
+        self.facts.kind == ServerKind::Generic
             || self.models.is_empty()
             || self.models.iter().any(matches)
     }
@@ -337,8 +342,8 @@ fn allowed(from: &Value, names: &[&str]) -> Object {
 }
 
 /// The request that vLLM's and SGLang's `/tokenize` both take, with all that the chat template will see.
-fn tokenize_request(ask: &Ask, input: Input) -> Value {
-    if matches!(input, Input::Text | Input::Batch) || ask.templated.is_some() {
+fn tokenize_request(ask: &GenerationRequest, input: PromptFormat) -> Value {
+    if matches!(input, PromptFormat::Text | PromptFormat::Batch) || ask.templated.is_some() {
         return serde_json::json!({ "model": ask.model, "prompt": ask.bare_prompt() });
     }
     let mut request = ask.template_fields();
@@ -361,7 +366,7 @@ async fn post_tokenize(
     http: &Http,
     request: &Value,
     want_ids: bool,
-) -> Result<Option<Tokens>, Fault> {
+) -> Result<Option<Tokens>, RequestError> {
     #[derive(Deserialize)]
     struct Ids {
         tokens: Vec<u32>,

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::{Facts, Family, Http, Page};
+use super::{Family, Http, MetricsPage, ServerInfo};
 
 pub struct Ollama;
 
@@ -20,7 +20,13 @@ impl Family for Ollama {
         model["id"].as_str().is_some_and(|id| id.contains(':')) && version(http).await.is_some()
     }
 
-    async fn describe(&self, http: &Http, _: &Value, _: Option<&Page>, facts: &mut Facts) {
+    async fn describe(
+        &self,
+        http: &Http,
+        _: &Value,
+        _: Option<&MetricsPage>,
+        facts: &mut ServerInfo,
+    ) {
         facts.version = version(http).await;
     }
 

@@ -63,13 +63,13 @@ impl Series {
 }
 
 #[derive(Debug, Default)]
-pub struct Page {
+pub struct MetricsPage {
     samples: Vec<(Series, f64)>,
     gauges: HashSet<String>,
     counters: HashSet<String>,
 }
 
-impl Page {
+impl MetricsPage {
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut page = Self::default();
         for (number, line) in (1..)
@@ -169,7 +169,7 @@ mod tests {
     use super::*;
 
     fn sum(page: &str, series: &str) -> Option<f64> {
-        Page::parse(page)
+        MetricsPage::parse(page)
             .unwrap()
             .sum(&Series::parse(series).unwrap())
     }
@@ -191,6 +191,10 @@ mod tests {
     #[test]
     fn not_a_number_is_unknown_and_a_broken_line_is_an_error() {
         assert_eq!(sum("a NaN\n", "a"), None);
-        assert!(Page::parse("a 1\n<html>\n").unwrap_err().contains("line 2"));
+        assert!(
+            MetricsPage::parse("a 1\n<html>\n")
+                .unwrap_err()
+                .contains("line 2")
+        );
     }
 }

@@ -4,14 +4,14 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::{
-    CacheControl, Facts, Family, Http, Isolation, Names, Page, Tokens, allowed, post_tokenize,
-    tokenize_request,
+    CacheControl, Family, Http, Isolation, MetricsPage, SeriesNames, ServerInfo, Tokens, allowed,
+    post_tokenize, tokenize_request,
 };
-use crate::api::{Api, Ask, Input};
-use crate::fault::Fault;
+use crate::api::{Api, GenerationRequest, PromptFormat};
+use crate::request_error::RequestError;
 
 /// Speculation is not here: SGLang counts no drafts, so it comes from each request's own fields.
-const SERIES: Names = Names {
+const SERIES: SeriesNames = SeriesNames {
     running: "sglang:num_running_reqs",
     waiting: "sglang:num_queue_reqs",
     kv_usage: Some("sglang:token_usage"),
@@ -56,7 +56,13 @@ impl Family for Sglang {
         model["owned_by"] == "sglang"
     }
 
-    async fn describe(&self, http: &Http, model: &Value, page: Option<&Page>, facts: &mut Facts) {
+    async fn describe(
+        &self,
+        http: &Http,
+        model: &Value,
+        page: Option<&MetricsPage>,
+        facts: &mut ServerInfo,
+    ) {
         let info = match http.get("/server_info").await {
             Ok(info) => info,
             Err(_) => http.get("/get_server_info").await.unwrap_or_default(),
@@ -75,17 +81,17 @@ impl Family for Sglang {
         facts.settings = allowed(&info, &SETTINGS);
     }
 
-    fn series(&self) -> Option<&'static Names> {
+    fn series(&self) -> Option<&'static SeriesNames> {
         Some(&SERIES)
     }
 
     async fn tokenize(
         &self,
         http: &Http,
-        ask: &Ask,
-        input: Input,
+        ask: &GenerationRequest,
+        input: PromptFormat,
         want_ids: bool,
-    ) -> Result<Option<Tokens>, Fault> {
+    ) -> Result<Option<Tokens>, RequestError> {
         post_tokenize(http, &tokenize_request(ask, input), want_ids).await
     }
 
@@ -98,7 +104,7 @@ impl Family for Sglang {
     }
 
     fn isolation(&self, api: Api) -> Isolation {
-        if api.dialect().input() == Input::Batch {
+        if api.protocol().input() == PromptFormat::Batch {
             Isolation::None
         } else {
             Isolation::Salt
@@ -113,7 +119,7 @@ impl Family for Sglang {
         fields
     }
 
-    async fn flush(&self, http: &Http) -> Result<(), Fault> {
+    async fn flush(&self, http: &Http) -> Result<(), RequestError> {
         http.post("/flush_cache?timeout=30", &json!({}))
             .await
             .map(drop)

@@ -4,16 +4,16 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::{
-    CacheControl, Facts, Family, Http, Isolation, Names, Page, Tokens, allowed, post_tokenize,
-    tokenize_request,
+    CacheControl, Family, Http, Isolation, MetricsPage, SeriesNames, ServerInfo, Tokens, allowed,
+    post_tokenize, tokenize_request,
 };
-use crate::api::{Api, Ask, Input};
-use crate::fault::{Fault, FaultKind};
+use crate::api::{Api, GenerationRequest, PromptFormat};
 use crate::json::stated;
+use crate::request_error::{RequestError, RequestErrorKind};
 
 const CACHE_HITS: &str = "vllm:prefix_cache_hits_total";
 
-const SERIES: Names = Names {
+const SERIES: SeriesNames = SeriesNames {
     running: "vllm:num_requests_running",
     waiting: "vllm:num_requests_waiting",
     kv_usage: Some("vllm:kv_cache_usage_perc"),
@@ -45,7 +45,13 @@ impl Family for Vllm {
         model["owned_by"] == "vllm"
     }
 
-    async fn describe(&self, http: &Http, model: &Value, page: Option<&Page>, facts: &mut Facts) {
+    async fn describe(
+        &self,
+        http: &Http,
+        model: &Value,
+        page: Option<&MetricsPage>,
+        facts: &mut ServerInfo,
+    ) {
         facts.version = http
             .get("/version")
             .await
@@ -62,17 +68,17 @@ impl Family for Vllm {
         }
     }
 
-    fn series(&self) -> Option<&'static Names> {
+    fn series(&self) -> Option<&'static SeriesNames> {
         Some(&SERIES)
     }
 
     async fn tokenize(
         &self,
         http: &Http,
-        ask: &Ask,
-        input: Input,
+        ask: &GenerationRequest,
+        input: PromptFormat,
         want_ids: bool,
-    ) -> Result<Option<Tokens>, Fault> {
+    ) -> Result<Option<Tokens>, RequestError> {
         let mut request = tokenize_request(ask, input);
         // Chat hands the effort to the template, and it decides whether to think. `/tokenize` has to be told both.
         if let Some(effort) = request.get("reasoning_effort").cloned() {
@@ -93,8 +99,8 @@ impl Family for Vllm {
         salt_and_running_count(api, stream, cache)
     }
 
-    async fn flush(&self, http: &Http) -> Result<(), Fault> {
-        let advised = |fault: Fault| Fault {
+    async fn flush(&self, http: &Http) -> Result<(), RequestError> {
+        let advised = |fault: RequestError| RequestError {
             message: format!("{fault}; vLLM needs VLLM_SERVER_DEV_MODE=1 for this"),
             ..fault
         };
@@ -104,7 +110,7 @@ impl Family for Vllm {
             .map_err(advised)?;
         match serde_json::from_str::<Value>(&reply) {
             Ok(reply) if reply["success"] == false => {
-                Err(FaultKind::ErrorEvent.because("vLLM still holds cache blocks"))
+                Err(RequestErrorKind::ErrorEvent.with_message("vLLM still holds cache blocks"))
             }
             _ => Ok(()),
         }

@@ -13,7 +13,7 @@ use super::language::Reply;
 
 const PREFILL_CHUNK: usize = 2048;
 /// However fast the engine runs, a reply comes in at least this many events, so that it has a decode rate.
-const FEWEST_EVENTS: usize = 6;
+const MIN_EVENTS: usize = 6;
 /// The resolution of tokio's timers.
 const TICK: Duration = Duration::from_millis(1);
 
@@ -198,7 +198,7 @@ impl State {
             sequence.progress.generated += made;
             counters.generated += made;
             must_announce |= before == 0
-                || (before + made - sequence.announced) * FEWEST_EVENTS >= sequence.reply.len;
+                || (before + made - sequence.announced) * MIN_EVENTS >= sequence.reply.len;
         }
         must_announce
     }

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use tokio::sync::oneshot;
 
 use self::engine::Engine;
-use crate::forms::Time;
+use crate::forms::HumanDuration;
 
 const MODEL: &str = "sim";
 /// What `/version` answers, by which results are marked as simulated even when the simulator is reached by URL.
@@ -32,10 +32,10 @@ pub struct Settings {
     pub slots: usize,
     /// The least time that a step takes. Default "8ms"
     #[arg(long, default_value = "8ms", hide_default_value = true)]
-    pub step: Time,
+    pub step: HumanDuration,
     /// What each decoding stream adds to a step. Default "150us"
     #[arg(long, default_value = "150us", hide_default_value = true)]
-    pub step_per_stream: Time,
+    pub step_per_stream: HumanDuration,
     /// Uncached prompt tokens read in a second. Default 20,000
     #[arg(long, default_value_t = 20_000.0, hide_default_value = true)]
     pub prefill_tps: f64,

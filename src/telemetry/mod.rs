@@ -10,11 +10,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::shell::Shell;
-use crate::forms::{Many, Time};
+use crate::forms::{HumanDuration, OneOrMany};
 use crate::server::{Http, Series};
-use crate::wire::{Link, LinkSettings, parse_url};
+use crate::wire::{Connector, ConnectorSettings, parse_url};
 
-const MOST_VALUES: usize = 512;
+const MAX_VALUES: usize = 512;
 const PATIENCE: Duration = Duration::from_secs(15);
 
 /// A Linux host to sample during each run, or a Prometheus page.
@@ -25,13 +25,13 @@ pub struct Host {
     /// An `ssh` destination such as `user@gpu1` or `ssh://gpu1:2222`. Default, or if empty: this machine.
     pub ssh: Option<String>,
     /// The time between samples. Default "10s", since frequent `nvidia-smi` calls can slow decoding.
-    pub interval: Option<Time>,
+    pub interval: Option<HumanDuration>,
     /// Whether to read GPUs with `nvidia-smi`. Default: if it is installed.
     pub gpu: Option<bool>,
     /// Patterns for `pgrep -f`, whose processes' memory and major faults are summed.
-    pub processes: Many<String>,
+    pub processes: OneOrMany<String>,
     /// Network interfaces whose bytes, errors and drops are read.
-    pub nics: Many<String>,
+    pub nics: OneOrMany<String>,
     /// A Prometheus page to read. With it, the host itself is sampled only if `ssh` is given.
     pub metrics_url: Option<String>,
     /// The series to read from `metrics_url`, by the name to record each under.
@@ -40,7 +40,7 @@ pub struct Host {
 
 impl Host {
     pub fn interval(&self) -> Duration {
-        self.interval.unwrap_or(Time::seconds(10)).0
+        self.interval.unwrap_or(HumanDuration::seconds(10)).0
     }
 
     pub fn destination(&self) -> Option<&str> {
@@ -132,11 +132,11 @@ impl Sampler {
         if let Err(why) = self.read_page(&mut sample).await {
             sample.errors.push(why);
         }
-        if sample.values.len() > MOST_VALUES {
-            sample.values.truncate(MOST_VALUES);
+        if sample.values.len() > MAX_VALUES {
+            sample.values.truncate(MAX_VALUES);
             sample
                 .errors
-                .push(format!("only the first {MOST_VALUES} readings are kept"));
+                .push(format!("only the first {MAX_VALUES} readings are kept"));
         }
         sample
     }
@@ -156,10 +156,10 @@ impl Sampler {
         let Some(url) = &self.host.metrics_url else {
             return Ok(());
         };
-        let http = Http::new(Link::new(&LinkSettings {
+        let http = Http::new(Connector::new(&ConnectorSettings {
             url: url.clone(),
             connect_timeout: PATIENCE,
-            ..LinkSettings::default()
+            ..ConnectorSettings::default()
         })?)?
         .within(PATIENCE);
         let page = http

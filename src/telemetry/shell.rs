@@ -8,7 +8,7 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use crate::text::shortened;
 
 const END: &str = "@end\n";
-const MOST_OUTPUT: u64 = 1 << 20;
+const MAX_OUTPUT: u64 = 1 << 20;
 
 pub struct Shell {
     child: Child,
@@ -60,7 +60,7 @@ impl Shell {
             .input
             .write_all(format!("{{\n{script}\n}} </dev/null 2>&1\necho {END}").as_bytes())
             .await;
-        let (mut printed, mut output) = (Vec::new(), (&mut self.output).take(MOST_OUTPUT));
+        let (mut printed, mut output) = (Vec::new(), (&mut self.output).take(MAX_OUTPUT));
         while output
             .read_until(b'\n', &mut printed)
             .await

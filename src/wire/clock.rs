@@ -81,7 +81,7 @@ pub async fn sleep_until(at: Micros) {
     if at > now() + TIMER_SLACK {
         tokio::time::sleep_until(instant(at - TIMER_SLACK)).await;
     }
-    super::doze::stay_awake_until(at + TIMER_SLACK);
+    super::read_batching::stay_awake_until(at + TIMER_SLACK);
     if at > now() {
         let rest = move || std::thread::sleep(Duration::from_micros(at.saturating_sub(now())));
         let _ = tokio::task::spawn_blocking(rest).await;

@@ -14,10 +14,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 
 use super::clock::{self, Micros};
-use super::link::{Link, MOST_IDLE, Proxy};
-use super::lookout::Watch;
-use super::{doze, socket};
-use crate::fault::{Fault, FaultKind};
+use super::connector::{Connector, MAX_IDLE, Proxy};
+use super::early_reader::Watch;
+use super::{read_batching, socket};
+use crate::request_error::{RequestError, RequestErrorKind};
 
 thread_local! {
     /// Every read is consumed before its task yields, so a thread's connections share one buffer.
@@ -51,10 +51,10 @@ pub struct Connection {
     pub opened_in: Micros,
 }
 
-type Sink<'a> = &'a mut dyn FnMut(&[u8], Micros) -> Result<(), Fault>;
+type Sink<'a> = &'a mut dyn FnMut(&[u8], Micros) -> Result<(), RequestError>;
 
 impl Connection {
-    pub async fn open(link: &Link) -> Result<Self, Fault> {
+    pub async fn open(link: &Connector) -> Result<Self, RequestError> {
         let late = || {
             format!(
                 "no connection to {} within {}",
@@ -63,12 +63,13 @@ impl Connection {
             )
         };
         let opened = tokio::time::timeout(link.connect_timeout, Self::open_untimed(link)).await;
-        opened.map_err(|_| FaultKind::Timeout.because(late()))?
+        opened.map_err(|_| RequestErrorKind::Timeout.with_message(late()))?
     }
 
-    async fn open_untimed(link: &Link) -> Result<Self, Fault> {
+    async fn open_untimed(link: &Connector) -> Result<Self, RequestError> {
         let refused = |error: io::Error| {
-            FaultKind::Connect.because(format!("cannot connect to {}: {error}", link.shown()))
+            RequestErrorKind::Connect
+                .with_message(format!("cannot connect to {}: {error}", link.shown()))
         };
         let began = clock::now();
         let mut stream = dial(link).await.map_err(refused)?;
@@ -120,7 +121,7 @@ impl Connection {
             None => (self.outgoing, self.written) = (message, 0),
         }
         self.take_tls_output();
-        doze::note_send();
+        read_batching::note_send();
         let started = clock::now();
         self.written += self
             .stream
@@ -167,7 +168,7 @@ impl Connection {
         &mut self,
         context: &mut Context,
         sink: Sink,
-    ) -> Poll<Result<bool, Fault>> {
+    ) -> Poll<Result<bool, RequestError>> {
         if self.tls.is_some() || !self.outgoing.is_empty() {
             let _ = self.poll_flush(context);
         }
@@ -226,7 +227,7 @@ impl Connection {
         stamp_ns: Option<i64>,
         early: Option<Micros>,
         sink: Sink,
-    ) -> Result<bool, Fault> {
+    ) -> Result<bool, RequestError> {
         let (now, previous) = (clock::now(), self.arrival.at);
         let (stamp, read_at) = (
             stamp_ns.and_then(|stamp| clock::from_kernel(stamp, now)),
@@ -240,7 +241,7 @@ impl Connection {
             by_kernel: stamp.is_some(),
             by_lookout: early.is_some(),
         };
-        doze::note_read(stamp.is_some());
+        read_batching::note_read(stamp.is_some());
         self.packets_explained += 1;
         if bytes.is_empty() {
             return Ok(false);
@@ -295,12 +296,13 @@ impl Connection {
 
     /// Whether the server has neither closed it nor sent anything, and is not about to time it out.
     pub fn is_usable(&mut self) -> bool {
-        if clock::now() - self.arrival.at > clock::micros(MOST_IDLE) {
+        if clock::now() - self.arrival.at > clock::micros(MAX_IDLE) {
             return false;
         }
         let mut buffer = [0; 2048];
         loop {
-            let unasked: Sink = &mut |_, _| Err(FaultKind::Malformed.because("unasked"));
+            let unasked: Sink =
+                &mut |_, _| Err(RequestErrorKind::Malformed.with_message("unasked"));
             match socket::receive(self.stream.as_raw_fd(), &mut buffer) {
                 // TLS session tickets come unasked, and are harmless.
                 Ok(received)
@@ -311,12 +313,12 @@ impl Connection {
     }
 }
 
-fn broken(error: io::Error) -> Fault {
-    FaultKind::Disconnected.because(format!("the connection broke: {error}"))
+fn broken(error: io::Error) -> RequestError {
+    RequestErrorKind::Disconnected.with_message(format!("the connection broke: {error}"))
 }
 
-fn tls_fault(error: impl std::fmt::Display) -> Fault {
-    FaultKind::Tls.because(format!("TLS failed: {error}"))
+fn tls_fault(error: impl std::fmt::Display) -> RequestError {
+    RequestErrorKind::Tls.with_message(format!("TLS failed: {error}"))
 }
 
 fn bare_host(url: &reqwest::Url) -> &str {
@@ -324,7 +326,7 @@ fn bare_host(url: &reqwest::Url) -> &str {
 }
 
 /// Connects to the first of the host's addresses that answers.
-async fn dial(link: &Link) -> io::Result<TcpStream> {
+async fn dial(link: &Connector) -> io::Result<TcpStream> {
     let known = || link.address.lock().expect("no holder panics");
     let url = link.proxy.as_ref().map_or(&link.base, |proxy| &proxy.url);
     let remembered = *known();
@@ -356,7 +358,7 @@ async fn dial(link: &Link) -> io::Result<TcpStream> {
     Err(failure)
 }
 
-async fn tunnel(stream: &mut TcpStream, link: &Link, proxy: &Proxy) -> io::Result<()> {
+async fn tunnel(stream: &mut TcpStream, link: &Connector, proxy: &Proxy) -> io::Result<()> {
     let target = format!(
         "{}:{}",
         link.base.host_str().unwrap_or_default(),
@@ -392,19 +394,19 @@ async fn tunnel(stream: &mut TcpStream, link: &Link, proxy: &Proxy) -> io::Resul
 
 /// Idle connections to one server. The newest is used first, so that no more stay open than the load needs.
 pub struct Pool {
-    pub link: Arc<Link>,
+    pub link: Arc<Connector>,
     idle: Mutex<Vec<Connection>>,
 }
 
 impl Pool {
-    pub fn new(link: Arc<Link>) -> Self {
+    pub fn new(link: Arc<Connector>) -> Self {
         Self {
             link,
             idle: Mutex::default(),
         }
     }
 
-    pub async fn take(&self) -> Result<Connection, Fault> {
+    pub async fn take(&self) -> Result<Connection, RequestError> {
         loop {
             let newest = self.idle.lock().expect("no holder panics").pop();
             let Some(mut connection) = newest else {

@@ -13,10 +13,10 @@ use ureq_proto::http::{HeaderValue, Request, Response, header};
 
 use super::clock::Micros;
 use super::connection::Connection;
-use super::link::Link;
-use crate::fault::{Fault, FaultKind};
+use super::connector::Connector;
+use crate::request_error::{RequestError, RequestErrorKind};
 
-const MOST_HEAD: usize = 256 * 1024;
+const MAX_HEAD: usize = 256 * 1024;
 
 thread_local! {
     static BODY: RefCell<Box<[u8]>> = RefCell::new(vec![0; 64 * 1024].into());
@@ -24,8 +24,8 @@ thread_local! {
 
 /// Takes a reply as it arrives.
 pub trait Reader {
-    fn head(&mut self, head: &Response<()>) -> Result<(), Fault>;
-    fn body(&mut self, bytes: &[u8], at: Micros) -> Result<(), Fault>;
+    fn head(&mut self, head: &Response<()>) -> Result<(), RequestError>;
+    fn body(&mut self, bytes: &[u8], at: Micros) -> Result<(), RequestError>;
 }
 
 #[derive(PartialEq)]
@@ -55,12 +55,12 @@ impl Exchange {
     /// Posts JSON. All the work of making the message is done before the clock starts.
     pub fn post(
         mut connection: Connection,
-        link: &Link,
+        link: &Connector,
         url: &Url,
         body: &[u8],
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, RequestError> {
         let unsendable = |error: &dyn std::fmt::Display| {
-            FaultKind::Connect.because(format!("cannot form the request: {error}"))
+            RequestErrorKind::Connect.with_message(format!("cannot form the request: {error}"))
         };
         let mut request = Request::post(url.as_str())
             .body(())
@@ -96,7 +96,7 @@ impl Exchange {
         &mut self,
         context: &mut Context,
         reader: &mut impl Reader,
-    ) -> Poll<Result<Step, Fault>> {
+    ) -> Poll<Result<Step, RequestError>> {
         let Self {
             connection,
             answered,
@@ -114,8 +114,8 @@ impl Exchange {
                 let used = stage.parse(unparsed, at, reader)?;
                 unparsed.drain(..used);
             }
-            if unparsed.len() > MOST_HEAD {
-                Err(FaultKind::TooLarge.because("the reply's headers do not end"))
+            if unparsed.len() > MAX_HEAD {
+                Err(RequestErrorKind::TooLarge.with_message("the reply's headers do not end"))
             } else {
                 Ok(())
             }
@@ -124,10 +124,10 @@ impl Exchange {
             Stage::Ended { .. } => Ok(Step::Ended),
             _ if open => Ok(Step::More),
             Stage::Body(call) if call.can_proceed() => Ok(Step::Ended),
-            Stage::Body(_) => Err(FaultKind::Disconnected
-                .because("the server closed the connection in the middle of its reply")),
-            Stage::Head(_) => Err(FaultKind::Disconnected
-                .because("the server closed the connection without replying")),
+            Stage::Body(_) => Err(RequestErrorKind::Disconnected
+                .with_message("the server closed the connection in the middle of its reply")),
+            Stage::Head(_) => Err(RequestErrorKind::Disconnected
+                .with_message("the server closed the connection without replying")),
         })
     }
 
@@ -167,9 +167,11 @@ impl Stage {
         bytes: &[u8],
         at: Micros,
         reader: &mut impl Reader,
-    ) -> Result<usize, Fault> {
-        let malformed =
-            |error| FaultKind::Malformed.because(format!("the reply is not valid HTTP: {error}"));
+    ) -> Result<usize, RequestError> {
+        let malformed = |error| {
+            RequestErrorKind::Malformed
+                .with_message(format!("the reply is not valid HTTP: {error}"))
+        };
         let mut used = 0;
         while used < bytes.len() {
             let (len, complete) = match self {

@@ -2,13 +2,13 @@
 
 pub mod clock;
 mod connection;
-pub mod doze;
+mod connector;
+mod early_reader;
 mod exchange;
-mod link;
-mod lookout;
+pub mod read_batching;
 mod socket;
 pub mod sse;
 
 pub use connection::{Connection, Pool};
+pub use connector::{Connector, ConnectorSettings, parse_url};
 pub use exchange::{Exchange, Reader, Step};
-pub use link::{Link, LinkSettings, parse_url};

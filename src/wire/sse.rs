@@ -1,8 +1,8 @@
 //! Splits a byte stream into server-sent events, wherever the reads happen to end.
 
-use crate::fault::{Fault, FaultKind};
+use crate::request_error::{RequestError, RequestErrorKind};
 
-pub const MOST_EVENT_BYTES: usize = 64 << 20;
+pub const MAX_EVENT_BYTES: usize = 64 << 20;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 #[derive(Debug, PartialEq)]
@@ -27,16 +27,18 @@ impl Framer {
     pub fn push(
         &mut self,
         mut bytes: &[u8],
-        mut each: impl FnMut(Frame) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+        mut each: impl FnMut(Frame) -> Result<(), RequestError>,
+    ) -> Result<(), RequestError> {
         while let [first, rest @ ..] = bytes {
             if std::mem::take(&mut self.after_carriage_return) && *first == b'\n' {
                 bytes = rest;
                 continue;
             }
             let end = memchr::memchr2(b'\n', b'\r', bytes);
-            if self.line.len() + self.data.len() + end.unwrap_or(bytes.len()) > MOST_EVENT_BYTES {
-                return Err(FaultKind::TooLarge.because("an event is over the limit of 64 MiB"));
+            if self.line.len() + self.data.len() + end.unwrap_or(bytes.len()) > MAX_EVENT_BYTES {
+                return Err(
+                    RequestErrorKind::TooLarge.with_message("an event is over the limit of 64 MiB")
+                );
             }
             let Some(end) = end else {
                 self.line.extend_from_slice(bytes);
@@ -67,8 +69,8 @@ impl Framer {
     /// Ends the stream. An event that lacks only its blank line is still given, and its parser judges it.
     pub fn finish(
         &mut self,
-        mut each: impl FnMut(Frame) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+        mut each: impl FnMut(Frame) -> Result<(), RequestError>,
+    ) -> Result<(), RequestError> {
         self.end_line(b"", &mut each)?;
         self.end_line(b"", &mut each)
     }
@@ -80,8 +82,8 @@ impl Framer {
     fn end_line(
         &mut self,
         last_part: &[u8],
-        each: &mut impl FnMut(Frame) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+        each: &mut impl FnMut(Frame) -> Result<(), RequestError>,
+    ) -> Result<(), RequestError> {
         self.line.extend_from_slice(last_part);
         let is_first = !std::mem::replace(&mut self.past_first_line, true);
         let line = self

@@ -17,9 +17,9 @@ fn counted(prompt: u64, cached: Option<u64>) -> Script {
 }
 
 /// A metrics page, given how many requests the server has had.
-type Page = fn(usize) -> String;
+type MetricsPage = fn(usize) -> String;
 
-fn vllm_with(page: Page, script: fn(&Seen) -> Script) -> Mock {
+fn vllm_with(page: MetricsPage, script: fn(&Seen) -> Script) -> Mock {
     Mock::new(move |seen, before| {
         if seen.generates() {
             script(seen)
@@ -48,7 +48,7 @@ fn a_busy_server_is_not_measured() {
 
 #[test]
 fn other_traffic_and_counters_that_fall_make_a_run_invalid() {
-    let pages: [(Page, &str); 3] = [
+    let pages: [(MetricsPage, &str); 3] = [
         (
             |requests| format!("vllm:generation_tokens_total {}", requests * 50),
             "generated 50 tokens and ours account for 2",
@@ -116,7 +116,7 @@ fn cold_uses_a_salt_alone_only_where_hits_would_show() {
             .collect();
         (distinct(&sent, "salt"), distinct(&sent, "text"))
     };
-    let shows_hits: Page = |_| "vllm:prefix_cache_hits_total 0".into();
+    let shows_hits: MetricsPage = |_| "vllm:prefix_cache_hits_total 0".into();
     assert_eq!(cover(shows_hits, ""), (4, 1));
     assert_eq!(cover(|_| String::new(), ""), (4, 4));
     assert_eq!(cover(|_| String::new(), "cold_by = \"salt\""), (4, 1));
@@ -365,7 +365,7 @@ fn a_starved_client_is_caught() {
 
 #[test]
 fn a_failed_request_does_not_excuse_other_traffic() {
-    let page: Page = |requests| format!("vllm:generation_tokens_total {}", requests * 500);
+    let page: MetricsPage = |requests| format!("vllm:generation_tokens_total {}", requests * 500);
     let mock = vllm_with(page, |seen| {
         if seen.index() == 0 {
             reply(500, "", "no")

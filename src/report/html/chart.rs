@@ -192,7 +192,7 @@ impl Chart {
         y: &impl Fn(f64) -> f64,
         labelled: &mut Vec<(f64, f64)>,
     ) -> String {
-        const MOST_MARKERS: usize = 40;
+        const MAX_MARKERS: usize = 40;
         let path: Vec<String> = series
             .points
             .iter()
@@ -202,7 +202,7 @@ impl Chart {
         for dot in series
             .points
             .iter()
-            .filter(|_| series.points.len() <= MOST_MARKERS)
+            .filter(|_| series.points.len() <= MAX_MARKERS)
         {
             let (cx, cy) = (x(dot.x), y(dot.y));
             if let Some([low, high]) = &dot.interval {

@@ -183,7 +183,7 @@ pub fn of_bench(sides: &[Side]) -> Vec<Chart> {
 }
 
 pub fn of_telemetry(file: &Results) -> Vec<Chart> {
-    const MOST_POINTS: usize = 600;
+    const MAX_POINTS: usize = 600;
     let origins: IndexMap<&str, f64> = file
         .runs
         .values()
@@ -211,7 +211,7 @@ pub fn of_telemetry(file: &Results) -> Vec<Chart> {
             }
         }
         let thinned = |(name, dots): (String, Vec<Dot>)| {
-            let step = dots.len().div_ceil(MOST_POINTS);
+            let step = dots.len().div_ceil(MAX_POINTS);
             Series {
                 name,
                 points: dots.into_iter().step_by(step).collect(),

@@ -8,8 +8,8 @@ use crate::analysis::CellRuns;
 use crate::planner::{describe, varying_axes};
 use crate::results::{Phase, ReadError, Request, Results, Run, ms};
 
-const MOST_STREAMS: usize = 40;
-const MOST_STALLS: usize = 200;
+const MAX_STREAMS: usize = 40;
+const MAX_STALLS: usize = 200;
 const ROW: usize = 10;
 
 /// Of the run with the longest stall, since that is the one to look into.
@@ -31,9 +31,9 @@ pub fn of_bench(file: &Results, cells: &[CellRuns]) -> Result<Option<String>, Re
     file.each_request_while(run, |request| {
         // Requests are saved as they end, so the first in the file would be only the quickest.
         let is_shown = matches!(request.phase, Phase::Measure | Phase::Background)
-            && request.index < MOST_STREAMS as u64;
+            && request.index < MAX_STREAMS as u64;
         requests.extend((is_shown && request.is_opening()).then_some(request));
-        requests.len() < MOST_STREAMS
+        requests.len() < MAX_STREAMS
     })?;
     let mut spans: Vec<(u64, u64, &Request)> = requests
         .iter()
@@ -102,8 +102,8 @@ pub fn of_bench(file: &Results, cells: &[CellRuns]) -> Result<Option<String>, Re
         .filter(|(class, _)| svg.contains(&format!("class=\"{class}\"")))
         .map(|(class, words)| format!(r#"<span><i class="{class}"></i>{words}</span>"#))
         .collect();
-    let which = if spans.len() == MOST_STREAMS {
-        format!("The first {MOST_STREAMS} streams")
+    let which = if spans.len() == MAX_STREAMS {
+        format!("The first {MAX_STREAMS} streams")
     } else {
         "Each stream".into()
     };
@@ -131,7 +131,7 @@ fn stretches(request: &Request) -> Vec<(&'static str, u64, u64)> {
         .windows(2)
         .filter(|pair| (pair[1] - pair[0]) / 5 > usual)
         .map(|pair| ("stall", pair[0], pair[1]))
-        .take(MOST_STALLS);
+        .take(MAX_STALLS);
     [
         ("wait", 0, first),
         (

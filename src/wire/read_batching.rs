@@ -12,7 +12,7 @@ const DOZE: Duration = Duration::from_micros(250);
 /// Events that wake the thread this soon after it went idle are worth gathering.
 const DENSE: Micros = 100;
 /// With fewer stamped reads than this since the last request, a doze would hold back refills more than it saves.
-const FEWEST_READS: u32 = 64;
+const MIN_READS: u32 = 64;
 
 thread_local! {
     static READS_SINCE_SEND: Cell<u32> = const { Cell::new(0) };
@@ -40,7 +40,7 @@ pub(super) fn stay_awake_until(time: Micros) {
 
 /// For a measuring runtime to call when it has nothing to do.
 pub fn before_idling() {
-    if IDLE.get().1 && READS_SINCE_SEND.get() >= FEWEST_READS && clock::now() > AWAKE_UNTIL.get() {
+    if IDLE.get().1 && READS_SINCE_SEND.get() >= MIN_READS && clock::now() > AWAKE_UNTIL.get() {
         std::thread::sleep(DOZE);
     }
     IDLE.set((clock::now(), false));

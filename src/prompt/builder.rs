@@ -18,7 +18,7 @@ use super::images;
 use super::template::{CHANCE, Templates};
 use super::trace::TraceFile;
 use crate::api::text_of;
-use crate::forms::Form;
+use crate::forms::ValueOrTable;
 use crate::plan::{Length, Workload};
 use crate::seed::{Rng, Shuffle};
 
@@ -36,7 +36,7 @@ pub const VARIABLES: [&str; 8] = [
 
 /// Everything that decides a prompt, besides the seed and the workload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Key {
+pub struct PromptKey {
     pub context: u64,
     pub rep: u32,
     pub index: u64,
@@ -45,8 +45,8 @@ pub struct Key {
 }
 
 /// One request, short of its filler.
-pub struct Draft {
-    key: Key,
+pub struct PromptSpec {
+    key: PromptKey,
     /// The prompt's size in tokens, if it has one.
     pub size: Option<u64>,
     pub max_tokens: Option<u64>,
@@ -68,13 +68,13 @@ pub struct FollowUp {
 }
 
 /// Where workloads' files are, and the datasets already read, which variants of a workload share.
-pub struct Shelf<'a> {
+pub struct DatasetCache<'a> {
     folder: &'a Path,
     seed: u64,
     datasets: HashMap<(String, Option<String>), Arc<Dataset>>,
 }
 
-impl<'a> Shelf<'a> {
+impl<'a> DatasetCache<'a> {
     pub fn new(folder: &'a Path, seed: u64) -> Self {
         Self {
             folder,
@@ -99,7 +99,7 @@ impl<'a> Shelf<'a> {
     }
 }
 
-pub struct Prompter {
+pub struct PromptBuilder {
     name: String,
     workload: Workload,
     seed: u64,
@@ -114,12 +114,12 @@ pub struct Prompter {
     images: Vec<String>,
 }
 
-impl Prompter {
+impl PromptBuilder {
     /// Reads and checks every file that the workload names. `is_sized` says whether it will need filler.
     pub fn load(
         name: &str,
         workload: &Workload,
-        shelf: &mut Shelf,
+        shelf: &mut DatasetCache,
         is_sized: bool,
     ) -> Result<Self, String> {
         let (folder, seed) = (shelf.folder, shelf.seed);
@@ -169,7 +169,7 @@ impl Prompter {
 
     /// How many prompts there are before one must be used again, and whether that is only a sample of the file.
     pub fn supply(&self) -> Option<(u64, bool)> {
-        let pool = if let Some(Form::Table(source)) = &self.workload.prompts {
+        let pool = if let Some(ValueOrTable::Table(source)) = &self.workload.prompts {
             source.builtin
         } else {
             None
@@ -193,7 +193,7 @@ impl Prompter {
         if self.workload.same_every_rep { 0 } else { rep }
     }
 
-    fn rng(&self, what: &str, key: Key) -> Rng {
+    fn rng(&self, what: &str, key: PromptKey) -> Rng {
         Rng::named(&[
             &self.seed,
             &self.name,
@@ -206,7 +206,7 @@ impl Prompter {
     }
 
     /// Which of `len` prompts a request takes. No two requests of a run share one until all are used.
-    fn position(&self, len: u64, key: Key) -> u64 {
+    fn position(&self, len: u64, key: PromptKey) -> u64 {
         /// Starting repetitions a golden ratio apart keeps them from overlapping for as long as can be.
         const GOLDEN: f64 = 0.618_033_988_749_895;
         let apart =
@@ -214,7 +214,7 @@ impl Prompter {
         ((apart.fract() * len as f64) as u64 + key.index) % len
     }
 
-    pub fn draft(&self, key: Key) -> Result<Draft, String> {
+    pub fn draft(&self, key: PromptKey) -> Result<PromptSpec, String> {
         let workload = &self.workload;
         let mut rng = self.rng("request", key);
         let (chance, mut code) = (rng.bits(), String::new());
@@ -257,17 +257,17 @@ impl Prompter {
         let (literal, mut follow_ups) = self.literal(key)?;
         for turn in &workload.turns {
             follow_ups.push(match turn {
-                Form::Plain(text) => FollowUp {
+                ValueOrTable::Plain(text) => FollowUp {
                     text: render(text)?,
                     is_tool_result: false,
                 },
-                Form::Table(result) => FollowUp {
+                ValueOrTable::Table(result) => FollowUp {
                     text: render(&result.tool)?,
                     is_tool_result: true,
                 },
             });
         }
-        Ok(Draft {
+        Ok(PromptSpec {
             key,
             size,
             max_tokens,
@@ -281,13 +281,13 @@ impl Prompter {
     }
 
     /// A pool's or a dataset's opening messages, and the rest of a dataset's conversation.
-    fn literal(&self, key: Key) -> Result<(Option<Vec<Value>>, Vec<FollowUp>), String> {
+    fn literal(&self, key: PromptKey) -> Result<(Option<Vec<Value>>, Vec<FollowUp>), String> {
         // A trace brings its own prompts, and needs others only to warm up.
         let for_warmup = self
             .trace
             .as_ref()
             .map(|_| vec![user(pool_prompt(crate::plan::Pool::Prose, key.index))]);
-        let Some(Form::Table(source)) = &self.workload.prompts else {
+        let Some(ValueOrTable::Table(source)) = &self.workload.prompts else {
             return Ok((for_warmup, Vec::new()));
         };
         if let Some(pool) = source.builtin {
@@ -329,7 +329,7 @@ impl Prompter {
     }
 
     /// The filler for one request, or for the prefix that a group shares.
-    pub fn filler(&self, key: Key) -> Result<FillerText<'_>, String> {
+    pub fn filler(&self, key: PromptKey) -> Result<FillerText<'_>, String> {
         Ok(self
             .filler
             .as_ref()
@@ -338,7 +338,7 @@ impl Prompter {
     }
 
     /// The opening messages, around `filler`.
-    pub fn messages(&self, draft: &Draft, filler: &str) -> Result<Vec<Value>, String> {
+    pub fn messages(&self, draft: &PromptSpec, filler: &str) -> Result<Vec<Value>, String> {
         let filler: Cow<str> = draft
             .insert
             .as_ref()
@@ -346,7 +346,7 @@ impl Prompter {
             .map_or(filler.into(), |(insert, depth)| {
                 filler::with_insert(filler, insert, depth).into()
             });
-        let listed = if let Some(Form::Plain(list)) = &self.workload.prompts {
+        let listed = if let Some(ValueOrTable::Plain(list)) = &self.workload.prompts {
             &list[..]
         } else {
             &[]
@@ -406,7 +406,7 @@ impl Prompter {
         }
     }
 
-    fn attach_images(&self, message: &mut Value, key: Key) -> Result<(), String> {
+    fn attach_images(&self, message: &mut Value, key: PromptKey) -> Result<(), String> {
         let Some(wanted) = &self.workload.images else {
             return Ok(());
         };
@@ -434,7 +434,7 @@ impl Prompter {
         Ok(())
     }
 
-    pub fn expectation(&self, draft: &Draft) -> Result<Option<Expectation>, String> {
+    pub fn expectation(&self, draft: &PromptSpec) -> Result<Option<Expectation>, String> {
         let render = |text: &str| self.templates.render(text, &draft.variables);
         self.workload
             .expect
@@ -493,7 +493,7 @@ pub fn sample_variables(name: &str, workload: &Workload) -> minijinja::Value {
 }
 
 fn draw(length: &Length, rng: impl FnOnce() -> Rng) -> u64 {
-    let Form::Table(range) = length else {
+    let ValueOrTable::Table(range) = length else {
         return length.most();
     };
     let mut rng = rng();

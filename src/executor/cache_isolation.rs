@@ -11,7 +11,7 @@ use crate::server::Isolation;
 pub const NONCE_TOKENS: u64 = 10;
 
 #[derive(Clone, Default)]
-pub struct Cover {
+pub struct CacheIsolation {
     pub salt: Option<String>,
     pub nonce: Option<String>,
     pub bypass: bool,
@@ -32,7 +32,7 @@ pub enum Sharing {
     Run,
 }
 
-pub struct Covers {
+pub struct IsolationPolicy {
     run: String,
     isolation: Isolation,
     always_nonce: bool,
@@ -40,7 +40,7 @@ pub struct Covers {
     nonces: Shuffle,
 }
 
-impl Covers {
+impl IsolationPolicy {
     pub fn new(target: &Target, run: &str) -> Self {
         let offered = target.server.family().isolation(target.endpoint.api);
         let (isolation, always_nonce) = match target.endpoint.cold_by {
@@ -74,7 +74,12 @@ impl Covers {
     }
 
     /// Requests with the same `number` get the same cover.
-    pub fn cover(&self, sharing: Sharing, number: u64, needs_nonce: bool) -> Cover {
+    pub fn cache_isolation(
+        &self,
+        sharing: Sharing,
+        number: u64,
+        needs_nonce: bool,
+    ) -> CacheIsolation {
         let number = if sharing == Sharing::Run { 0 } else { number };
         let has_salt = self.isolation == Isolation::Salt && sharing != Sharing::Prefix;
         let has_nonce = match sharing {
@@ -83,7 +88,7 @@ impl Covers {
             Sharing::Warm => false,
             Sharing::Run => self.always_nonce || !(has_salt || self.flushes),
         };
-        Cover {
+        CacheIsolation {
             salt: has_salt.then(|| sha256(format!("{} {number}", self.run))[..32].to_owned()),
             nonce: (has_nonce || needs_nonce).then(|| format!("{:08}", self.nonces.at(number))),
             bypass: self.isolation == Isolation::Bypass

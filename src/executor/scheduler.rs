@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::analysis::{capacities, next_probe, precision};
-use crate::forms::Form;
+use crate::forms::ValueOrTable;
 use crate::planner::{self, Cell, Cost, cell_key};
 use crate::results::{Results, Run, Status};
 use crate::sim;
@@ -14,7 +14,7 @@ pub enum Step {
     Skip(Cell, u32, String),
 }
 
-pub struct Agenda<'a> {
+pub struct Scheduler<'a> {
     cells: &'a [Cell],
     order: VecDeque<(&'a Cell, u32)>,
     /// The last run that a search asked for.
@@ -36,7 +36,7 @@ fn alike_but_for(axis: &str, a: &Cell, b: &Cell) -> bool {
         .all(|(name, value)| name == axis || b.axes.get(name) == Some(value))
 }
 
-impl<'a> Agenda<'a> {
+impl<'a> Scheduler<'a> {
     pub fn new(cells: &'a [Cell], costly_switch: bool) -> Self {
         let order = match cells.first().and_then(|cell| cell.bench.search) {
             Some(_) => cells.iter().map(|cell| (cell, 0)).collect(),
@@ -89,7 +89,7 @@ impl<'a> Agenda<'a> {
 
     /// Whether the repetitions before `rep` are enough on every endpoint. Endpoints stop together, to stay paired.
     fn is_precise(&self, cell: &Cell, rep: u32, results: &Results) -> bool {
-        let Some(Form::Table(until)) = &cell.bench.reps else {
+        let Some(ValueOrTable::Table(until)) = &cell.bench.reps else {
             return true;
         };
         self.cells
@@ -157,8 +157,8 @@ pub fn rehearsal_speed(cells: &[Cell], model: &sim::Settings) -> f64 {
     const SECONDS: f64 = 2.0;
     const SEARCH_RUNS: u32 = 10;
     /// Beyond these, the client's own delays would change what happens.
-    const MOST_ARRIVALS: f64 = 1000.0;
-    const MOST_WITH_BACKGROUND: f64 = 40.0;
+    const MAX_ARRIVALS: f64 = 1000.0;
+    const MAX_WITH_BACKGROUND: f64 = 40.0;
     let runs = |cell: &Cell| {
         cell.bench.reps().0
             + if cell.bench.search.is_some() {
@@ -173,8 +173,8 @@ pub fn rehearsal_speed(cells: &[Cell], model: &sim::Settings) -> f64 {
         .sum();
     let limits = cells.iter().flat_map(|cell| {
         [
-            cell.heaviest().rate.map(|rate| MOST_ARRIVALS / rate),
-            cell.background.as_ref().map(|_| MOST_WITH_BACKGROUND),
+            cell.heaviest().rate.map(|rate| MAX_ARRIVALS / rate),
+            cell.background.as_ref().map(|_| MAX_WITH_BACKGROUND),
         ]
     });
     model.speed.unwrap_or(

@@ -16,10 +16,10 @@ use rustls::{ClientConfig, RootCertStore};
 use crate::secret::{PUBLIC_PARAMETER, Secrets, is_secret_name, public_url};
 
 /// Servers close idle connections after five seconds, so reusing an older one would race them.
-pub const MOST_IDLE: Duration = Duration::from_secs(2);
+pub const MAX_IDLE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub struct LinkSettings {
+pub struct ConnectorSettings {
     pub url: String,
     pub headers: Vec<(String, String)>,
     /// Values to hide besides those in the URLs and in headers with secret names.
@@ -34,7 +34,7 @@ pub struct Proxy {
     pub authorization: Option<HeaderValue>,
 }
 
-pub struct Link {
+pub struct Connector {
     /// Without credentials, which are in `headers`.
     pub(super) base: Url,
     pub(super) headers: HeaderMap,
@@ -54,8 +54,8 @@ pub fn parse_url(text: &str) -> Result<Url, String> {
     }
 }
 
-impl Link {
-    pub fn new(settings: &LinkSettings) -> Result<Self, String> {
+impl Connector {
+    pub fn new(settings: &ConnectorSettings) -> Result<Self, String> {
         let mut secrets = Secrets::default();
         settings
             .secrets

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 /// Why a request failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
-pub struct Fault {
+pub struct RequestError {
     /// The class of failure.
-    pub kind: FaultKind,
+    pub kind: RequestErrorKind,
     /// What happened, in the server's own words where it gave any.
     pub message: String,
     /// The HTTP status, when that was the failure.
@@ -17,7 +17,7 @@ pub struct Fault {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum FaultKind {
+pub enum RequestErrorKind {
     /// No connection could be opened.
     Connect,
     /// The TLS handshake or a TLS record failed.
@@ -46,9 +46,9 @@ pub enum FaultKind {
     Skipped,
 }
 
-impl FaultKind {
-    pub fn because(self, message: impl Into<String>) -> Fault {
-        Fault {
+impl RequestErrorKind {
+    pub fn with_message(self, message: impl Into<String>) -> RequestError {
+        RequestError {
             kind: self,
             message: message.into(),
             status: None,

@@ -3,21 +3,21 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::plan::{Loaded, Problem};
-use crate::planner::{Cell, Cost, Part};
-use crate::prompt::{Prompter, Shelf};
+use crate::plan::{LoadedPlan, Problem};
+use crate::planner::{Cell, CellWorkload, Cost};
+use crate::prompt::{DatasetCache, PromptBuilder};
 use crate::text::{counted, grouped};
 
 #[derive(Default)]
-pub struct Library(HashMap<String, Arc<Prompter>>);
+pub struct Sources(HashMap<String, Arc<PromptBuilder>>);
 
 /// A workload as one cell varies it.
-pub fn variant(part: &Part) -> String {
+pub fn variant(part: &CellWorkload) -> String {
     format!("{}{}", part.name, part.patch)
 }
 
 /// Each of a cell's workloads, with the context that it is sent at.
-pub fn voices(cell: &Cell) -> impl Iterator<Item = (&Arc<Part>, u64)> {
+pub fn voices(cell: &Cell) -> impl Iterator<Item = (&Arc<CellWorkload>, u64)> {
     let background = cell.background.as_ref().zip(
         cell.bench
             .background
@@ -30,35 +30,35 @@ pub fn voices(cell: &Cell) -> impl Iterator<Item = (&Arc<Part>, u64)> {
         .chain(background)
 }
 
-impl Library {
-    pub fn load(loaded: &Loaded, cells: &[Cell]) -> Result<Self, Vec<Problem>> {
-        let mut wanted = indexmap::IndexMap::<String, (&Part, bool)>::new();
+impl Sources {
+    pub fn load(loaded: &LoadedPlan, cells: &[Cell]) -> Result<Self, Vec<Problem>> {
+        let mut wanted = indexmap::IndexMap::<String, (&CellWorkload, bool)>::new();
         for (part, context) in cells.iter().flat_map(voices) {
             wanted.entry(variant(part)).or_insert((part, false)).1 |=
                 context > 0 || part.workload.input_tokens.is_some();
         }
-        let (mut library, mut problems, mut shelf) = (
+        let (mut sources, mut problems, mut shelf) = (
             Self::default(),
             Vec::new(),
-            Shelf::new(loaded.folder(), loaded.plan.seed),
+            DatasetCache::new(loaded.folder(), loaded.plan.seed),
         );
         for (variant, (part, is_sized)) in wanted {
-            match Prompter::load(&part.name, &part.workload, &mut shelf, is_sized) {
-                Ok(prompter) => drop(library.0.insert(variant, Arc::new(prompter))),
+            match PromptBuilder::load(&part.name, &part.workload, &mut shelf, is_sized) {
+                Ok(prompter) => drop(sources.0.insert(variant, Arc::new(prompter))),
                 Err(why) => problems.push(Problem::at(&["workload", &part.name], why)),
             }
         }
         if problems.is_empty() {
-            problems.extend(cells.iter().flat_map(|cell| library.shortages(cell)));
+            problems.extend(cells.iter().flat_map(|cell| sources.shortages(cell)));
         }
         if problems.is_empty() {
-            Ok(library)
+            Ok(sources)
         } else {
             Err(problems)
         }
     }
 
-    pub fn get(&self, part: &Part) -> &Arc<Prompter> {
+    pub fn get(&self, part: &CellWorkload) -> &Arc<PromptBuilder> {
         &self.0[&variant(part)]
     }
 

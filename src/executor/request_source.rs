@@ -7,49 +7,49 @@ use std::sync::{Arc, Mutex};
 use futures::{StreamExt, TryStreamExt};
 
 use super::Halt;
-use super::cover::{Covers, NONCE_TOKENS, Sharing};
-use super::job::{Job, Recipe};
+use super::cache_isolation::{IsolationPolicy, NONCE_TOKENS, Sharing};
+use super::job::{Job, RequestSpec};
 use super::load::Source;
-use super::request::Line;
-use super::sizing::{Calibrator, Composed, Voice};
-use crate::api::{Api, Input};
-use crate::forms::Form;
+use super::request::RunContext;
+use super::sizing::{Calibrator, Composed, SizedWorkload};
+use crate::api::{Api, PromptFormat};
+use crate::forms::ValueOrTable;
 use crate::plan::Cache;
-use crate::planner::{Arrivals, Cell, Roster, Share};
-use crate::prompt::{Draft, Key};
-use crate::results::{Asked, Flag, Phase, Request};
+use crate::planner::{Arrivals, Cell, Mix, ShardShare};
+use crate::prompt::{PromptKey, PromptSpec};
+use crate::results::{Flag, Phase, Request, Requested};
 
 const WARMUP_TOKENS: u64 = 16;
 
 /// Requests of one phase, by their indexes.
 pub type Stretch = (Phase, Range<u64>);
 
-pub struct Script {
+pub struct RequestSource {
     pub run: String,
     pub cell: Cell,
     pub rep: u32,
     pub seed: u64,
-    pub roster: Roster,
+    pub mix: Mix,
     /// One for each part of the cell, and then one for its background.
-    pub voices: Vec<Arc<Voice>>,
-    pub covers: Covers,
-    pub share: Share,
+    pub voices: Vec<Arc<SizedWorkload>>,
+    pub covers: IsolationPolicy,
+    pub share: ShardShare,
     /// Divides the plan's waits, in a rehearsal.
     pub speed: f64,
-    pub line: Arc<Line>,
+    pub line: Arc<RunContext>,
     pub token_ids: Mutex<HashMap<(Phase, u64), Vec<u32>>>,
 }
 
 /// Which prompt a request sends.
 struct Choice<'a> {
-    voice: &'a Voice,
-    key: Key,
+    voice: &'a SizedWorkload,
+    key: PromptKey,
     /// Its index, less any whole rounds of the prepared prompts.
     prepared: u64,
     is_recycled: bool,
 }
 
-impl Script {
+impl RequestSource {
     /// How many prompts are prepared for a run that may send any number. None if prompts need no preparation.
     pub fn pool(&self) -> Option<u64> {
         /// About this many tokens are fitted, so that preparation takes seconds.
@@ -60,7 +60,7 @@ impl Script {
             u64::from(self.cell.streams()),
             &self.voices[..self.cell.parts.len()],
         );
-        let size = |voice: &Arc<Voice>| {
+        let size = |voice: &Arc<SizedWorkload>| {
             voice
                 .part
                 .workload
@@ -69,12 +69,15 @@ impl Script {
                 .map_or(self.cell.context, |length| length.typical())
         };
         let largest = voices.iter().map(size).max().unwrap_or_default();
-        let is_drawn = voices
-            .iter()
-            .any(|voice| matches!(voice.part.workload.input_tokens, Some(Form::Table(_))));
+        let is_drawn = voices.iter().any(|voice| {
+            matches!(
+                voice.part.workload.input_tokens,
+                Some(ValueOrTable::Table(_))
+            )
+        });
         let least = streams.max(if is_drawn { ENOUGH_DRAWS } else { 0 });
         let pool = match () {
-            () if self.roster.requests.is_some() || self.cell.is_trace() => return None,
+            () if self.mix.requests.is_some() || self.cell.is_trace() => return None,
             () if self.cell.cache == Cache::Warm => least,
             () if largest == 0 && !self.line.target.needs_token_ids() => return None,
             () if voices.iter().any(|voice| voice.calibrates()) => least.max(2 * streams),
@@ -83,7 +86,7 @@ impl Script {
                 .max(least)
                 .max(2 * streams),
         };
-        Some(pool.next_multiple_of(self.roster.round))
+        Some(pool.next_multiple_of(self.mix.round))
     }
 
     /// The requests that put prompts, or shared prefixes, in the cache.
@@ -97,7 +100,7 @@ impl Script {
         (
             Phase::Prime,
             0..if self.cell.cache == Cache::Warm {
-                self.roster.requests.or(self.pool()).unwrap_or_default()
+                self.mix.requests.or(self.pool()).unwrap_or_default()
             } else {
                 groups.sum()
             },
@@ -109,7 +112,7 @@ impl Script {
             .pool()
             .filter(|_| phase == Phase::Measure)
             .map_or(index, |pool| index % pool);
-        let (mut part, mut ordinal) = self.roster.part_of(prepared);
+        let (mut part, mut ordinal) = self.mix.part_of(prepared);
         let (mut context, mut purpose) = (self.cell.context, "");
         match phase {
             Phase::Warmup => (context, purpose) = (0, "warmup"),
@@ -145,7 +148,7 @@ impl Script {
             .is_some_and(|(supply, _)| (ordinal + 1) * self.texts(voice) > supply);
         Choice {
             voice,
-            key: Key {
+            key: PromptKey {
                 context,
                 rep: self.rep,
                 index: ordinal,
@@ -156,14 +159,14 @@ impl Script {
         }
     }
 
-    fn texts(&self, voice: &Voice) -> u64 {
+    fn texts(&self, voice: &SizedWorkload) -> u64 {
         voice.part.workload.batch.map_or(1, u64::from)
     }
 
     /// The key of each text in a request: one, unless it is a batch.
-    fn keys(&self, choice: &Choice) -> impl Iterator<Item = Key> + use<> {
+    fn keys(&self, choice: &Choice) -> impl Iterator<Item = PromptKey> + use<> {
         let (key, texts) = (choice.key, self.texts(choice.voice));
-        (0..texts).map(move |text| Key {
+        (0..texts).map(move |text| PromptKey {
             index: key.index * texts + text,
             ..key
         })
@@ -175,7 +178,7 @@ impl Script {
             line: &self.line,
             run: &self.run,
         });
-        let is_sized = |voice: &Arc<Voice>| {
+        let is_sized = |voice: &Arc<SizedWorkload>| {
             voice.part.workload.input_tokens.is_some()
                 || self.cell.context > 0
                 || phase == Phase::Background
@@ -209,7 +212,7 @@ impl Script {
             let tokens = target
                 .server
                 .family()
-                .tokenize(&target.server.http, &ask, Input::Messages, true)
+                .tokenize(&target.server.http, &ask, PromptFormat::Messages, true)
                 .await
                 .map_err(Halt::failed)?;
             let no_route = || {
@@ -226,7 +229,7 @@ impl Script {
         Ok(())
     }
 
-    fn compose(&self, choice: &Choice, phase: Phase) -> Result<(Draft, Composed), String> {
+    fn compose(&self, choice: &Choice, phase: Phase) -> Result<(PromptSpec, Composed), String> {
         let (voice, mut keys) = (choice.voice, self.keys(choice));
         let one = |key| {
             voice
@@ -235,8 +238,8 @@ impl Script {
                 .and_then(|draft| Ok((voice.compose(key, &draft, phase != Phase::Warmup)?, draft)))
         };
         let (mut composed, draft) = one(keys.next().unwrap_or(choice.key))?;
-        if self.line.target.dialect().input() == Input::Batch {
-            let query = (self.line.target.endpoint.api == Api::Rerank).then_some(Key {
+        if self.line.target.protocol().input() == PromptFormat::Batch {
+            let query = (self.line.target.endpoint.api == Api::Rerank).then_some(PromptKey {
                 purpose: "query",
                 ..choice.key
             });
@@ -257,7 +260,7 @@ impl Script {
         Ok((draft, composed))
     }
 
-    fn recipe(&self, phase: Phase, index: u64) -> Result<Recipe, String> {
+    fn recipe(&self, phase: Phase, index: u64) -> Result<RequestSpec, String> {
         let choice = self.choose(phase, index);
         let (voice, (draft, composed)) = (choice.voice, self.compose(&choice, phase)?);
         let sharing = match phase {
@@ -304,31 +307,31 @@ impl Script {
 
     fn begin(
         &self,
-        voice: &Voice,
+        voice: &SizedWorkload,
         (phase, index): (Phase, u64),
         composed: Composed,
         max_tokens: Option<u64>,
         (sharing, number): (Sharing, u64),
-    ) -> Result<Recipe, String> {
+    ) -> Result<RequestSpec, String> {
         let is_calibrated = voice.calibrates()
             && (self.cell.context > 0 || voice.part.workload.input_tokens.is_some());
-        let (target, cover) = (
+        let (target, cache_isolation) = (
             &self.line.target,
-            self.covers.cover(sharing, number, is_calibrated),
+            self.covers.cache_isolation(sharing, number, is_calibrated),
         );
-        let is_batch = target.dialect().input() == Input::Batch;
+        let is_batch = target.protocol().input() == PromptFormat::Batch;
         // A nonce's first digits can match another's, and a prefix is fitted only to within a few tokens.
-        let leeway = u64::from(cover.nonce.is_some()) * NONCE_TOKENS
+        let leeway = u64::from(cache_isolation.nonce.is_some()) * NONCE_TOKENS
             + u64::from(sharing == Sharing::Prefix) * 16;
         let is_checked =
             matches!(sharing, Sharing::Cold | Sharing::Aside | Sharing::Prefix) && !is_batch;
-        let asked = Asked {
+        let asked = Requested {
             cached_tokens: is_checked.then_some(0),
             template_tokens: voice
                 .opening
                 .filter(|_| is_checked)
                 .map(|opening| opening + leeway),
-            ..Asked::default()
+            ..Requested::default()
         };
         let record = Request {
             run: self.run.clone(),
@@ -339,7 +342,7 @@ impl Script {
             asked,
             ..Request::default()
         };
-        let nonce = cover
+        let nonce = cache_isolation
             .nonce
             .as_ref()
             .map(|nonce| format!("{nonce}\n"))
@@ -349,14 +352,19 @@ impl Script {
             composed.led_by(&nonce, is_batch),
             max_tokens.filter(|_| !is_batch),
         )?;
-        Ok(Recipe {
+        Ok(RequestSpec {
             keep_text: voice.part.workload.keep_text && phase == Phase::Measure,
-            ..Recipe::plain(record, ask, cover)
+            ..RequestSpec::plain(record, ask, cache_isolation)
         })
     }
 
     /// What only a measured request has: its size, its later turns, and what its reply must be.
-    fn add_terms(&self, choice: &Choice, draft: Draft, recipe: &mut Recipe) -> Result<(), String> {
+    fn add_terms(
+        &self,
+        choice: &Choice,
+        draft: PromptSpec,
+        recipe: &mut RequestSpec,
+    ) -> Result<(), String> {
         let (voice, record) = (choice.voice, &mut recipe.record);
         let is_single = self.texts(voice) == 1 && self.line.target.endpoint.api != Api::Rerank;
         record.asked.prompt_tokens = draft
@@ -446,7 +454,7 @@ impl Script {
         })
     }
 
-    fn job(&self, recipe: Recipe, due: Option<f64>) -> Job {
+    fn job(&self, recipe: RequestSpec, due: Option<f64>) -> Job {
         Job {
             due: due.map(|seconds| (seconds / self.speed * 1e6) as u64),
             ..Job::new(&self.line.target, recipe)

@@ -5,7 +5,7 @@ use super::{Arrivals, Cell};
 /// Every number up to ten divides it, so small whole weights come out exactly.
 const CYCLE: usize = 2520;
 
-pub struct Roster {
+pub struct Mix {
     /// Requests in the run, where that is known before it starts.
     pub requests: Option<u64>,
     /// The fewest requests in which every part has its share.
@@ -15,7 +15,7 @@ pub struct Roster {
     per_cycle: Vec<u64>,
 }
 
-impl Roster {
+impl Mix {
     pub fn new(cell: &Cell, seed: u64, rep: u32) -> Self {
         let scheduled = || {
             let seconds = cell.duration()?.as_secs_f64();
@@ -71,13 +71,13 @@ impl Roster {
 
 /// One shard's part of a run. The slots are dealt out, and each request goes with its slot.
 #[derive(Clone, Copy)]
-pub struct Share {
+pub struct ShardShare {
     pub shard: u32,
     pub shards: u32,
     pub streams: u32,
 }
 
-impl Share {
+impl ShardShare {
     pub fn has(self, index: u64) -> bool {
         (index % u64::from(self.streams)) as u32 % self.shards == self.shard
     }

@@ -17,7 +17,7 @@ use super::clock::{self, Micros};
 use super::socket;
 
 /// Enough for the headers, a role, and a first token, each in a packet of its own.
-const MOST_READS: usize = 4;
+const MAX_READS: usize = 4;
 
 pub struct Piece {
     pub bytes: Vec<u8>,
@@ -33,29 +33,29 @@ pub struct Early {
     reads_left: usize,
 }
 
-struct Lookout {
+struct EarlyReader {
     registry: Registry,
     watched: Mutex<HashMap<RawFd, Arc<Mutex<Early>>>>,
 }
 
-static LOOKOUT: LazyLock<io::Result<Arc<Lookout>>> = LazyLock::new(|| {
+static LOOKOUT: LazyLock<io::Result<Arc<EarlyReader>>> = LazyLock::new(|| {
     let poll = Poll::new()?;
-    let lookout = Arc::new(Lookout {
+    let early_reader = Arc::new(EarlyReader {
         registry: poll.registry().try_clone()?,
         watched: Mutex::default(),
     });
-    let shared = lookout.clone();
+    let shared = early_reader.clone();
     std::thread::Builder::new()
         .name("lookout".into())
         .spawn(move || shared.keep_watch(poll))?;
-    Ok(lookout)
+    Ok(early_reader)
 });
 
 fn locked<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
     shared.lock().expect("no holder panics")
 }
 
-impl Lookout {
+impl EarlyReader {
     fn keep_watch(&self, mut poll: Poll) {
         let (mut events, mut buffer) = (Events::with_capacity(1024), [0; 16 * 1024]);
         while poll.poll(&mut events, None).map_or_else(
@@ -87,25 +87,25 @@ impl Lookout {
 /// The lookout's watch on one socket. It must be dropped before the socket is closed.
 pub struct Watch {
     socket: RawFd,
-    lookout: &'static Lookout,
+    early_reader: &'static EarlyReader,
     early: Arc<Mutex<Early>>,
 }
 
 impl Watch {
     pub fn begin(socket: &impl AsRawFd) -> Option<Self> {
-        let (socket, lookout) = (socket.as_raw_fd(), LOOKOUT.as_deref().ok()?);
+        let (socket, early_reader) = (socket.as_raw_fd(), LOOKOUT.as_deref().ok()?);
         let early = Arc::new(Mutex::new(Early {
             pieces: VecDeque::new(),
             owner: None,
-            reads_left: MOST_READS,
+            reads_left: MAX_READS,
         }));
-        locked(&lookout.watched).insert(socket, early.clone());
+        locked(&early_reader.watched).insert(socket, early.clone());
         let watch = Self {
             socket,
-            lookout,
+            early_reader,
             early,
         };
-        lookout
+        early_reader
             .registry
             .register(
                 &mut SourceFd(&socket),
@@ -132,9 +132,9 @@ impl Drop for Watch {
     fn drop(&mut self) {
         self.stand_down();
         let _ = self
-            .lookout
+            .early_reader
             .registry
             .deregister(&mut SourceFd(&self.socket));
-        locked(&self.lookout.watched).remove(&self.socket);
+        locked(&self.early_reader.watched).remove(&self.socket);
     }
 }

@@ -6,14 +6,14 @@ use tokio::runtime::{Builder, Handle};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::planner::Cell;
-use crate::wire::{clock, doze};
+use crate::wire::{clock, read_batching};
 
 /// One thread keeps up with this many streams at a hundred tokens a second each.
 const STREAMS_PER_THREAD: usize = 1024;
 /// A guess at how long a request of an open loop lasts, to tell how many will be in flight.
 const SECONDS_IN_FLIGHT: f64 = 5.0;
 
-pub struct Crew {
+pub struct Workers {
     threads: Vec<Handle>,
     _dismiss: DropGuard,
 }
@@ -28,7 +28,7 @@ fn wanted(cell: &Cell) -> usize {
         .max(1)
 }
 
-impl Crew {
+impl Workers {
     pub fn start(cells: &[Cell]) -> io::Result<Self> {
         let (cores, dismissed) = (
             std::thread::available_parallelism().map_or(1, usize::from),
@@ -37,8 +37,8 @@ impl Crew {
         let start = |_| {
             let (runtime, dismissed) = (
                 Builder::new_current_thread()
-                    .on_thread_park(doze::before_idling)
-                    .on_thread_unpark(doze::after_idling)
+                    .on_thread_park(read_batching::before_idling)
+                    .on_thread_unpark(read_batching::after_idling)
                     .enable_all()
                     .build()?,
                 dismissed.clone(),

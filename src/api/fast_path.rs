@@ -9,7 +9,7 @@ const TOTAL_COUNT: &str = "\"total_tokens\":";
 
 /// The unchanging bytes of an event that was parsed in full, and what it said apart from its text and count.
 #[derive(Default)]
-pub struct Mould {
+pub struct FastPath {
     /// The event without its text and counts. Empty when there is no mould.
     fixed: String,
     /// Where in `fixed` the text goes.
@@ -29,7 +29,7 @@ fn take_count(text: &str) -> Option<(u64, &str)> {
     ))
 }
 
-impl Mould {
+impl FastPath {
     /// Takes the shape of `data`, if `event`, its full parse, is only a piece of text and perhaps a count.
     pub fn learn(&mut self, data: &str, event: &Event) -> Option<()> {
         let is_reasoning = event.answer.is_empty();
@@ -183,18 +183,18 @@ mod tests {
     fn vllms_events_fit_the_mould_of_the_one_before() {
         let recorded =
             include_str!("../../tests/fixtures/transcripts/vllm-chat_stream_continuous_usage.http");
-        let (events, mut mould): (Vec<_>, _) = (
+        let (events, mut fast_path): (Vec<_>, _) = (
             recorded
                 .lines()
                 .filter_map(|line| line.strip_prefix("data: "))
                 .collect(),
-            Mould::default(),
+            FastPath::default(),
         );
-        mould.learn(events[1], &Chunks::default().event(events[1]).unwrap());
+        fast_path.learn(events[1], &Chunks::default().event(events[1]).unwrap());
         assert_eq!(
             events
                 .iter()
-                .filter(|data| mould.cast(data).is_some())
+                .filter(|data| fast_path.cast(data).is_some())
                 .count(),
             6,
             "all the text but the last piece"
