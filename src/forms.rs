@@ -67,7 +67,7 @@ impl<'de, P: Deserialize<'de>, T: Deserialize<'de>> Deserialize<'de> for ValueOr
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         Ok(
             match from.deserialize_any(ShapeVisitor::<P, P, T>(PhantomData))? {
-                Shape::Scalar(plain) | Shape::List(plain) => Self::Plain(plain),
+                Shape::Scalar(to_text) | Shape::List(to_text) => Self::Plain(to_text),
                 Shape::Table(table) => Self::Table(table),
             },
         )

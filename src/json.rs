@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::text::shortened;
+use crate::text::truncated;
 
 pub type Object = Map<String, Value>;
 
@@ -54,7 +54,7 @@ pub fn flatten(prefix: &str, value: &Value, into: &mut Object) {
 }
 
 /// A value as people write it: text without quotes, and `5` for `5.0`.
-pub fn plain(value: &Value) -> String {
+pub fn to_text(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
         Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
@@ -63,7 +63,7 @@ pub fn plain(value: &Value) -> String {
 }
 
 /// Drops the fields that are null, since nothing unstated is sent.
-pub fn stated(mut value: Value) -> Value {
+pub fn without_nulls(mut value: Value) -> Value {
     if let Value::Object(fields) = &mut value {
         fields.retain(|_, field| !field.is_null());
     }
@@ -73,13 +73,13 @@ pub fn stated(mut value: Value) -> Value {
 /// Each key that differs between two flat tables, as `key: old -> new`.
 pub fn differences(old: &Object, new: &Object) -> Vec<String> {
     let keys: indexmap::IndexSet<&String> = old.keys().chain(new.keys()).collect();
-    let spelled = |value: Option<&Value>| value.map_or("unset".into(), plain);
+    let spelled = |value: Option<&Value>| value.map_or("unset".into(), to_text);
     let differs = |key: &String| {
         let (old, new) = (spelled(old.get(key)), spelled(new.get(key)));
         let same_time = humantime::parse_duration(&old)
             .is_ok_and(|time| humantime::parse_duration(&new) == Ok(time));
         (old != new && !same_time)
-            .then(|| format!("{key}: {} -> {}", shortened(&old, 40), shortened(&new, 40)))
+            .then(|| format!("{key}: {} -> {}", truncated(&old, 40), truncated(&new, 40)))
     };
     keys.into_iter().filter_map(differs).collect()
 }

@@ -162,7 +162,7 @@ pub fn show(figure: &str, value: f64) -> String {
             format!(
                 "{}{}",
                 if value < 0.0 { "-" } else { "" },
-                crate::text::grouped(size.round() as u64)
+                crate::text::with_commas(size.round() as u64)
             )
         }
         10.0.. => format!("{value:.1}"),

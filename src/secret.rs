@@ -62,9 +62,9 @@ pub fn public_url(url: &str) -> String {
 
 /// The secrets of one endpoint, to be removed from whatever its server says.
 #[derive(Clone, Default)]
-pub struct Secrets(Vec<String>);
+pub struct Redactor(Vec<String>);
 
-impl Secrets {
+impl Redactor {
     pub fn add(&mut self, secret: &str) {
         // Hiding a value such as `1` would garble every message and protect nothing.
         if secret.len() < 4 {
@@ -87,22 +87,22 @@ impl Secrets {
         self.0.dedup();
     }
 
-    pub fn scrub(&self, text: &str) -> String {
+    pub fn redact(&self, text: &str) -> String {
         self.0
             .iter()
             .fold(text.to_owned(), |text, secret| text.replace(secret, HIDDEN))
     }
 
     /// Also hides text under any name that sounds secret: servers list their own keys among their settings.
-    pub fn scrub_json(&self, value: &mut Value) {
+    pub fn redact_json(&self, value: &mut Value) {
         match value {
-            Value::String(text) => *text = self.scrub(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.scrub_json(item)),
+            Value::String(text) => *text = self.redact(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.redact_json(item)),
             Value::Object(fields) => {
                 for (name, field) in fields {
                     match is_secret_name(name) && (field.is_string() || field.is_array()) {
                         true => *field = HIDDEN.into(),
-                        false => self.scrub_json(field),
+                        false => self.redact_json(field),
                     }
                 }
             }

@@ -58,7 +58,7 @@ pub fn printable(text: &str) -> String {
     text.replace(is_control, " ")
 }
 
-pub fn shortened(text: &str, most_chars: usize) -> String {
+pub fn truncated(text: &str, most_chars: usize) -> String {
     match text.char_indices().nth(most_chars) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
@@ -78,13 +78,13 @@ pub fn suggest<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) ->
         .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
     {
         Some(best) if likeness(best) > 0.8 => format!("did you mean `{best}`?"),
-        Some(_) => format!("choose from {}", shortened(&known.join(", "), 400)),
+        Some(_) => format!("choose from {}", truncated(&known.join(", "), 400)),
         None => "there are none to choose from".into(),
     }
 }
 
 /// `1234567` as `1,234,567`.
-pub fn grouped(number: u64) -> String {
+pub fn with_commas(number: u64) -> String {
     let digits = number.to_string();
     let groups: Vec<_> = digits
         .as_bytes()
@@ -100,7 +100,7 @@ pub fn counted(number: impl TryInto<u64>, noun: &str) -> String {
     let number = number.try_into().unwrap_or(u64::MAX);
     format!(
         "{} {noun}{}",
-        grouped(number),
+        with_commas(number),
         if number == 1 { "" } else { "s" }
     )
 }

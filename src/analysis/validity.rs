@@ -6,7 +6,7 @@ use super::tally::Total;
 use crate::plan::Cache;
 use crate::planner::Cell;
 use crate::results::{Check, Flag, Phase, Request, Run};
-use crate::text::{counted, grouped};
+use crate::text::{counted, with_commas};
 
 /// Client lag that could have moved a median by this share is worth a warning.
 const NOTICEABLE: f64 = 0.01;
@@ -160,7 +160,7 @@ impl Evidence {
             run.checks.size = Check::Broken;
             run.reasons.push(format!(
                 "the server cut a prompt to its context of {} tokens; raise that, or send shorter prompts",
-                grouped(limit)
+                with_commas(limit)
             ));
         }
         run.checks.load = self.load(cell, run);
@@ -317,13 +317,13 @@ fn most_hits(request: &Request) -> Option<u64> {
 
 fn cold_breach(cached: u64, most: u64) -> Option<String> {
     (cached > most).then(|| {
-        format!("the prefix cache served {} tokens where at most {most} were expected; set cold_by = \"nonce\" on the endpoint", grouped(cached))
+        format!("the prefix cache served {} tokens where at most {most} were expected; set cold_by = \"nonce\" on the endpoint", with_commas(cached))
     })
 }
 
 fn warm_breach(uncached: u64, block: u64) -> Option<String> {
     (uncached > block).then(|| {
-        format!("a warm prompt had {} tokens uncached; turn prefix caching on, use fewer or shorter prompts, or raise `cache_block` from {block}", grouped(uncached))
+        format!("a warm prompt had {} tokens uncached; turn prefix caching on, use fewer or shorter prompts, or raise `cache_block` from {block}", with_commas(uncached))
     })
 }
 
@@ -334,12 +334,12 @@ fn size_breach(tokens: u64, [least, most]: [u64; 2]) -> Option<String> {
             "the server counts a request differently from its tokenizer; check what `body` adds"
         }
     };
-    let (tokens, is_wrong) = (grouped(tokens), !(least..=most).contains(&tokens));
+    let (tokens, is_wrong) = (with_commas(tokens), !(least..=most).contains(&tokens));
     is_wrong.then(|| {
         format!(
             "a prompt meant to have {} to {} tokens had {tokens}: {advice}",
-            grouped(least),
-            grouped(most)
+            with_commas(least),
+            with_commas(most)
         )
     })
 }

@@ -22,7 +22,7 @@ fn message_in(reply: &Value) -> Option<String> {
         .into_iter()
         .find(|place| !place.is_null())
         .or(is_flat.then_some(reply))
-        .map(crate::json::plain)
+        .map(crate::json::to_text)
 }
 
 /// What the server said in a body that is known to be an error.

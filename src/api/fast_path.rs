@@ -42,14 +42,14 @@ impl FastPath {
         let open = (text.as_ptr() as usize)
             .checked_sub(data.as_ptr() as usize + 1)
             .filter(|at| !text.is_empty() && *at < data.len())?;
-        let plain = Event {
+        let to_text = Event {
             reasoning: event.reasoning.clone(),
             answer: event.answer.clone(),
             usage: event.usage,
             running: event.usage.output,
             ..Event::default()
         };
-        let is_plain = *event == plain
+        let is_plain = *event == to_text
             && (is_reasoning || event.reasoning.is_empty())
             && !data.contains("\"timings\"");
         let mut rest = data.get(open + text.len() + 2..).filter(|_| is_plain)?;
@@ -62,10 +62,11 @@ impl FastPath {
             found(OUTPUT_COUNT).map(|at| (at, true)),
             found(TOTAL_COUNT).map(|at| (at, false)),
         ];
-        let stated = counts[0]
+        let without_nulls = counts[0]
             .and_then(|(at, _)| take_count(&rest[at..]))
             .map(|(count, _)| count);
-        (stated == event.usage.output && counts[0].is_some() == stated.is_some()).then_some(())?;
+        (without_nulls == event.usage.output && counts[0].is_some() == without_nulls.is_some())
+            .then_some(())?;
         counts.sort();
         let (mut fixed, whole) = (std::mem::take(self).fixed, rest.len());
         data[..open].clone_into(&mut fixed);

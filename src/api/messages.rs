@@ -7,7 +7,7 @@ use super::{
     Decoder, Event, GenerationRequest, PromptFormat, Protocol, ToolCallDelta, Usage, bearer, done,
     text_of,
 };
-use crate::json::{Object, stated};
+use crate::json::{Object, without_nulls};
 use crate::request_error::RequestError;
 
 pub struct Messages;
@@ -35,11 +35,11 @@ impl Protocol for Messages {
                 .get("parameters")
                 .cloned()
                 .unwrap_or(json!({ "type": "object" }));
-            stated(
+            without_nulls(
                 json!({ "name": tool["name"], "description": tool["description"], "input_schema": schema }),
             )
         };
-        stated(json!({
+        without_nulls(json!({
             "model": ask.model,
             "system": (!system.is_empty()).then(|| system.join("\n\n")),
             "messages": turns.into_iter().map(turn).collect::<Vec<_>>(),

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 pub use errors::{error_message, unexpected};
 
-use crate::json::stated;
+use crate::json::without_nulls;
 use crate::request_error::RequestError;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -138,7 +138,7 @@ impl GenerationRequest {
             .iter()
             .map(|tool| json!({ "type": "function", "function": tool }))
             .collect();
-        stated(json!({
+        without_nulls(json!({
             "tools": Some(tools).filter(|tools| !tools.is_empty()),
             "reasoning_effort": self.reasoning_effort,
             "chat_template_kwargs": self.thinking_switch(),

@@ -10,11 +10,11 @@ use super::fast_path::FastPath;
 use super::{
     Decoder, Event, GenerationRequest, Speculation, Text, ToolCallDelta, Usage, done, owned, text,
 };
-use crate::json::stated;
+use crate::json::without_nulls;
 use crate::request_error::{RequestError, RequestErrorKind};
 
 pub fn body(ask: &GenerationRequest, prompt_field: &str, prompt: Value) -> Value {
-    let mut body = stated(json!({
+    let mut body = without_nulls(json!({
         "model": ask.model,
         "stream": ask.stream,
         "stream_options": ask.stream.then(|| json!({ "include_usage": true })),
@@ -173,7 +173,7 @@ fn call_piece((position, call): (usize, &Value)) -> ToolCallDelta {
         if value.is_null() {
             String::new()
         } else {
-            crate::json::plain(value)
+            crate::json::to_text(value)
         }
     };
     ToolCallDelta {

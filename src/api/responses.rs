@@ -6,7 +6,7 @@ use super::errors::{parse_value, unexpected};
 use super::{
     Decoder, Event, GenerationRequest, PromptFormat, Protocol, ToolCallDelta, Usage, done, text_of,
 };
-use crate::json::{merge, stated};
+use crate::json::{merge, without_nulls};
 use crate::request_error::{RequestError, RequestErrorKind};
 
 pub struct Responses;
@@ -26,7 +26,7 @@ impl Protocol for Responses {
             merge(&mut tool, function);
             tool
         };
-        stated(json!({
+        without_nulls(json!({
             "model": ask.model,
             "input": ask.messages.iter().flat_map(items).collect::<Vec<_>>(),
             "stream": ask.stream,

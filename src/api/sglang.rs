@@ -10,7 +10,7 @@ use super::errors::{parse, unexpected};
 use super::{
     Decoder, Event, GenerationRequest, PromptFormat, Protocol, Speculation, Usage, done, owned,
 };
-use crate::json::stated;
+use crate::json::without_nulls;
 use crate::request_error::{RequestError, RequestErrorKind};
 
 pub struct Generate;
@@ -25,7 +25,7 @@ impl Protocol for Generate {
     }
 
     fn body(&self, ask: &GenerationRequest) -> Value {
-        let sampling = stated(json!({
+        let sampling = without_nulls(json!({
             "max_new_tokens": ask.max_tokens,
             "temperature": ask.temperature,
             "top_p": ask.top_p,
@@ -94,9 +94,14 @@ fn contradiction(why: String) -> RequestError {
 
 impl Stream {
     /// Checks an event's ids against its count and the events before, and returns the new count.
-    fn count(&mut self, ids: Option<&str>, stated: Option<u64>) -> Result<u64, RequestError> {
+    fn count(
+        &mut self,
+        ids: Option<&str>,
+        without_nulls: Option<u64>,
+    ) -> Result<u64, RequestError> {
         let Some(ids) = ids.map(str::trim) else {
-            return stated.ok_or_else(|| contradiction("an event has no token count".into()));
+            return without_nulls
+                .ok_or_else(|| contradiction("an event has no token count".into()));
         };
         let listed = if ids.is_empty() {
             0
@@ -107,8 +112,9 @@ impl Stream {
             self.ids.is_empty() || !rest.starts_with(|c: char| c.is_ascii_digit())
         });
         if self.tokens > 0 {
-            self.cumulative
-                .get_or_insert(stated.map_or(continues, |stated| stated == listed));
+            self.cumulative.get_or_insert(
+                without_nulls.map_or(continues, |without_nulls| without_nulls == listed),
+            );
         }
         let tokens = if self.cumulative == Some(true) {
             listed
@@ -120,7 +126,8 @@ impl Stream {
                 "its token ids do not begin with those sent before".into(),
             ));
         }
-        if let Some(stated) = stated.filter(|&stated| stated != tokens) {
+        if let Some(without_nulls) = without_nulls.filter(|&without_nulls| without_nulls != tokens)
+        {
             return Err(contradiction(format!(
                 "it has emitted {tokens} token ids, and counts {stated}"
             )));

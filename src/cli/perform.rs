@@ -158,7 +158,7 @@ pub fn conclude(
     let mut end = End {
         time: time_now(),
         exit: 0,
-        stopped: cut_short.map(|halt| crate::text::shortened(&halt.to_string(), 2000)),
+        stopped: cut_short.map(|halt| crate::text::truncated(&halt.to_string(), 2000)),
     };
     results.end = Some(end.clone());
     let mut exit = exit_of(&results, &results.gates).max(halt.map_or(Exit::Passed, Halt::exit));

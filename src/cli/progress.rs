@@ -13,7 +13,7 @@ use super::say;
 use crate::executor::{LiveStatus, Standing};
 use crate::metric::show;
 use crate::results::{Run, Status};
-use crate::text::{elapsed, grouped, printable};
+use crate::text::{elapsed, printable, with_commas};
 
 const REDRAW: Duration = Duration::from_millis(250);
 /// How often a log shows a sign of life.
@@ -140,7 +140,7 @@ impl Screen {
             _ => format!(
                 "{}, {open} open, {} tokens/s",
                 standing.stage,
-                grouped(rate as u64)
+                with_commas(rate as u64)
             ),
         };
         let ([done, current, later], this_run) = (standing.work, run_began.elapsed().as_secs_f64());

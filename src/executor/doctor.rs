@@ -11,7 +11,7 @@ use crate::plan::LoadedPlan;
 use crate::planner::Cell;
 use crate::results::Exit;
 use crate::telemetry::Sampler;
-use crate::text::{counted, grouped};
+use crate::text::{counted, with_commas};
 
 pub struct Finding {
     pub subject: String,
@@ -104,7 +104,7 @@ async fn endpoint(
         ) {
             ([], Some(limit)) => (
                 fine,
-                format!("every cell fits the limit of {} tokens", grouped(limit)),
+                format!("every cell fits the limit of {} tokens", with_commas(limit)),
             ),
             ([], None) => (
                 None,

@@ -9,7 +9,7 @@ use super::cache_isolation::CacheIsolation;
 use super::reply::ReplyText;
 use super::target::Target;
 use crate::api::{Decoder, GenerationRequest};
-use crate::json::stated;
+use crate::json::without_nulls;
 use crate::prompt::{Expectation, FollowUp};
 use crate::request_error::RequestErrorKind;
 use crate::results::{KeptText, Request, Requested};
@@ -60,7 +60,11 @@ pub struct RequestSpec {
 
 impl RequestSpec {
     /// One request, whose reply is not judged.
-    pub fn plain(record: Request, ask: GenerationRequest, cache_isolation: CacheIsolation) -> Self {
+    pub fn to_text(
+        record: Request,
+        ask: GenerationRequest,
+        cache_isolation: CacheIsolation,
+    ) -> Self {
         Self {
             record,
             ask,
@@ -173,7 +177,7 @@ impl Conversation {
         };
         let messages = &mut self.ask.messages;
         let made: Option<Value> = (!calls.is_empty()).then(|| (0..calls.len()).map(call).collect());
-        messages.push(stated(json!({ "role": "assistant", "content": (made.is_none() || !said.answer.is_empty()).then_some(&said.answer), "tool_calls": made })));
+        messages.push(without_nulls(json!({ "role": "assistant", "content": (made.is_none() || !said.answer.is_empty()).then_some(&said.answer), "tool_calls": made })));
         messages.extend(
             (0..calls.len())
                 .map(|position| json!({ "role": "tool", "tool_call_id": id(position), "content": turn.text })),

@@ -21,7 +21,7 @@ use crate::prompt::codes_in;
 use crate::request_error::{RequestError, RequestErrorKind};
 use crate::results::{Flag, Phase, Request, ms};
 use crate::secret::without_quotes;
-use crate::text::shortened;
+use crate::text::truncated;
 use crate::wire::clock::{self, Micros};
 use crate::wire::{Connection, Exchange, Pool, Step};
 
@@ -355,31 +355,31 @@ impl RunContext {
             .finish
             .iter_mut()
             .chain(&mut record.tool_calls)
-            .for_each(|name| *name = shortened(&secrets.scrub(name), 100));
+            .for_each(|name| *name = truncated(&secrets.redact(name), 100));
         record
             .server
             .take_if(|details| details.to_string().len() > 1 << 16);
         record
             .server
             .iter_mut()
-            .for_each(|details| secrets.scrub_json(details));
+            .for_each(|details| secrets.redact_json(details));
         if let Some(text) = &mut record.text {
             (text.prompt, text.reasoning, text.answer) = (
-                secrets.scrub(&text.prompt),
-                secrets.scrub(&said.reasoning),
-                secrets.scrub(&said.answer),
+                secrets.redact(&text.prompt),
+                secrets.redact(&said.reasoning),
+                secrets.redact(&said.answer),
             );
             text.arguments = said
                 .calls
                 .iter()
-                .map(|call| secrets.scrub(&call.arguments))
+                .map(|call| secrets.redact(&call.arguments))
                 .collect();
         }
     }
 
     fn without_secrets(&self, fault: RequestError, body: &[u8]) -> RequestError {
-        let message = shortened(
-            &self.target.link().secrets.scrub(&fault.message),
+        let message = truncated(
+            &self.target.link().secrets.redact(&fault.message),
             MAX_MESSAGE_CHARS,
         );
         RequestError {

@@ -354,7 +354,7 @@ impl RequestSource {
         )?;
         Ok(RequestSpec {
             keep_text: voice.part.workload.keep_text && phase == Phase::Measure,
-            ..RequestSpec::plain(record, ask, cache_isolation)
+            ..RequestSpec::to_text(record, ask, cache_isolation)
         })
     }
 

@@ -15,7 +15,7 @@ use crate::plan::{LoadedPlan, Problem, Timeouts};
 use crate::planner::Cell;
 use crate::prompt::PromptKey;
 use crate::server::ServerInfo;
-use crate::text::grouped;
+use crate::text::with_commas;
 
 pub struct Servers<'a> {
     loaded: &'a LoadedPlan,
@@ -95,9 +95,9 @@ impl<'a> Servers<'a> {
         };
         let why = format!(
             "{} streams need {} open files, and the limit is {}",
-            grouped(cell.heaviest().streams().into()),
-            grouped(needed(cell)),
-            grouped(limit)
+            with_commas(cell.heaviest().streams().into()),
+            with_commas(needed(cell)),
+            with_commas(limit)
         );
         Err(self
             .loaded

@@ -18,7 +18,7 @@ use crate::planner::CellWorkload;
 use crate::prompt::{Fit, Next, PromptBuilder, PromptKey};
 use crate::results::{Phase, Request};
 use crate::seed::{sha256, sha256_json};
-use crate::text::grouped;
+use crate::text::with_commas;
 use crate::wire::clock;
 
 /// How far under its size a prompt may be.
@@ -266,8 +266,8 @@ impl SizedWorkload {
             let sized = |what: &str, tokens| {
                 refused(format!(
                     "{what} {} tokens, and the prompt should have {}",
-                    grouped(tokens),
-                    grouped(size)
+                    with_commas(tokens),
+                    with_commas(size)
                 ))
             };
             next = match next {
@@ -290,7 +290,7 @@ impl SizedWorkload {
                 Next::Stuck => {
                     return Err(refused(format!(
                         "no length of filler gives a prompt of {} tokens; is `filler` used in the prompt?",
-                        grouped(size)
+                        with_commas(size)
                     )));
                 }
             };
@@ -395,7 +395,7 @@ impl SizedWorkload {
             .perform(
                 Job::new(
                     &self.target,
-                    RequestSpec::plain(record, ask, CacheIsolation::default()),
+                    RequestSpec::to_text(record, ask, CacheIsolation::default()),
                 ),
                 Cue {
                     scheduled: now,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::plan::{LoadedPlan, Problem};
 use crate::planner::{Cell, CellWorkload, Cost};
 use crate::prompt::{DatasetCache, PromptBuilder};
-use crate::text::{counted, grouped};
+use crate::text::{counted, with_commas};
 
 #[derive(Default)]
 pub struct Sources(HashMap<String, Arc<PromptBuilder>>);
@@ -85,7 +85,7 @@ impl Sources {
                     "bench `{}` needs {} in a run, and {holder} has {}",
                     cell.bench_name,
                     counted(needed, "prompt"),
-                    grouped(records)
+                    with_commas(records)
                 );
                 (needed > records).then(|| {
                     Problem::at(&["workload", &part.name, "prompts"], why)

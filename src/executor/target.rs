@@ -8,14 +8,14 @@ use super::Halt;
 use super::cache_isolation::CacheIsolation;
 use super::sources::{Sources, voices};
 use crate::api::{GenerationRequest, PromptFormat, Protocol};
-use crate::json::{merge, stated};
+use crate::json::{merge, without_nulls};
 use crate::plan::{Endpoint, Length, LoadedPlan, Problem, Workload};
 use crate::planner::Cell;
 use crate::prompt::ChatTemplate;
 use crate::secret::means_no_key;
 use crate::server::{CacheControl, Http, Server};
 use crate::sim::Simulator;
-use crate::text::{grouped, suggest};
+use crate::text::{suggest, with_commas};
 use crate::wire::{Connector, ConnectorSettings, parse_url};
 
 const DEFAULT_CACHE_BLOCK: u64 = 64;
@@ -228,15 +228,15 @@ impl Target {
                     format!(
                         "line {} of the trace needs {} tokens",
                         trace.largest.1,
-                        grouped(trace.largest.0)
+                        with_commas(trace.largest.0)
                     ),
                 ),
                 None => (
                     prompt + output,
                     format!(
                         "{} prompt and {} output tokens do not fit",
-                        grouped(prompt),
-                        grouped(output)
+                        with_commas(prompt),
+                        with_commas(output)
                     ),
                 ),
             };
@@ -251,7 +251,7 @@ impl Target {
                     format!(
                         "{what}: endpoint `{}` has a limit of {}",
                         self.name,
-                        grouped(limit)
+                        with_commas(limit)
                     ),
                 )
             }));
@@ -292,7 +292,7 @@ impl Target {
         max_tokens: Option<u64>,
     ) -> Result<GenerationRequest, String> {
         let tool = |tool: &crate::plan::Tool| {
-            stated(
+            without_nulls(
                 json!({ "name": tool.name, "description": tool.description, "parameters": tool.parameters }),
             )
         };

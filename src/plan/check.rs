@@ -3,7 +3,7 @@
 use super::{Arrival, Bench, Endpoint, Gate, Length, LoadAxis, Plan, Problem, Workload};
 use crate::forms::ValueOrTable;
 use crate::metric::{self, Better, SERIES_PREFIX};
-use crate::text::{grouped, suggest};
+use crate::text::{suggest, with_commas};
 
 pub const MAX_STREAMS: u32 = 100_000;
 pub const MAX_CONTEXT: u64 = 16_000_000;
@@ -97,7 +97,7 @@ impl<'a> Check<'a> {
         self.require(
             holds,
             key,
-            &format!("`{key}` must be from {least} to {}", grouped(most)),
+            &format!("`{key}` must be from {least} to {}", with_commas(most)),
         );
     }
 
@@ -309,11 +309,11 @@ impl<'a> Check<'a> {
             "mix",
             "a mix needs parts with weights above 0",
         );
-        let plain = names
+        let to_text = names
             .iter()
             .filter_map(|name| self.plan.workload.get(name))
             .all(|part| part.mix.is_none() && part.trace.is_none());
-        self.require(plain, "mix", "a mix cannot hold another mix or a trace");
+        self.require(to_text, "mix", "a mix cannot hold another mix or a trace");
         let defaults = &self.plan.tree["defaults"]["workload"];
         let table = self.plan.tree["workload"][self.table[1]].as_object();
         for (key, _) in table

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::forms::{HumanDuration, OneOrMany, Percent, ValueOrTable, percentage};
-use crate::json::{Object, plain};
+use crate::json::{Object, to_text};
 use crate::metric::Unit;
 
 /// A limit on one metric, in every cell that it selects.
@@ -70,6 +70,6 @@ pub fn among(value: &Value, wanted: &[Value]) -> bool {
     wanted.iter().any(|other| match (value, other) {
         (Value::Number(a), Value::Number(b)) => a.as_f64() == b.as_f64(),
         (Value::String(a), Value::String(b)) => a == b,
-        _ => plain(value) == plain(other),
+        _ => to_text(value) == to_text(other),
     })
 }

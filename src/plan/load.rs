@@ -224,6 +224,6 @@ fn both_sizes(text: &str) -> Option<(String, String)> {
         .find_map(|(end, power)| Some((text.strip_suffix(end)?, *power)))?;
     let number: f64 = number.trim().parse().ok()?;
     let spell =
-        |base: f64| crate::text::grouped((number * base.powi(power)) as u64).replace(',', "_");
+        |base: f64| crate::text::with_commas((number * base.powi(power)) as u64).replace(',', "_");
     Some((spell(1000.0), spell(1024.0)))
 }

@@ -162,7 +162,7 @@ impl Layer {
             _ => group.element(Level::NOTE.message(format!("in {name}"))),
         };
         let group = group.elements(help.map(|help| Level::HELP.message(printable(help))));
-        let shown = Renderer::plain().term_width(100).render(&[group]);
+        let shown = Renderer::to_text().term_width(100).render(&[group]);
         // The command line's one error printer supplies the first "error: ".
         shown.strip_prefix("error: ").unwrap_or(&shown).to_owned()
     }

@@ -174,7 +174,7 @@ impl Resolver<'_> {
         };
         let name = inner(source, self)
             .as_ref()
-            .map(crate::json::plain)
+            .map(crate::json::to_text)
             .unwrap_or_default();
         let default = inner("default", self);
         let is_address = matches!(privacy, Privacy::Url | Privacy::Secret);

@@ -50,7 +50,7 @@ fn allow_references(schema: &mut Value) {
             {
                 let description = fields.shift_remove("description");
                 let either = json!({ "description": description, "anyOf": [fields, { "$ref": "#/definitions/Reference" }] });
-                *schema = crate::json::stated(either);
+                *schema = crate::json::without_nulls(either);
             }
         }
         _ => {}

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::json::{Object, plain};
+use crate::json::{Object, to_text};
 use crate::plan::{Bench, Cache, LoadAxis, Workload};
 
 /// The cap on an open loop that states none.
@@ -151,7 +151,7 @@ impl Cell {
 pub fn cell_key(axes: &Object) -> String {
     let mut pairs: Vec<_> = axes
         .iter()
-        .map(|(axis, value)| format!("{axis}={:?}", plain(value)))
+        .map(|(axis, value)| format!("{axis}={:?}", to_text(value)))
         .collect();
     pairs.sort();
     pairs.join(" ")
@@ -179,8 +179,8 @@ pub fn describe(cell: &Object, axes: &[String]) -> String {
         .filter_map(|axis| Some((axis, cell.get(axis).filter(|value| !value.is_null())?)));
     let words = cell
         .get("bench")
-        .map(plain)
+        .map(to_text)
         .into_iter()
-        .chain(values.map(|(axis, value)| format!("{axis}={}", plain(value))));
+        .chain(values.map(|(axis, value)| format!("{axis}={}", to_text(value))));
     crate::text::printable(&words.collect::<Vec<_>>().join(" "))
 }

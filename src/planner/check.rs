@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 
 use super::Cell;
 use crate::api::{Api, PromptFormat};
-use crate::json::plain;
+use crate::json::to_text;
 use crate::metric::CAPACITY;
 use crate::plan::{Cache, Gate, Plan, Problem, Selector, among};
 use crate::text::{counted, suggest};
@@ -230,8 +230,8 @@ fn unmatched(gate: &str, selector: &Selector, cells: &[Cell]) -> Problem {
         }
         if !values.iter().any(|value| among(value, wanted)) {
             let (first, known): (_, IndexSet<_>) = (
-                wanted.first().map(plain).unwrap_or_default(),
-                values.into_iter().map(plain).collect(),
+                wanted.first().map(to_text).unwrap_or_default(),
+                values.into_iter().map(to_text).collect(),
             );
             let numeric = wanted.first().is_some_and(serde_json::Value::is_number);
             return at(format!("no {axis} is `{first}`"))

@@ -8,7 +8,7 @@ use super::{Cell, CellWorkload};
 use crate::forms::OneOrMany;
 use crate::json::{self, Object};
 use crate::plan::{Bench, Cache, Check, LoadAxis, Plan, Problem, Workload, explain};
-use crate::text::grouped;
+use crate::text::with_commas;
 
 const MAX_CELLS: u64 = 200_000;
 const BUILT_IN_AXES: [&str; 7] = [
@@ -92,7 +92,7 @@ impl<'a> Expansion<'a> {
             let mut seen = std::collections::HashSet::new();
             let repeated = values
                 .iter()
-                .map(json::plain)
+                .map(json::to_text)
                 .find(|value| !seen.insert(value.clone()));
             problems.extend(repeated.map(|value| {
                 Problem::at(&path, format!("`{value}` is listed twice"))
@@ -139,7 +139,7 @@ impl<'a> Expansion<'a> {
         {
             return Err(vec![Problem::at(
                 &["bench", self.name],
-                format!("a plan is limited to {} cells", grouped(MAX_CELLS)),
+                format!("a plan is limited to {} cells", with_commas(MAX_CELLS)),
             )]);
         }
         let variations =

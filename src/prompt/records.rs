@@ -259,7 +259,7 @@ fn find_header(reader: &mut impl BufRead, columns: &[&str]) -> io::Result<(Vec<S
                 ));
             }
         }
-        first.get_or_insert(text::shortened(&line, 100));
+        first.get_or_insert(text::truncated(&line, 100));
     }
     Err(io::Error::other(format!(
         "no header has a column `{}`; set `field`. Line 1 is: {}",

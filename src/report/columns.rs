@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use crate::analysis::CellRuns;
-use crate::json::{Object, plain};
+use crate::json::{Object, to_text};
 use crate::metric::{self, Better};
 use crate::results::Results;
-use crate::text::grouped;
+use crate::text::with_commas;
 
 /// The plan's `columns`, or else those that the bench's own runs make interesting.
 pub fn for_bench(results: &Results, cells: &[CellRuns]) -> Vec<String> {
@@ -14,7 +14,7 @@ pub fn for_bench(results: &Results, cells: &[CellRuns]) -> Vec<String> {
         results.header.plan["bench"][cell.runs[0].axis("bench")]["columns"].as_array()
     });
     if let Some(columns) = chosen {
-        return columns.iter().map(plain).collect();
+        return columns.iter().map(to_text).collect();
     }
     let values = |figure: &'static str| {
         cells
@@ -118,7 +118,7 @@ pub fn for_comparison(results: &Results, cell: &CellRuns) -> Vec<String> {
 pub fn axis_values(cell: &Object, axes: &[String]) -> Vec<String> {
     let show = |value: Option<&Value>| match value {
         None | Some(Value::Null) => "-".into(),
-        Some(value) => value.as_u64().map_or_else(|| plain(value), grouped),
+        Some(value) => value.as_u64().map_or_else(|| to_text(value), with_commas),
     };
     axes.iter().map(|axis| show(cell.get(axis))).collect()
 }

@@ -2,7 +2,7 @@
 
 use indexmap::IndexSet;
 
-use crate::json::plain;
+use crate::json::to_text;
 use crate::results::Results;
 use crate::text::printable;
 
@@ -30,8 +30,8 @@ pub fn render(files: &[Results]) -> String {
         .map(as_text);
         let cell = axes.iter().map(|axis| match run.cell.get(*axis) {
             None | Some(serde_json::Value::Null) => String::new(),
-            Some(number) if number.is_number() => plain(number),
-            Some(other) => as_text(&plain(other)),
+            Some(number) if number.is_number() => to_text(number),
+            Some(other) => as_text(&to_text(other)),
         });
         let outcome = [
             run.rep.to_string(),

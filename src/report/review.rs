@@ -10,7 +10,7 @@ use crate::json::Object;
 use crate::plan::Plan;
 use crate::planner::{Cell, Cost, Diff, GateChange, describe, varying_axes};
 use crate::results::Results;
-use crate::text::{counted, elapsed, grouped};
+use crate::text::{counted, elapsed, with_commas};
 
 #[derive(Serialize)]
 pub struct Review<'a> {
@@ -204,9 +204,9 @@ impl<'a> Review<'a> {
 }
 
 fn numbers(cost: Cost) -> [String; 4] {
-    let open = |count| grouped(count) + if cost.open_ended { "+" } else { "" };
+    let open = |count| with_commas(count) + if cost.open_ended { "+" } else { "" };
     [
-        grouped(cost.runs),
+        with_commas(cost.runs),
         open(cost.requests),
         open(cost.prompt_tokens),
         open(cost.output_tokens),
@@ -250,7 +250,7 @@ fn changes(diff: &Diff, document: &mut Document) {
         format!(
             "{}{}",
             if new[at] < old[at] { "-" } else { "+" },
-            grouped(new[at].abs_diff(old[at]))
+            with_commas(new[at].abs_diff(old[at]))
         )
     };
     let rows = (0..4)
@@ -282,7 +282,7 @@ fn changes(diff: &Diff, document: &mut Document) {
             format!(
                 "{} {}: {}",
                 gate.name,
-                crate::json::plain(&serde_json::json!(gate.change)),
+                crate::json::to_text(&serde_json::json!(gate.change)),
                 gate.details.join(", ")
             ),
         );

@@ -281,7 +281,7 @@ fn capacity_words(found: &Capacity, axes: &[String]) -> String {
 
 /// Everything that went wrong. What differs only in its numbers is said once.
 fn troubles(cells: &[CellRuns], axes: &[String]) -> Vec<(Tone, String)> {
-    let mut grouped = IndexMap::<String, (Tone, String, String, usize)>::new();
+    let mut with_commas = IndexMap::<String, (Tone, String, String, usize)>::new();
     for run in cells
         .iter()
         .flat_map(|cell| &cell.runs)
@@ -325,7 +325,7 @@ fn troubles(cells: &[CellRuns], axes: &[String]) -> Vec<(Tone, String)> {
                 "{label}{}",
                 words.replace(|c: char| c.is_ascii_digit() || "s,.".contains(c), "")
             );
-            grouped
+            with_commas
                 .entry(shape)
                 .or_insert_with(|| {
                     (
@@ -338,7 +338,7 @@ fn troubles(cells: &[CellRuns], axes: &[String]) -> Vec<(Tone, String)> {
                 .3 += 1;
         }
     }
-    grouped.sort_by(|_, a, _, b| (a.0 != Tone::Bad).cmp(&(b.0 != Tone::Bad)));
+    with_commas.sort_by(|_, a, _, b| (a.0 != Tone::Bad).cmp(&(b.0 != Tone::Bad)));
     let line = |(tone, place, words, runs): (Tone, String, String, usize)| {
         (
             tone,
@@ -352,7 +352,7 @@ fn troubles(cells: &[CellRuns], axes: &[String]) -> Vec<(Tone, String)> {
             ),
         )
     };
-    grouped.into_values().map(line).collect()
+    with_commas.into_values().map(line).collect()
 }
 
 pub fn verdict_words(gate: &GateVerdict, cell: &CellVerdict) -> String {

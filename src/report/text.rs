@@ -3,7 +3,7 @@
 use unicode_width::UnicodeWidthStr;
 
 use super::document::{Block, Document, Table, Tone};
-use crate::text::{printable, shortened};
+use crate::text::{printable, truncated};
 
 const WIDTH: usize = 100;
 const GAP: &str = "  ";
@@ -70,7 +70,7 @@ fn align(table: &Table) -> Vec<String> {
         .chain(&table.rows)
         .map(|row| {
             row.iter()
-                .map(|text| shortened(&printable(text), 40))
+                .map(|text| truncated(&printable(text), 40))
                 .collect()
         })
         .collect();

@@ -26,7 +26,7 @@ pub enum Status {
 
 impl Status {
     pub fn name(self) -> String {
-        crate::json::plain(&serde_json::json!(self))
+        crate::json::to_text(&serde_json::json!(self))
     }
 
     /// Whether `resume` keeps the run.

@@ -23,7 +23,7 @@ pub enum Verdict {
 
 impl Verdict {
     pub fn name(self) -> String {
-        crate::json::plain(&serde_json::json!(self))
+        crate::json::to_text(&serde_json::json!(self))
     }
 }
 

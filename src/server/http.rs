@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::prometheus::MetricsPage;
 use crate::api::{error_message, unexpected};
 use crate::request_error::{RequestError, RequestErrorKind};
-use crate::text::shortened;
+use crate::text::truncated;
 use crate::wire::Connector;
 
 const MAX_PAGE_MIB: usize = 64;
@@ -68,7 +68,7 @@ impl Http {
             }
             Err(fault) => json!({ "error": fault.message }),
         };
-        self.link.secrets.scrub_json(&mut snapshot);
+        self.link.secrets.redact_json(&mut snapshot);
         snapshot
     }
 
@@ -166,7 +166,7 @@ impl Http {
 
     fn scrubbed(&self, fault: RequestError) -> RequestError {
         RequestError {
-            message: shortened(&self.link.secrets.scrub(&fault.message), 500),
+            message: truncated(&self.link.secrets.redact(&fault.message), 500),
             ..fault
         }
     }

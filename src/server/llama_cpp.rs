@@ -10,7 +10,7 @@ use super::{
     tokenize_request,
 };
 use crate::api::{Api, GenerationRequest, PromptFormat};
-use crate::json::stated;
+use crate::json::without_nulls;
 use crate::request_error::RequestError;
 
 const SERIES: SeriesNames = SeriesNames {
@@ -107,7 +107,7 @@ impl Family for LlamaCpp {
 
     fn request_fields(&self, api: Api, stream: bool, cache: CacheControl) -> Value {
         let counts = stream && matches!(api, Api::Chat | Api::Completions);
-        stated(
+        without_nulls(
             json!({ "cache_prompt": cache.bypass.then_some(false), "timings_per_token": counts.then_some(true) }),
         )
     }

@@ -50,7 +50,7 @@ impl ServerKind {
     }
 
     pub fn name(self) -> String {
-        crate::json::plain(&serde_json::json!(self))
+        crate::json::to_text(&serde_json::json!(self))
     }
 }
 
@@ -184,7 +184,7 @@ pub trait Family: Sync {
     /// Vendor fields that this family is known to take.
     fn request_fields(&self, _api: Api, _stream: bool, cache: CacheControl) -> Value {
         // A server that offers no isolation has a salt only when the plan insists on one.
-        crate::json::stated(serde_json::json!({ "cache_salt": cache.salt }))
+        crate::json::without_nulls(serde_json::json!({ "cache_salt": cache.salt }))
     }
 
     async fn flush(&self, _http: &Http) -> Result<(), RequestError> {
@@ -281,7 +281,7 @@ impl Server {
         });
         let mut facts = ServerInfo {
             kind,
-            model: http.link.secrets.scrub(&model),
+            model: http.link.secrets.redact(&model),
             url: Some(http.link.shown()),
             ..ServerInfo::default()
         };
@@ -297,11 +297,11 @@ impl Server {
             .describe(&server.http, entry, page.as_ref(), &mut facts)
             .await;
         let secrets = &server.http.link.secrets;
-        facts.version = facts.version.map(|version| secrets.scrub(&version));
+        facts.version = facts.version.map(|version| secrets.redact(&version));
         facts
             .settings
             .values_mut()
-            .for_each(|setting| secrets.scrub_json(setting));
+            .for_each(|setting| secrets.redact_json(setting));
         server.facts = facts;
         Ok(server)
     }

@@ -8,7 +8,7 @@ use super::{
     post_tokenize, tokenize_request,
 };
 use crate::api::{Api, GenerationRequest, PromptFormat};
-use crate::json::stated;
+use crate::json::without_nulls;
 use crate::request_error::{RequestError, RequestErrorKind};
 
 const CACHE_HITS: &str = "vllm:prefix_cache_hits_total";
@@ -120,7 +120,7 @@ impl Family for Vllm {
 /// The fields that vLLM and SGLang share.
 pub fn salt_and_running_count(api: Api, stream: bool, cache: CacheControl) -> Value {
     let counts = stream && matches!(api, Api::Chat | Api::Completions);
-    stated(
+    without_nulls(
         json!({ "cache_salt": cache.salt, "stream_options": counts.then(|| json!({ "continuous_usage_stats": true })) }),
     )
 }

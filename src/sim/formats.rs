@@ -135,7 +135,7 @@ impl Writer {
             Format::Responses => {
                 return data(
                     out,
-                    json!({ "type": format!("response.{}", crate::json::plain(&whole["status"])), "response": whole }),
+                    json!({ "type": format!("response.{}", crate::json::to_text(&whole["status"])), "response": whole }),
                 );
             }
             Format::Messages => {

@@ -1,7 +1,7 @@
 //! The shell commands that read a host, and the parsing of what they print.
 
 use super::{Host, Sample};
-use crate::text::shortened;
+use crate::text::truncated;
 
 /// `nvidia-smi`'s name for each reading, then ours.
 const GPU: [(&str, &str); 5] = [
@@ -113,7 +113,7 @@ fn gpus(table: &str, sample: &mut Sample) {
             _ => {
                 return sample
                     .errors
-                    .push(format!("nvidia-smi: {}", shortened(line.trim(), 200)));
+                    .push(format!("nvidia-smi: {}", truncated(line.trim(), 200)));
             }
         }
     }

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
-use crate::text::shortened;
+use crate::text::truncated;
 
 const END: &str = "@end\n";
 const MAX_OUTPUT: u64 = 1 << 20;
@@ -79,7 +79,7 @@ impl Shell {
         }
         Err(format!(
             "the connection ended: {}",
-            shortened(complaint.trim(), 300)
+            truncated(complaint.trim(), 300)
         ))
     }
 }

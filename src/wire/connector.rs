@@ -13,7 +13,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
-use crate::secret::{PUBLIC_PARAMETER, Secrets, is_secret_name, public_url};
+use crate::secret::{PUBLIC_PARAMETER, Redactor, is_secret_name, public_url};
 
 /// Servers close idle connections after five seconds, so reusing an older one would race them.
 pub const MAX_IDLE: Duration = Duration::from_secs(2);
@@ -43,7 +43,7 @@ pub struct Connector {
     pub(super) connect_timeout: Duration,
     /// The address that last answered, so that later connections skip the lookup and the dead addresses.
     pub(super) address: Mutex<Option<SocketAddr>>,
-    pub secrets: Secrets,
+    pub secrets: Redactor,
 }
 
 pub fn parse_url(text: &str) -> Result<Url, String> {
@@ -56,7 +56,7 @@ pub fn parse_url(text: &str) -> Result<Url, String> {
 
 impl Connector {
     pub fn new(settings: &ConnectorSettings) -> Result<Self, String> {
-        let mut secrets = Secrets::default();
+        let mut secrets = Redactor::default();
         settings
             .secrets
             .iter()
@@ -158,7 +158,7 @@ impl Connector {
 }
 
 /// Moves a URL's user and password into a Basic authorization, and notes every secret in the URL.
-fn take_credentials(url: &mut Url, secrets: &mut Secrets) -> Option<HeaderValue> {
+fn take_credentials(url: &mut Url, secrets: &mut Redactor) -> Option<HeaderValue> {
     url.set_fragment(None);
     url.query_pairs()
         .filter(|(name, _)| name != PUBLIC_PARAMETER)

@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::chart::{Chart, Dot, Series};
 use crate::analysis::{CellRuns, interval};
-use crate::json::plain;
+use crate::json::to_text;
 use crate::planner::varying_axes;
 use crate::results::Results;
 
@@ -28,9 +28,9 @@ fn lines<'a>(sides: &[Side<'a>], axis: &str) -> Lines<'a> {
         let value = |other: &String| {
             cell.axes.get(other).map(|value| {
                 if value.is_string() {
-                    plain(value)
+                    to_text(value)
                 } else {
-                    format!("{other} {}", plain(value))
+                    format!("{other} {}", to_text(value))
                 }
             })
         };
@@ -92,7 +92,7 @@ pub fn of_bench(sides: &[Side]) -> Vec<Chart> {
         if ["concurrency", "rate"].contains(&axis.as_str()) {
             let rung = |cell: &CellRuns| {
                 Some(Dot {
-                    label: cell.axes.get(axis).map(plain),
+                    label: cell.axes.get(axis).map(to_text),
                     ..dot(cell, cell.value("decode_tps.p50", None), "output_tps")?
                 })
             };

@@ -11,7 +11,7 @@ use indexmap::IndexSet;
 use super::document::{Block, Document, Table, Tone};
 use super::{comparison, for_comparison, summary};
 use crate::analysis::{Comparison, Pairing, by_cell};
-use crate::json::plain;
+use crate::json::to_text;
 use crate::results::{ReadError, Results};
 use crate::text::printable;
 
@@ -200,7 +200,7 @@ fn provenance(file: &Results, document: &mut Document) {
         let settings = facts
             .settings
             .iter()
-            .map(|(key, value)| format!("{key} {}", plain(value)));
+            .map(|(key, value)| format!("{key} {}", to_text(value)));
         vec![
             format!("endpoint {name}"),
             [facts.summary()]
