@@ -1,5 +1,6 @@
 //! Operations on JSON trees that plans and request bodies share.
 
+use indexmap::IndexSet;
 use serde_json::{Map, Value};
 
 use crate::text::truncated;
@@ -19,37 +20,49 @@ pub fn merge(base: &mut Value, over: &Value) {
 }
 
 /// `value`, inside a table for each key of `path`.
-pub fn nested<S: AsRef<str>>(path: &[S], value: Value) -> Value {
-    path.iter().rev().fold(value, |inner, key| {
-        Object::from_iter([(key.as_ref().to_owned(), inner)]).into()
-    })
+pub fn nested<S: AsRef<str>>(path: &[S], mut value: Value) -> Value {
+    for key in path.iter().rev() {
+        value = Object::from_iter([(key.as_ref().to_owned(), value)]).into();
+    }
+    value
 }
 
 /// What lies at `path`, whose keys are numbers where they index a list.
-pub fn at<'a>(tree: &'a mut Value, path: &[String]) -> Option<&'a mut Value> {
-    path.iter().try_fold(tree, |node, key| match node {
-        Value::Array(items) => items.get_mut(key.parse::<usize>().ok()?),
-        other => other.get_mut(key),
-    })
+pub fn at<'a>(mut tree: &'a mut Value, path: &[String]) -> Option<&'a mut Value> {
+    for key in path {
+        tree = match tree {
+            Value::Array(items) => items.get_mut(key.parse::<usize>().ok()?)?,
+            other => other.get_mut(key)?,
+        };
+    }
+    Some(tree)
 }
 
-/// Every value that is not a table, by its dotted path.
+/// `prefix.key`, or `key` alone if the prefix is empty.
+pub fn dotted(prefix: &str, key: &str) -> String {
+    if prefix.is_empty() {
+        key.to_owned()
+    } else {
+        format!("{prefix}.{key}")
+    }
+}
+
+/// Adds every value that is not a table to `into`, under its dotted path.
 pub fn flatten(prefix: &str, value: &Value, into: &mut Object) {
+    let Value::Object(fields) = value else {
+        into.insert(prefix.to_owned(), value.clone());
+        return;
+    };
+    for (key, field) in fields {
+        flatten(&dotted(prefix, key), field, into);
+    }
+}
+
+/// The items of a list, or any other value as a list of one.
+pub fn items(value: &Value) -> &[Value] {
     match value {
-        Value::Object(fields) => {
-            for (key, field) in fields {
-                flatten(
-                    &if prefix.is_empty() {
-                        key.clone()
-                    } else {
-                        format!("{prefix}.{key}")
-                    },
-                    field,
-                    into,
-                );
-            }
-        }
-        leaf => drop(into.insert(prefix.to_owned(), leaf.clone())),
+        Value::Array(items) => items,
+        other => std::slice::from_ref(other),
     }
 }
 
@@ -62,7 +75,7 @@ pub fn to_text(value: &Value) -> String {
     }
 }
 
-/// Drops the fields that are null, since nothing unstated is sent.
+/// Drops the fields that are null, so that a setting that the plan left out is not sent.
 pub fn without_nulls(mut value: Value) -> Value {
     if let Value::Object(fields) = &mut value {
         fields.retain(|_, field| !field.is_null());
@@ -70,16 +83,66 @@ pub fn without_nulls(mut value: Value) -> Value {
     value
 }
 
-/// Each key that differs between two flat tables, as `key: old -> new`.
-pub fn differences(old: &Object, new: &Object) -> Vec<String> {
-    let keys: indexmap::IndexSet<&String> = old.keys().chain(new.keys()).collect();
-    let spelled = |value: Option<&Value>| value.map_or("unset".into(), to_text);
-    let differs = |key: &String| {
-        let (old, new) = (spelled(old.get(key)), spelled(new.get(key)));
-        let same_time = humantime::parse_duration(&old)
-            .is_ok_and(|time| humantime::parse_duration(&new) == Ok(time));
-        (old != new && !same_time)
-            .then(|| format!("{key}: {} -> {}", truncated(&old, 40), truncated(&new, 40)))
+/// A key whose value differs between two tables. It prints as `key: old -> new`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Difference {
+    pub key: String,
+    old: String,
+    new: String,
+}
+
+impl std::fmt::Display for Difference {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(
+            f,
+            "{}: {} -> {}",
+            self.key,
+            truncated(&self.old, 40),
+            truncated(&self.new, 40)
+        )
+    }
+}
+
+/// How two flat tables differ. Two spellings of one number or one length of time are equal.
+pub fn flat_differences(old: &Object, new: &Object) -> Vec<Difference> {
+    let keys: IndexSet<&String> = old.keys().chain(new.keys()).collect();
+    let mut found = Vec::new();
+    for key in keys {
+        let old = old.get(key).map_or("unset".into(), to_text);
+        let new = new.get(key).map_or("unset".into(), to_text);
+        if old != new && !is_same_duration(&old, &new) {
+            found.push(Difference {
+                key: key.clone(),
+                old,
+                new,
+            });
+        }
+    }
+    found
+}
+
+/// How two trees differ, by dotted paths that begin with `prefix`. A null tree is an empty one.
+pub fn differences(prefix: &str, old: &Value, new: &Value) -> Vec<Difference> {
+    let flat = |tree: &Value| {
+        let mut flat = Object::new();
+        if !tree.is_null() {
+            flatten(prefix, tree, &mut flat);
+        }
+        flat
     };
-    keys.into_iter().filter_map(differs).collect()
+    flat_differences(&flat(old), &flat(new))
+}
+
+fn is_same_duration(a: &str, b: &str) -> bool {
+    match (humantime::parse_duration(a), humantime::parse_duration(b)) {
+        (Ok(a), Ok(b)) => a == b,
+        _ => false,
+    }
+}
+
+pub fn changes(old: &Object, new: &Object) -> Vec<String> {
+    flat_differences(old, new)
+        .iter()
+        .map(Difference::to_string)
+        .collect()
 }

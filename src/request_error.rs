@@ -1,4 +1,4 @@
-//! Why a request failed.
+//! Why a request failed, as the wire, the APIs and the records all say it.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

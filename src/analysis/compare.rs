@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::cells::{CellRuns, by_cell, figure_of};
 use super::ratio;
 use super::stats::Paired;
-use crate::json::{Object, differences};
+use crate::json::{Object, changes as differences};
 use crate::planner::cell_key;
 use crate::results::{Change, Results, Run};
 

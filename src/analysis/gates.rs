@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::capacity::capacities;
 use super::cells::{CellRuns, by_cell};
 use super::compare::{Agreement, Pairing, paired};
-use crate::json::{Object, differences};
+use crate::json::{Object, changes as differences};
 use crate::metric::{self, CAPACITY, OUTPUT_MATCH};
 use crate::plan::{Bound, Gate, Plan};
 use crate::planner::{Cell, cell_key, terms, wording};

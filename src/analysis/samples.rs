@@ -103,7 +103,7 @@ impl FromIterator<f64> for Samples {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::seed::Rng;
+    use crate::random::Rng;
 
     #[test]
     fn percentiles_interpolate_linearly() {

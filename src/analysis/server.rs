@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 
 use super::tally::{Extent, Total};
 use super::{ratio, rounded};
-use crate::api::Speculation;
 use crate::metric::SERIES_PREFIX;
+use crate::results::Speculation;
 use crate::results::{Counters, Figure, Metrics, Telemetry, micros};
 
 type Values = IndexMap<String, f64>;

@@ -152,7 +152,7 @@ impl Paired {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::seed::Rng;
+    use crate::random::Rng;
 
     const TRIALS: usize = 400;
 

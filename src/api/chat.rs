@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Decoder, GenerationRequest, PromptFormat, Protocol, openai};
+use super::openai_common::{self, ChunkDecoder};
+use super::protocol::{Decoder, Protocol};
+use super::request::GenerationRequest;
 
 pub struct Chat;
 
@@ -11,17 +13,14 @@ impl Protocol for Chat {
         "/v1/chat/completions"
     }
 
-    fn input(&self) -> PromptFormat {
-        PromptFormat::Messages
-    }
-
-    fn body(&self, ask: &GenerationRequest) -> Value {
-        let mut body = openai::body(ask, "messages", ask.messages.clone().into());
-        crate::json::merge(&mut body, &ask.template_fields());
+    fn body(&self, request: &GenerationRequest) -> Value {
+        let mut body = openai_common::sampling_fields(request);
+        body["messages"] = request.messages.clone().into();
+        crate::json::merge(&mut body, &request.template_fields());
         body
     }
 
     fn decoder(&self, _: &GenerationRequest) -> Box<dyn Decoder> {
-        Box::<openai::Chunks>::default()
+        Box::<ChunkDecoder>::default()
     }
 }

@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Decoder, GenerationRequest, PromptFormat, Protocol, openai};
+use super::openai_common::{self, ChunkDecoder};
+use super::protocol::{Decoder, Protocol};
+use super::request::GenerationRequest;
 
 pub struct Completions;
 
@@ -11,15 +13,13 @@ impl Protocol for Completions {
         "/v1/completions"
     }
 
-    fn input(&self) -> PromptFormat {
-        PromptFormat::Text
-    }
-
-    fn body(&self, ask: &GenerationRequest) -> Value {
-        openai::body(ask, "prompt", ask.bare_prompt())
+    fn body(&self, request: &GenerationRequest) -> Value {
+        let mut body = openai_common::sampling_fields(request);
+        body["prompt"] = request.bare_prompt();
+        body
     }
 
     fn decoder(&self, _: &GenerationRequest) -> Box<dyn Decoder> {
-        Box::<openai::Chunks>::default()
+        Box::<ChunkDecoder>::default()
     }
 }

@@ -1,12 +1,13 @@
 //! Anthropic's Messages API.
 
+use itertools::Itertools;
+use secrecy::SecretString;
 use serde_json::{Value, json};
 
 use super::errors::{parse_value, unexpected};
-use super::{
-    Decoder, Event, GenerationRequest, PromptFormat, Protocol, ToolCallDelta, Usage, bearer, done,
-    text_of,
-};
+use super::event::{Event, ToolCallDelta, Usage, string};
+use super::protocol::{Decoder, Protocol, bearer};
+use super::request::{GenerationRequest, text_of};
 use crate::json::{Object, without_nulls};
 use crate::request_error::RequestError;
 
@@ -17,148 +18,164 @@ impl Protocol for Messages {
         "/v1/messages"
     }
 
-    fn input(&self) -> PromptFormat {
-        PromptFormat::Messages
-    }
-
-    fn body(&self, ask: &GenerationRequest) -> Value {
-        let (system, turns): (Vec<_>, Vec<_>) = ask
+    fn body(&self, request: &GenerationRequest) -> Value {
+        let (system, turns): (Vec<_>, Vec<_>) = request
             .messages
             .iter()
             .partition(|message| message["role"] == "system");
-        let system: Vec<_> = system
+        let system_text = system
             .iter()
             .map(|message| text_of(&message["content"]))
-            .collect();
-        let tool = |tool: &Value| {
-            let schema = tool
-                .get("parameters")
-                .cloned()
-                .unwrap_or(json!({ "type": "object" }));
-            without_nulls(
-                json!({ "name": tool["name"], "description": tool["description"], "input_schema": schema }),
-            )
-        };
+            .join("\n\n");
         without_nulls(json!({
-            "model": ask.model,
-            "system": (!system.is_empty()).then(|| system.join("\n\n")),
+            "model": request.model,
+            "system": (!system.is_empty()).then_some(system_text),
             "messages": turns.into_iter().map(turn).collect::<Vec<_>>(),
-            "stream": ask.stream,
-            "max_tokens": ask.max_tokens,
-            "temperature": ask.temperature,
-            "top_p": ask.top_p,
-            "seed": ask.seed,
-            "ignore_eos": ask.ignore_eos,
-            "output_config": ask.reasoning_effort.as_ref().map(|effort| json!({ "effort": effort })),
-            "chat_template_kwargs": ask.thinking_switch(),
-            "tools": (!ask.tools.is_empty()).then(|| ask.tools.iter().map(tool).collect::<Vec<_>>()),
+            "stream": request.stream,
+            "max_tokens": request.max_tokens,
+            "temperature": request.temperature,
+            "top_p": request.top_p,
+            "seed": request.seed,
+            "ignore_eos": request.ignore_eos,
+            "output_config": request.reasoning_effort.as_ref().map(|effort| json!({ "effort": effort })),
+            "chat_template_kwargs": request.thinking_switch(),
+            "tools": request.tools_as(tool),
         }))
     }
 
     fn decoder(&self, _: &GenerationRequest) -> Box<dyn Decoder> {
-        Box::<Stream>::default()
+        Box::<MessageDecoder>::default()
     }
 
     /// Anthropic reads `x-api-key`; the open servers that copy its API read a bearer token.
-    fn headers(&self, key: Option<&str>) -> Vec<(String, String)> {
-        let keys = key
-            .into_iter()
-            .flat_map(|key| [bearer(key), ("x-api-key".into(), key.into())]);
-        keys.chain([("anthropic-version".into(), "2023-06-01".into())])
-            .collect()
+    fn headers(&self, key: Option<&str>) -> Vec<(String, SecretString)> {
+        let mut headers = Vec::new();
+        if let Some(key) = key {
+            headers.push(bearer(key));
+            headers.push(("x-api-key".into(), key.into()));
+        }
+        headers.push(("anthropic-version".into(), "2023-06-01".into()));
+        headers
     }
+}
+
+fn tool(function: &Value) -> Value {
+    let schema = function
+        .get("parameters")
+        .cloned()
+        .unwrap_or(json!({ "type": "object" }));
+    without_nulls(json!({
+        "name": function["name"],
+        "description": function["description"],
+        "input_schema": schema,
+    }))
 }
 
 /// A chat message as a turn.
 fn turn(message: &Value) -> Value {
     if message["role"] == "tool" {
-        let result = json!({ "type": "tool_result", "tool_use_id": message["tool_call_id"], "content": message["content"] });
+        let result = json!({
+            "type": "tool_result",
+            "tool_use_id": message["tool_call_id"],
+            "content": message["content"],
+        });
         return json!({ "role": "user", "content": [result] });
     }
-    let block = |part: &Value| {
-        let Some(url) = part["image_url"]["url"].as_str() else {
-            return part.clone();
-        };
-        let source = match url
-            .strip_prefix("data:")
-            .and_then(|rest| rest.split_once(";base64,"))
-        {
-            Some((kind, data)) => json!({ "type": "base64", "media_type": kind, "data": data }),
-            None => json!({ "type": "url", "url": url }),
-        };
-        json!({ "type": "image", "source": source })
-    };
-    let tool_use = |call: &Value| {
-        let input: Object = call["function"]["arguments"]
-            .as_str()
-            .and_then(|text| serde_json::from_str(text).ok())
-            .unwrap_or_default();
-        json!({ "type": "tool_use", "id": call["id"], "name": call["function"]["name"], "input": input })
-    };
-    let content = match (&message["content"], message["tool_calls"].as_array()) {
-        (Value::Array(parts), _) => parts.iter().map(block).collect(),
-        (text, Some(calls)) => {
-            let said = text
-                .as_str()
-                .map(|text| json!({ "type": "text", "text": text }));
-            said.into_iter().chain(calls.iter().map(tool_use)).collect()
+    let content = &message["content"];
+    let content = if let Some(parts) = content.as_array() {
+        parts.iter().map(content_block).collect()
+    } else if let Some(calls) = message["tool_calls"].as_array() {
+        let mut blocks = Vec::new();
+        if content.is_string() {
+            blocks.push(json!({ "type": "text", "text": content }));
         }
-        (text, None) => text.clone(),
+        blocks.extend(calls.iter().map(tool_use_block));
+        blocks.into()
+    } else {
+        content.clone()
     };
     json!({ "role": message["role"], "content": content })
 }
 
-/// The prompt's count comes in parts, any of which a later event may restate.
-#[derive(Default)]
-struct Stream {
-    uncached: Option<u64>,
-    read: Option<u64>,
-    written: Option<u64>,
+fn content_block(part: &Value) -> Value {
+    let Some(url) = part["image_url"]["url"].as_str() else {
+        return part.clone();
+    };
+    let source = match url
+        .strip_prefix("data:")
+        .and_then(|rest| rest.split_once(";base64,"))
+    {
+        Some((kind, data)) => json!({ "type": "base64", "media_type": kind, "data": data }),
+        None => json!({ "type": "url", "url": url }),
+    };
+    json!({ "type": "image", "source": source })
 }
 
-impl Stream {
+fn tool_use_block(call: &Value) -> Value {
+    let function = &call["function"];
+    let input: Object = serde_json::from_str(&string(&function["arguments"])).unwrap_or_default();
+    json!({ "type": "tool_use", "id": call["id"], "name": function["name"], "input": input })
+}
+
+/// The prompt's count comes in parts, any of which a later event may restate.
+#[derive(Default)]
+struct MessageDecoder {
+    uncached: Option<u64>,
+    cache_read: Option<u64>,
+    cache_written: Option<u64>,
+}
+
+impl MessageDecoder {
     fn usage(&mut self, counts: &Value) -> Usage {
         self.uncached = counts["input_tokens"].as_u64().or(self.uncached);
-        self.read = counts["cache_read_input_tokens"].as_u64().or(self.read);
-        self.written = counts["cache_creation_input_tokens"]
+        self.cache_read = counts["cache_read_input_tokens"]
             .as_u64()
-            .or(self.written);
-        let prompt = self.uncached.map(|count| {
-            self.read
-                .into_iter()
-                .chain(self.written)
-                .fold(count, u64::saturating_add)
-        });
+            .or(self.cache_read);
+        self.cache_written = counts["cache_creation_input_tokens"]
+            .as_u64()
+            .or(self.cache_written);
+        let through_cache = self
+            .cache_read
+            .unwrap_or(0)
+            .saturating_add(self.cache_written.unwrap_or(0));
         Usage {
-            prompt,
-            cached: self.read,
+            prompt: self
+                .uncached
+                .map(|count| count.saturating_add(through_cache)),
+            cached: self.cache_read,
             output: counts["output_tokens"].as_u64(),
             reasoning: None,
         }
     }
 }
 
-/// Adds a block, or a delta of one, to an event.
-fn add(event: &mut Event, index: u64, block: &Value) {
-    let string = |key: &str| block[key].as_str().unwrap_or_default().to_owned();
-    event.answer.to_mut().push_str(&string("text"));
-    event.reasoning.to_mut().push_str(&string("thinking"));
+/// Adds a content block, or a delta of one, to an event.
+fn add_block(event: &mut Event, index: u64, block: &Value) {
+    event.answer.to_mut().push_str(&string(&block["text"]));
+    event
+        .reasoning
+        .to_mut()
+        .push_str(&string(&block["thinking"]));
     if block["type"] == "tool_use" || block["type"] == "input_json_delta" {
-        let input = block["input"]
+        let has_input = block["input"]
             .as_object()
-            .filter(|input| !input.is_empty())
-            .map(|_| block["input"].to_string());
+            .is_some_and(|input| !input.is_empty());
+        let arguments = if has_input {
+            block["input"].to_string()
+        } else {
+            string(&block["partial_json"])
+        };
         event.calls.push(ToolCallDelta {
             index,
-            id: string("id"),
-            name: string("name"),
-            arguments: input.unwrap_or(string("partial_json")),
+            id: string(&block["id"]),
+            name: string(&block["name"]),
+            arguments,
         });
     }
 }
 
 /// The reason in the other APIs' words, so that one `expect` serves them all.
-fn finish(reason: &Value) -> Option<String> {
+fn finish_reason(reason: &Value) -> Option<String> {
     let reason = match reason.as_str()? {
         "end_turn" | "stop_sequence" => "stop",
         "max_tokens" => "length",
@@ -168,28 +185,25 @@ fn finish(reason: &Value) -> Option<String> {
     Some(reason.into())
 }
 
-impl Decoder for Stream {
+impl Decoder for MessageDecoder {
     fn event<'a>(&mut self, data: &'a str) -> Result<Event<'a>, RequestError> {
-        if let Some(end) = done(data) {
+        if let Some(end) = Event::end_marker(data) {
             return Ok(end);
         }
-        let (fields, mut event) = (parse_value(data)?, Event::default());
+        let fields = parse_value(data)?;
         let index = fields["index"].as_u64().unwrap_or_default();
+        let mut event = Event::default();
         match fields["type"].as_str().unwrap_or_default() {
-            // Its output count is a placeholder.
             "message_start" => {
-                event.usage = Usage {
-                    output: None,
-                    ..self.usage(&fields["message"]["usage"])
-                }
+                event.usage = self.usage(&fields["message"]["usage"]);
+                // The output count here is a placeholder.
+                event.usage.output = None;
             }
-            "content_block_start" => add(&mut event, index, &fields["content_block"]),
-            "content_block_delta" => add(&mut event, index, &fields["delta"]),
+            "content_block_start" => add_block(&mut event, index, &fields["content_block"]),
+            "content_block_delta" => add_block(&mut event, index, &fields["delta"]),
             "message_delta" => {
-                (event.usage, event.finish) = (
-                    self.usage(&fields["usage"]),
-                    finish(&fields["delta"]["stop_reason"]),
-                )
+                event.usage = self.usage(&fields["usage"]);
+                event.finish = finish_reason(&fields["delta"]["stop_reason"]);
             }
             "message_stop" => event.done = true,
             _ => {}
@@ -198,18 +212,18 @@ impl Decoder for Stream {
     }
 
     fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, RequestError> {
-        let message = parse_value(body)
-            .ok()
-            .filter(|message| message["content"].is_array());
-        let message = message.ok_or_else(|| unexpected("a message", body))?;
+        let message = parse_value(body).unwrap_or_default();
+        let Some(blocks) = message["content"].as_array() else {
+            return Err(unexpected("a message", body));
+        };
         let mut event = Event {
             usage: self.usage(&message["usage"]),
-            finish: finish(&message["stop_reason"]),
+            finish: finish_reason(&message["stop_reason"]),
             ..Event::default()
         };
-        (0..)
-            .zip(message["content"].as_array().into_iter().flatten())
-            .for_each(|(index, block)| add(&mut event, index, block));
+        for (index, block) in blocks.iter().enumerate() {
+            add_block(&mut event, index as u64, block);
+        }
         Ok(event)
     }
 }

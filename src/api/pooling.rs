@@ -5,7 +5,9 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::errors::unexpected;
-use super::{Decoder, Event, GenerationRequest, PromptFormat, Protocol, Usage};
+use super::event::{Event, Usage};
+use super::protocol::{Decoder, Protocol};
+use super::request::GenerationRequest;
 use crate::request_error::{RequestError, RequestErrorKind};
 
 pub struct Embeddings;
@@ -15,17 +17,14 @@ impl Protocol for Embeddings {
         "/v1/embeddings"
     }
 
-    fn input(&self) -> PromptFormat {
-        PromptFormat::Batch
+    fn body(&self, request: &GenerationRequest) -> Value {
+        let texts: Vec<_> = request.texts().collect();
+        json!({ "model": request.model, "input": texts })
     }
 
-    fn body(&self, ask: &GenerationRequest) -> Value {
-        json!({ "model": ask.model, "input": ask.texts().collect::<Vec<_>>() })
-    }
-
-    fn decoder(&self, ask: &GenerationRequest) -> Box<dyn Decoder> {
-        Box::new(Results {
-            wanted: ask.messages.len(),
+    fn decoder(&self, request: &GenerationRequest) -> Box<dyn Decoder> {
+        Box::new(BatchDecoder {
+            expected: request.messages.len(),
         })
     }
 }
@@ -38,66 +37,69 @@ impl Protocol for Rerank {
         "/v1/rerank"
     }
 
-    fn input(&self) -> PromptFormat {
-        PromptFormat::Batch
+    fn body(&self, request: &GenerationRequest) -> Value {
+        let mut texts = request.texts();
+        let query = texts.next();
+        let documents: Vec<_> = texts.collect();
+        json!({ "model": request.model, "query": query, "documents": documents })
     }
 
-    fn body(&self, ask: &GenerationRequest) -> Value {
-        json!({ "model": ask.model, "query": ask.texts().next(), "documents": ask.texts().skip(1).collect::<Vec<_>>() })
-    }
-
-    fn decoder(&self, ask: &GenerationRequest) -> Box<dyn Decoder> {
-        let documents = ask.messages.len().saturating_sub(1);
-        Box::new(Results {
-            wanted: ask.extra["top_n"]
-                .as_u64()
-                .map_or(documents, |top| documents.min(top as usize)),
-        })
+    fn decoder(&self, request: &GenerationRequest) -> Box<dyn Decoder> {
+        let documents = request.messages.len().saturating_sub(1);
+        let expected = match request.extra["top_n"].as_u64() {
+            Some(top) => documents.min(top as usize),
+            None => documents,
+        };
+        Box::new(BatchDecoder { expected })
     }
 }
 
-struct Results {
-    wanted: usize,
+struct BatchDecoder {
+    /// How many results the reply must have.
+    expected: usize,
 }
 
 #[derive(Deserialize)]
-struct Reply {
+struct BatchReply {
     #[serde(alias = "results")]
     data: Vec<IgnoredAny>,
     #[serde(default)]
     usage: Value,
 }
 
-impl Decoder for Results {
+impl Decoder for BatchDecoder {
     fn event<'a>(&mut self, data: &'a str) -> Result<Event<'a>, RequestError> {
         self.whole(data)
     }
 
     fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, RequestError> {
-        let reply = match body.trim_start().starts_with('[') {
-            // SGLang's rerank gives a bare list.
-            true => serde_json::from_str(body).map(|data| Reply {
+        // SGLang's rerank gives a bare list.
+        let reply = if body.trim_start().starts_with('[') {
+            serde_json::from_str(body).map(|data| BatchReply {
                 data,
                 usage: Value::Null,
-            }),
-            false => serde_json::from_str(body),
+            })
+        } else {
+            serde_json::from_str(body)
         };
-        let Reply { data, usage } = reply.map_err(|_| unexpected("a list of results", body))?;
-        if data.len() != self.wanted {
-            return Err(RequestErrorKind::Malformed.with_message(format!(
+        let BatchReply { data, usage } =
+            reply.map_err(|_| unexpected("a list of results", body))?;
+        if data.len() != self.expected {
+            let message = format!(
                 "the reply has {} results for {} texts",
                 data.len(),
-                self.wanted
-            )));
+                self.expected
+            );
+            return Err(RequestErrorKind::Malformed.with_message(message));
         }
-        let usage = Usage {
-            prompt: usage["prompt_tokens"]
-                .as_u64()
-                .or(usage["total_tokens"].as_u64()),
-            ..Usage::default()
-        };
+        let prompt = usage["prompt_tokens"]
+            .as_u64()
+            .or(usage["total_tokens"].as_u64());
         Ok(Event {
-            usage,
+            usage: Usage {
+                prompt,
+                ..Usage::default()
+            },
             finish: Some("stop".into()),
             ..Event::default()
         })

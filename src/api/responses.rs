@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::errors::{parse_value, unexpected};
-use super::{
-    Decoder, Event, GenerationRequest, PromptFormat, Protocol, ToolCallDelta, Usage, done, text_of,
-};
+use super::event::{Event, ToolCallDelta, Usage, string};
+use super::protocol::{Decoder, Protocol};
+use super::request::{GenerationRequest, text_of};
 use crate::json::{merge, without_nulls};
 use crate::request_error::{RequestError, RequestErrorKind};
 
@@ -16,28 +16,19 @@ impl Protocol for Responses {
         "/v1/responses"
     }
 
-    fn input(&self) -> PromptFormat {
-        PromptFormat::Messages
-    }
-
-    fn body(&self, ask: &GenerationRequest) -> Value {
-        let tool = |function: &Value| {
-            let mut tool = json!({ "type": "function" });
-            merge(&mut tool, function);
-            tool
-        };
+    fn body(&self, request: &GenerationRequest) -> Value {
         without_nulls(json!({
-            "model": ask.model,
-            "input": ask.messages.iter().flat_map(items).collect::<Vec<_>>(),
-            "stream": ask.stream,
-            "max_output_tokens": ask.max_tokens,
-            "temperature": ask.temperature,
-            "top_p": ask.top_p,
-            "seed": ask.seed,
-            "ignore_eos": ask.ignore_eos,
-            "reasoning": ask.reasoning_effort.as_ref().map(|effort| json!({ "effort": effort })),
-            "chat_template_kwargs": ask.thinking_switch(),
-            "tools": (!ask.tools.is_empty()).then(|| ask.tools.iter().map(tool).collect::<Vec<_>>()),
+            "model": request.model,
+            "input": request.messages.iter().flat_map(input_items).collect::<Vec<_>>(),
+            "stream": request.stream,
+            "max_output_tokens": request.max_tokens,
+            "temperature": request.temperature,
+            "top_p": request.top_p,
+            "seed": request.seed,
+            "ignore_eos": request.ignore_eos,
+            "reasoning": request.reasoning_effort.as_ref().map(|effort| json!({ "effort": effort })),
+            "chat_template_kwargs": request.thinking_switch(),
+            "tools": request.tools_as(tool),
         }))
     }
 
@@ -46,38 +37,50 @@ impl Protocol for Responses {
     }
 }
 
+fn tool(function: &Value) -> Value {
+    let mut tool = json!({ "type": "function" });
+    merge(&mut tool, function);
+    tool
+}
+
 /// A chat message as input items.
-fn items(message: &Value) -> Vec<Value> {
+fn input_items(message: &Value) -> Vec<Value> {
     if message["role"] == "tool" {
-        return vec![
-            json!({ "type": "function_call_output", "call_id": message["tool_call_id"], "output": message["content"] }),
-        ];
+        return vec![json!({
+            "type": "function_call_output",
+            "call_id": message["tool_call_id"],
+            "output": message["content"],
+        })];
     }
-    let part = |part: &Value| match part.get("image_url") {
+    let content = match &message["content"] {
+        Value::Array(parts) => parts.iter().map(input_part).collect(),
+        other => other.clone(),
+    };
+    let mut items = Vec::new();
+    if !content.is_null() {
+        items.push(json!({ "type": "message", "role": message["role"], "content": content }));
+    }
+    for call in message["tool_calls"].as_array().into_iter().flatten() {
+        items.push(json!({
+            "type": "function_call",
+            "call_id": call["id"],
+            "name": call["function"]["name"],
+            "arguments": call["function"]["arguments"],
+        }));
+    }
+    items
+}
+
+fn input_part(part: &Value) -> Value {
+    match part.get("image_url") {
         Some(image) => {
             json!({ "type": "input_image", "image_url": image["url"], "detail": "auto" })
         }
         None => json!({ "type": "input_text", "text": part["text"] }),
-    };
-    let content = message["content"]
-        .as_array()
-        .map_or(message["content"].clone(), |parts| {
-            parts.iter().map(part).collect()
-        });
-    let calls = message["tool_calls"].as_array().into_iter().flatten().map(|call| {
-        let function = &call["function"];
-        json!({ "type": "function_call", "call_id": call["id"], "name": function["name"], "arguments": function["arguments"] })
-    });
-    let said = (!content.is_null())
-        .then(|| json!({ "type": "message", "role": message["role"], "content": content }));
-    said.into_iter().chain(calls).collect()
+    }
 }
 
-fn string(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
-}
-
-fn call(index: u64, item: &Value) -> ToolCallDelta {
+fn tool_call(index: u64, item: &Value) -> ToolCallDelta {
     ToolCallDelta {
         index,
         id: string(&item["call_id"]),
@@ -87,20 +90,19 @@ fn call(index: u64, item: &Value) -> ToolCallDelta {
 }
 
 /// The event that a finished response stands for.
-fn closing<'a>(response: &Value) -> Result<Event<'a>, RequestError> {
-    let finish = match (
-        response["status"].as_str(),
-        response["incomplete_details"]["reason"].as_str(),
-    ) {
-        (Some("completed"), _) => "stop",
-        (Some("incomplete"), None | Some("max_output_tokens")) => "length",
-        (Some("incomplete"), Some(reason)) => reason,
-        (status, _) => {
-            let words = response["error"]["message"]
+fn closing_event<'a>(response: &Value) -> Result<Event<'a>, RequestError> {
+    let finish = match response["status"].as_str() {
+        Some("completed") => "stop",
+        Some("incomplete") => match response["incomplete_details"]["reason"].as_str() {
+            None | Some("max_output_tokens") => "length",
+            Some(reason) => reason,
+        },
+        status => {
+            let message = response["error"]["message"]
                 .as_str()
                 .or(status)
                 .unwrap_or("the response has no status");
-            return Err(RequestErrorKind::Aborted.with_message(words));
+            return Err(RequestErrorKind::Aborted.with_message(message));
         }
     };
     let counts = &response["usage"];
@@ -120,30 +122,31 @@ fn closing<'a>(response: &Value) -> Result<Event<'a>, RequestError> {
 
 impl Decoder for Responses {
     fn event<'a>(&mut self, data: &'a str) -> Result<Event<'a>, RequestError> {
-        if let Some(end) = done(data) {
+        if let Some(end) = Event::end_marker(data) {
             return Ok(end);
         }
-        let (fields, mut event) = (parse_value(data)?, Event::default());
+        let fields = parse_value(data)?;
         let index = fields["output_index"].as_u64().unwrap_or_default();
-        match fields["type"]
+        let kind = fields["type"]
             .as_str()
-            .and_then(|kind| kind.strip_prefix("response."))
-            .unwrap_or_default()
-        {
-            "output_text.delta" | "refusal.delta" => event.answer = string(&fields["delta"]).into(),
+            .and_then(|kind| kind.strip_prefix("response."));
+        let delta = string(&fields["delta"]);
+        let mut event = Event::default();
+        match kind.unwrap_or_default() {
+            "output_text.delta" | "refusal.delta" => event.answer = delta.into(),
             "reasoning_text.delta" | "reasoning_summary_text.delta" => {
-                event.reasoning = string(&fields["delta"]).into()
+                event.reasoning = delta.into()
             }
             "output_item.added" if fields["item"]["type"] == "function_call" => {
-                event.calls.push(call(index, &fields["item"]))
+                event.calls.push(tool_call(index, &fields["item"]))
             }
             "function_call_arguments.delta" => event.calls.push(ToolCallDelta {
                 index,
-                arguments: string(&fields["delta"]),
+                arguments: delta,
                 ..ToolCallDelta::default()
             }),
             "completed" | "incomplete" | "failed" | "cancelled" => {
-                return closing(&fields["response"]);
+                return closing_event(&fields["response"]);
             }
             _ => {}
         }
@@ -151,19 +154,19 @@ impl Decoder for Responses {
     }
 
     fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, RequestError> {
-        let response = parse_value(body)
-            .ok()
-            .filter(|response| response["output"].is_array());
-        let response = response.ok_or_else(|| unexpected("a response", body))?;
-        let mut event = closing(&response)?;
-        for (index, item) in (0..).zip(response["output"].as_array().into_iter().flatten()) {
+        let response = parse_value(body).unwrap_or_default();
+        let Some(items) = response["output"].as_array() else {
+            return Err(unexpected("a response", body));
+        };
+        let mut event = closing_event(&response)?;
+        for (index, item) in items.iter().enumerate() {
             match item["type"].as_str() {
                 Some("message") => event.answer.to_mut().push_str(&text_of(&item["content"])),
                 Some("reasoning") => event
                     .reasoning
                     .to_mut()
                     .push_str(&text_of(&item["content"])),
-                Some("function_call") => event.calls.push(call(index, item)),
+                Some("function_call") => event.calls.push(tool_call(index as u64, item)),
                 _ => {}
             }
         }

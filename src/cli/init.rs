@@ -6,9 +6,9 @@ use std::path::PathBuf;
 
 use super::{quoted, refused, say};
 use crate::executor::Halt;
+use crate::http_url::parse_url;
+use crate::http_url::public_url;
 use crate::results::Exit;
-use crate::secret::public_url;
-use crate::wire::parse_url;
 
 /// Write a commented starter plan
 #[derive(clap::Args)]

@@ -80,7 +80,7 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
     }
     if args.sets.all.iter().any(|set| {
         set.split_once('=')
-            .is_some_and(|(_, value)| crate::secret::public_url(value) != value)
+            .is_some_and(|(_, value)| crate::http_url::public_url(value) != value)
     }) {
         return Err(refused(
             "a URL in --set may hold a secret, which would be printed; have the plan read it from a variable",
@@ -138,7 +138,7 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
 
 /// The plan's files keep their places relative to each other, under the folder that holds them all.
 fn kubernetes(args: &Args, checked: &CheckedPlan) -> Result<Value, Halt> {
-    let (loaded, needs) = (&checked.loaded, &checked.loaded.needs);
+    let (loaded, needs) = (&checked.loaded, &checked.loaded.dependencies);
     let inputs = needs.inputs.iter().map(Path::new).filter(|name| {
         loaded.folder().join(name).exists() || !needs.optional_files.contains(*name)
     });

@@ -50,6 +50,7 @@ impl CheckedPlan {
         };
         let loaded = LoadedPlan::read(origin, &overrides, access)?;
         let (cells, mut problems) = planner::expand(&loaded.plan);
+        problems.splice(0..0, crate::plan::problems(&loaded.plan));
         problems.extend(planner::problems(&loaded.plan, &cells));
         problems.extend(crate::prompt::problems(&loaded.plan, &cells));
         loaded.verify(problems)?;
@@ -70,7 +71,7 @@ impl CheckedPlan {
                     .map_err(|error| refused(format!("cannot read {}: {error}", path.display())))?,
             ))
         };
-        self.loaded.needs.inputs.iter().map(hash).collect()
+        self.loaded.dependencies.inputs.iter().map(hash).collect()
     }
 }
 
@@ -93,7 +94,7 @@ pub fn sha256_of(path: &Path) -> io::Result<String> {
     let (mut file, mut hash, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; 1 << 18]);
     loop {
         match file.read(&mut buffer)? {
-            0 => return Ok(crate::seed::hex(&hash.finalize())),
+            0 => return Ok(crate::hash::hex(&hash.finalize())),
             len => hash.update(&buffer[..len]),
         }
     }

@@ -10,8 +10,8 @@ use super::perform::conclude;
 use super::{recorded, refused};
 use crate::analysis::RunAnalysis;
 use crate::executor::{Halt, ResultsFile};
-use crate::forms::HumanDuration;
 use crate::plan::Access;
+use crate::plan::HumanDuration;
 use crate::planner::Cell;
 use crate::results::{
     Exit, Header, ReadError, Record, Request, Results, Run, Status, Telemetry, Writer, micros, ms,

@@ -9,9 +9,9 @@ use super::progress::Progress;
 use super::{complain, emit_beside, quoted, refused, say};
 use crate::analysis::{exit_of, judge};
 use crate::executor::{self, Halt, Invocation, LiveStatus, Output, Rendezvous, ResultsFile};
+use crate::hash::sha256_json;
 use crate::report::{self, Format};
 use crate::results::{End, Exit, FORMAT, Header, Record, Results, WriteError, time_now};
-use crate::seed::sha256_json;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -110,7 +110,7 @@ impl Performance<'_> {
         );
         let exit = conclude(checked, ledger, baseline.as_ref(), outcome.as_ref().err());
         if can_resume && matches!(outcome, Err(Halt::Interrupted | Halt::NoMeasurement(_))) {
-            let needs = &checked.loaded.needs;
+            let needs = &checked.loaded.dependencies;
             let flags = [
                 (options.allow_commands, " --allow-commands"),
                 (

@@ -41,7 +41,7 @@ pub fn main(args: Args) -> Result<Exit, Halt> {
         .transpose()?
         .map(|(name, old)| {
             let edited: Vec<&String> = loaded
-                .needs
+                .dependencies
                 .inputs
                 .iter()
                 .filter(|input| is_edited(input, name, &old, &loaded))
@@ -151,7 +151,7 @@ fn git(folder: &Path, arguments: &[&str]) -> io::Result<String> {
         .stdin(Stdio::null())
         .output()?;
     if output.status.success() {
-        crate::text::decode(&output.stdout[..], 16)
+        crate::text_file::decode(&output.stdout[..], 16)
     } else {
         Err(io::Error::other(
             String::from_utf8_lossy(&output.stderr).trim(),

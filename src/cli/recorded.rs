@@ -8,9 +8,9 @@ use indexmap::IndexSet;
 use super::loading::{CheckedPlan, Sets, sha256_of};
 use super::{refused, say};
 use crate::executor::Halt;
+use crate::http_url::public_url;
 use crate::plan::{Access, Plan, PlanSource};
 use crate::results::{Header, Results};
-use crate::secret::public_url;
 
 /// Where the plan's file would be: from here, or from where it was run.
 pub fn plan_paths(header: &Header) -> Vec<PathBuf> {
@@ -124,7 +124,7 @@ impl Exposure {
             &checked.loaded,
             Path::new(".").canonicalize().unwrap_or_default(),
         );
-        let (needs, plan) = (&loaded.needs, &loaded.plan);
+        let (needs, plan) = (&loaded.dependencies, &loaded.plan);
         let variables = needs
             .variables
             .keys()
@@ -134,7 +134,7 @@ impl Exposure {
         let sent = needs
             .inputs
             .iter()
-            .filter(|name| !is_fingerprint(plan, name) || needs.private_text)
+            .filter(|name| !is_fingerprint(plan, name) || needs.has_private_text)
             .filter_map(real)
             .filter(|path| !path.starts_with(&here));
         let files = needs
@@ -157,7 +157,7 @@ impl Exposure {
             .flatten();
         // A URL can come from a variable, and only its origin is safe to show.
         let origin = |url: &String| {
-            crate::wire::parse_url(url).map_or_else(
+            crate::http_url::parse_url(url).map_or_else(
                 |_| public_url(url),
                 |url| url.origin().ascii_serialization(),
             )

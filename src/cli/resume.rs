@@ -7,7 +7,7 @@ use super::perform::{Options, Performance};
 use super::recorded::{self, Exposure, changed_inputs};
 use super::{refused, say};
 use crate::executor::{Halt, Output, ResultsFile};
-use crate::json::{Object, differences, flatten};
+use crate::json::{Object, changes as differences, flatten};
 use crate::plan::{Access, LoadedPlan, Overrides, PlanSource};
 use crate::planner::Selection;
 use crate::results::{Exit, Header, Writer};

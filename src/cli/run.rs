@@ -6,11 +6,11 @@ use super::loading::{CheckedPlan, PlanArgs};
 use super::perform::{Options, Performance, header, new_file};
 use super::refused;
 use crate::executor::{Halt, Output, Rendezvous};
-use crate::forms::HumanDuration;
+use crate::hash::sha256_json;
 use crate::plan::Access;
+use crate::plan::HumanDuration;
 use crate::planner;
 use crate::results::{Exit, Header, Source};
-use crate::seed::sha256_json;
 
 /// The variables with a shard's index and the number of shards, under each scheduler.
 const SCHEDULERS: [[&str; 2]; 3] = [

@@ -2,8 +2,9 @@
 
 use super::{refused, say};
 use crate::executor::Halt;
+use crate::plan::SimSettings as Settings;
 use crate::results::Exit;
-use crate::sim::{Settings, Simulator};
+use crate::sim::Simulator;
 
 /// Serve the simulator on loopback, until it is stopped
 #[derive(clap::Args)]

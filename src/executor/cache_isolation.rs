@@ -3,8 +3,9 @@
 //! Salts and nonces derive from the run's id, which is new each time. So every run is fresh, and shards agree.
 
 use super::target::Target;
+use crate::hash::sha256;
 use crate::plan::ColdBy;
-use crate::seed::{Rng, Shuffle, sha256};
+use crate::random::{Rng, Shuffle};
 use crate::server::Isolation;
 
 /// Eight digits and a line end, and perhaps a tokenizer's leading space, cannot be more tokens than this.

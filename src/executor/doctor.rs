@@ -111,7 +111,7 @@ async fn endpoint(
                 "the server states no context limit; set `max_context` to have cells checked"
                     .into(),
             ),
-            (problems, _) => (Some(Exit::WrongInput), loaded.refuse(problems).0),
+            (problems, _) => (Some(Exit::WrongInput), loaded.refuse(problems).to_string()),
         },
     );
     let look = watch.look().await;

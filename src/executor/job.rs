@@ -9,11 +9,11 @@ use super::cache_isolation::CacheIsolation;
 use super::reply::ReplyText;
 use super::target::Target;
 use crate::api::{Decoder, GenerationRequest};
+use crate::hash::sha256;
 use crate::json::without_nulls;
 use crate::prompt::{Expectation, FollowUp};
 use crate::request_error::RequestErrorKind;
 use crate::results::{KeptText, Request, Requested};
-use crate::seed::sha256;
 use crate::wire::clock::Micros;
 
 pub struct Job {

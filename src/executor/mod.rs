@@ -70,7 +70,7 @@ impl Halt {
 
 impl From<PlanError> for Halt {
     fn from(error: PlanError) -> Self {
-        Self::Refused(error.0)
+        Self::Refused(error.to_string())
     }
 }
 

@@ -4,8 +4,9 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use ureq_proto::http::{HeaderMap, Response, StatusCode, header};
 
-use crate::api::{self, Decoder, Event, Speculation, ToolCallDelta, Usage};
+use crate::api::{self, Decoder, Event, ToolCallDelta, Usage};
 use crate::request_error::{RequestError, RequestErrorKind};
+use crate::results::Speculation;
 use crate::results::{Channel, CountSource, Lag, Request, TimelineBuilder, ms};
 use crate::server::refusal;
 use crate::wire::clock::Micros;
@@ -355,7 +356,7 @@ impl Content {
         );
         sources.output = from_usage(output).or(running.map(|_| CountSource::Running));
         record.timeline = self.timeline.finish(record.output_tokens);
-        record.output_sha256 = Some(crate::seed::hex(&self.hash.finalize()));
+        record.output_sha256 = Some(crate::hash::hex(&self.hash.finalize()));
         record.tool_calls = self
             .said
             .calls

@@ -20,7 +20,7 @@ use super::target::Target;
 use crate::prompt::codes_in;
 use crate::request_error::{RequestError, RequestErrorKind};
 use crate::results::{Flag, Phase, Request, ms};
-use crate::secret::without_quotes;
+use crate::secret::without_quotations;
 use crate::text::truncated;
 use crate::wire::clock::{self, Micros};
 use crate::wire::{Connection, Exchange, Pool, Step};
@@ -350,7 +350,7 @@ impl RunContext {
 
     /// Puts the server's text into the record, without any secret that it echoed.
     fn keep(&self, said: &ReplyText, record: &mut Request) {
-        let secrets = &self.target.link().secrets;
+        let secrets = &self.target.link().redactor;
         record
             .finish
             .iter_mut()
@@ -379,12 +379,12 @@ impl RunContext {
 
     fn without_secrets(&self, fault: RequestError, body: &[u8]) -> RequestError {
         let message = truncated(
-            &self.target.link().secrets.redact(&fault.message),
+            &self.target.link().redactor.redact(&fault.message),
             MAX_MESSAGE_CHARS,
         );
         RequestError {
             message: if self.has_private_text {
-                without_quotes(&message, body)
+                without_quotations(&message, body)
             } else {
                 message
             },

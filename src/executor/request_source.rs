@@ -12,9 +12,10 @@ use super::job::{Job, RequestSpec};
 use super::load::Source;
 use super::request::RunContext;
 use super::sizing::{Calibrator, Composed, SizedWorkload};
-use crate::api::{Api, PromptFormat};
-use crate::forms::ValueOrTable;
+use crate::plan::Api;
 use crate::plan::Cache;
+use crate::plan::PromptFormat;
+use crate::plan::ValueOrTable;
 use crate::planner::{Arrivals, Cell, Mix, ShardShare};
 use crate::prompt::{PromptKey, PromptSpec};
 use crate::results::{Flag, Phase, Request, Requested};
@@ -238,7 +239,7 @@ impl RequestSource {
                 .and_then(|draft| Ok((voice.compose(key, &draft, phase != Phase::Warmup)?, draft)))
         };
         let (mut composed, draft) = one(keys.next().unwrap_or(choice.key))?;
-        if self.line.target.protocol().input() == PromptFormat::Batch {
+        if self.line.target.endpoint.api.prompt_format() == PromptFormat::Batch {
             let query = (self.line.target.endpoint.api == Api::Rerank).then_some(PromptKey {
                 purpose: "query",
                 ..choice.key
@@ -319,7 +320,7 @@ impl RequestSource {
             &self.line.target,
             self.covers.cache_isolation(sharing, number, is_calibrated),
         );
-        let is_batch = target.protocol().input() == PromptFormat::Batch;
+        let is_batch = target.endpoint.api.prompt_format() == PromptFormat::Batch;
         // A nonce's first digits can match another's, and a prefix is fitted only to within a few tokens.
         let leeway = u64::from(cache_isolation.nonce.is_some()) * NONCE_TOKENS
             + u64::from(sharing == Sharing::Prefix) * 16;
@@ -481,7 +482,7 @@ impl RequestSource {
                 .workload
                 .max_tokens
                 .as_ref()
-                .map(|length| length.most()));
+                .map(|length| length.max()));
             let recipe = || {
                 self.begin(
                     voice,

@@ -3,10 +3,9 @@
 use std::collections::VecDeque;
 
 use crate::analysis::{capacities, next_probe, precision};
-use crate::forms::ValueOrTable;
+use crate::plan::ValueOrTable;
 use crate::planner::{self, Cell, Cost, cell_key};
 use crate::results::{Results, Run, Status};
-use crate::sim;
 
 pub enum Step {
     Run(Cell, u32),
@@ -59,7 +58,7 @@ impl<'a> Scheduler<'a> {
                 return Some(Step::Run(probe, rep));
             }
             if !is_settled(results, cell, rep)
-                && (rep < cell.bench.reps().0 || !self.is_precise(cell, rep, results))
+                && (rep < cell.bench.reps().min || !self.is_precise(cell, rep, results))
             {
                 return Some(
                     self.missed_below(cell, results)
@@ -79,7 +78,7 @@ impl<'a> Scheduler<'a> {
             .find(|found| cell_key(&found.cell) == cell.key());
         let probe = cell.at_load(next_probe(
             cell.bench.search.as_ref()?,
-            cell.bench.reps().0,
+            cell.bench.reps().min,
             found.as_ref(),
         )?);
         let rep = (0..).find(|rep| !is_settled(results, &probe, *rep))?;
@@ -110,7 +109,8 @@ impl<'a> Scheduler<'a> {
         cell.bench.slo.filter(|slo| slo.stop_at_miss)?;
         let axis = cell.load_axis().name();
         let missed = |lower: &&Cell| {
-            let mut runs = (0..lower.bench.reps().1).filter_map(|rep| run_of(results, lower, rep));
+            let mut runs =
+                (0..lower.bench.reps().max).filter_map(|rep| run_of(results, lower, rep));
             runs.any(|run| run.status == Status::Ok && run.slo.as_ref().is_some_and(|slo| !slo.met))
         };
         let lower = self
@@ -123,9 +123,9 @@ impl<'a> Scheduler<'a> {
 }
 
 /// Roughly how long one run of a cell takes on the simulator. It also weighs runs for the estimate of time left.
-pub fn modelled_seconds(cell: &Cell, model: &sim::Settings) -> f64 {
+pub fn modelled_seconds(cell: &Cell, model: &crate::plan::SimSettings) -> f64 {
     let cell = cell.heaviest();
-    let (cost, runs) = (Cost::of(&cell), f64::from(cell.bench.reps().0));
+    let (cost, runs) = (Cost::of(&cell), f64::from(cell.bench.reps().min));
     let uncapped = if cost.output_tokens == 0 {
         cost.requests * 1000
     } else {
@@ -153,14 +153,14 @@ pub fn modelled_seconds(cell: &Cell, model: &sim::Settings) -> f64 {
 }
 
 /// How much to hurry a bench's rehearsal so that it takes seconds.
-pub fn rehearsal_speed(cells: &[Cell], model: &sim::Settings) -> f64 {
+pub fn rehearsal_speed(cells: &[Cell], model: &crate::plan::SimSettings) -> f64 {
     const SECONDS: f64 = 2.0;
     const SEARCH_RUNS: u32 = 10;
     /// Beyond these, the client's own delays would change what happens.
     const MAX_ARRIVALS: f64 = 1000.0;
     const MAX_WITH_BACKGROUND: f64 = 40.0;
     let runs = |cell: &Cell| {
-        cell.bench.reps().0
+        cell.bench.reps().min
             + if cell.bench.search.is_some() {
                 SEARCH_RUNS
             } else {

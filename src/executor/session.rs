@@ -17,11 +17,11 @@ use super::servers::Servers;
 use super::workers::Workers;
 use super::{Halt, Invocation, Output, ResultsFile, unless};
 use crate::analysis::{self, RunAnalysis};
+use crate::hash::sha256;
 use crate::planner::{Cell, Mix, ShardShare, describe, terms, varying_axes, wording};
 use crate::results::{
     self, Record, Request, Results, Run, ServerRecord, Status, Telemetry, Writer,
 };
-use crate::seed::sha256;
 use crate::telemetry::Sampler;
 use crate::wire::{Pool, clock};
 
@@ -42,7 +42,7 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(order: Invocation<'a>, workers: Workers, cancel: CancellationToken) -> Self {
-        let is_local = |host: &crate::telemetry::Host| {
+        let is_local = |host: &crate::plan::TelemetryHost| {
             host.destination().is_none() && host.metrics_url.is_none()
         };
         let leads = order
@@ -148,7 +148,7 @@ impl<'a> Session<'a> {
     }
 
     fn weight(&self, cell: &Cell) -> f64 {
-        static MODEL: std::sync::LazyLock<crate::sim::Settings> =
+        static MODEL: std::sync::LazyLock<crate::plan::SimSettings> =
             std::sync::LazyLock::new(Default::default);
         modelled_seconds(cell, &MODEL)
     }
@@ -158,7 +158,7 @@ impl<'a> Session<'a> {
             .order
             .cells
             .iter()
-            .flat_map(|cell| (0..cell.bench.reps().0).map(move |rep| (cell, rep)));
+            .flat_map(|cell| (0..cell.bench.reps().min).map(move |rep| (cell, rep)));
         let left: Vec<f64> = planned
             .filter(|(cell, rep)| !is_settled(results, cell, *rep))
             .map(|(cell, _)| self.weight(cell))
@@ -388,7 +388,7 @@ impl<'a> Session<'a> {
             live: self.order.live.clone(),
             cancel: self.cancel.child_token(),
             records,
-            has_private_text: self.order.loaded.needs.private_text,
+            has_private_text: self.order.loaded.dependencies.has_private_text,
             codes: Default::default(),
             received: 0.into(),
             emitting: 0.into(),

@@ -13,11 +13,13 @@ use super::cache_isolation::{CacheIsolation, NONCE_TOKENS};
 use super::job::{Job, RequestSpec};
 use super::request::{Cue, RunContext};
 use super::target::Target;
-use crate::api::{Api, GenerationRequest, PromptFormat};
+use crate::api::GenerationRequest;
+use crate::hash::{sha256, sha256_json};
+use crate::plan::Api;
+use crate::plan::PromptFormat;
 use crate::planner::CellWorkload;
 use crate::prompt::{Fit, Next, PromptBuilder, PromptKey};
 use crate::results::{Phase, Request};
-use crate::seed::{sha256, sha256_json};
 use crate::text::with_commas;
 use crate::wire::clock;
 
@@ -106,7 +108,12 @@ impl SizedWorkload {
         let counted = target
             .server
             .family()
-            .tokenize(&target.server.http, &ask, target.protocol().input(), false)
+            .tokenize(
+                &target.server.http,
+                &ask,
+                target.endpoint.api.prompt_format(),
+                false,
+            )
             .await;
         let (overhead, fits, calibrations) = Default::default();
         let opening = counted
@@ -162,7 +169,7 @@ impl SizedWorkload {
         let smallest = workload
             .input_tokens
             .as_ref()
-            .map_or(key.context, crate::plan::Length::least);
+            .map_or(key.context, crate::plan::Length::min);
         Some((
             PromptKey {
                 index: key.index % prefix.groups,
@@ -351,7 +358,12 @@ impl SizedWorkload {
         let counted = target
             .server
             .family()
-            .tokenize(&target.server.http, &ask, target.protocol().input(), false)
+            .tokenize(
+                &target.server.http,
+                &ask,
+                target.endpoint.api.prompt_format(),
+                false,
+            )
             .await;
         let counted = counted.map_err(|fault| {
             Halt::failed(format!(
@@ -377,7 +389,7 @@ impl SizedWorkload {
                 .insert(0, json!({ "role": "user", "content": "." }));
         }
         ask.ignore_eos
-            .take_if(|_| self.target.protocol().input() != PromptFormat::Batch);
+            .take_if(|_| self.target.endpoint.api.prompt_format() != PromptFormat::Batch);
         let record = Request {
             run: run.into(),
             index: self.calibrations.fetch_add(1, Relaxed),

@@ -7,8 +7,10 @@ use serde_json::{Value, json};
 use super::Halt;
 use super::cache_isolation::CacheIsolation;
 use super::sources::{Sources, voices};
-use crate::api::{GenerationRequest, PromptFormat, Protocol};
+use crate::api::{GenerationRequest, Protocol};
+use crate::http_url::parse_url;
 use crate::json::{merge, without_nulls};
+use crate::plan::PromptFormat;
 use crate::plan::{Endpoint, Length, LoadedPlan, Problem, Workload};
 use crate::planner::Cell;
 use crate::prompt::ChatTemplate;
@@ -16,7 +18,7 @@ use crate::secret::means_no_key;
 use crate::server::{CacheControl, Http, Server};
 use crate::sim::Simulator;
 use crate::text::{suggest, with_commas};
-use crate::wire::{Connector, ConnectorSettings, parse_url};
+use crate::wire::{Connector, ConnectorSettings};
 
 const DEFAULT_CACHE_BLOCK: u64 = 64;
 
@@ -61,17 +63,19 @@ fn stand_in(endpoint: &Endpoint) -> Endpoint {
 }
 
 fn link_settings(endpoint: &Endpoint, url: &str, loaded: &LoadedPlan) -> ConnectorSettings {
-    let key = endpoint.key.as_deref().filter(|key| !means_no_key(key));
+    let key = endpoint
+        .key
+        .as_ref()
+        .map(secrecy::ExposeSecret::expose_secret)
+        .filter(|key| !means_no_key(key));
     ConnectorSettings {
         url: url.into(),
-        headers: endpoint
-            .api
-            .protocol()
+        headers: crate::api::protocol(endpoint.api)
             .headers(key)
             .into_iter()
             .chain(endpoint.headers.clone())
             .collect(),
-        secrets: loaded.needs.secret_values.clone(),
+        secrets: loaded.dependencies.secrets.clone(),
         ca: endpoint.ca.as_ref().map(|file| loaded.path(file)),
         proxy: endpoint.proxy.clone().filter(|proxy| !proxy.is_empty()),
         connect_timeout: endpoint.timeout.connect.0,
@@ -93,7 +97,8 @@ pub fn http_for(
     {
         settings.headers.clear();
     }
-    let http = Connector::new(&settings)
+    let http = Connector::new(settings)
+        .map_err(|error| error.to_string())
         .and_then(Http::new)
         .map_err(|why| loaded.refuse(&[Problem::at(&["endpoint", name], why)]))?;
     Ok(http.within(
@@ -129,7 +134,7 @@ impl Target {
             .map(|url| http_for(name, &endpoint, url, loaded))
             .transpose()?;
         let http = http_for(name, &endpoint, &url, loaded)?;
-        let page = page.map(|page| (page.clone(), page.link.base().clone()));
+        let page = page.map(|page| (page.clone(), page.link.base.clone()));
         let page = page.or_else(|| {
             (!endpoint.series.is_empty()).then(|| (http.clone(), http.link.url("/metrics")))
         });
@@ -217,7 +222,7 @@ impl Target {
             .filter(|cell| cell.endpoint == self.name)
             .flat_map(|cell| voices(cell).map(move |voice| (cell, voice)))
         {
-            let most = |length: &Option<Length>| length.as_ref().map_or(0, Length::most);
+            let most = |length: &Option<Length>| length.as_ref().map_or(0, Length::max);
             let (prompt, output) = (
                 context.max(most(&part.workload.input_tokens)),
                 most(&part.workload.max_tokens),
@@ -266,7 +271,7 @@ impl Target {
     }
 
     pub fn protocol(&self) -> &'static dyn Protocol {
-        self.endpoint.api.protocol()
+        crate::api::protocol(self.endpoint.api)
     }
 
     pub fn link(&self) -> &Arc<Connector> {
@@ -282,7 +287,7 @@ impl Target {
 
     /// Whether each prompt must first go through the server's tokenize route, to get its chat template.
     pub fn needs_token_ids(&self) -> bool {
-        self.protocol().input() == PromptFormat::Templated && self.template.is_none()
+        self.endpoint.api.prompt_format() == PromptFormat::Templated && self.template.is_none()
     }
 
     pub fn ask(
@@ -305,7 +310,7 @@ impl Target {
             messages,
             templated: None,
             stream: workload.stream != Some(false)
-                && self.protocol().input() != PromptFormat::Batch,
+                && self.endpoint.api.prompt_format() != PromptFormat::Batch,
             max_tokens,
             temperature: workload.temperature,
             top_p: workload.top_p,
@@ -318,7 +323,7 @@ impl Target {
         };
         let template = self.template.as_ref().filter(|_| {
             matches!(
-                self.protocol().input(),
+                self.endpoint.api.prompt_format(),
                 PromptFormat::Text | PromptFormat::Templated
             )
         });

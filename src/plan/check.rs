@@ -1,12 +1,12 @@
 //! Rules about a plan that its types cannot express.
 
 use super::{Arrival, Bench, Endpoint, Gate, Length, LoadAxis, Plan, Problem, Workload};
-use crate::forms::ValueOrTable;
 use crate::metric::{self, Better, SERIES_PREFIX};
+use crate::plan::ValueOrTable;
 use crate::text::{suggest, with_commas};
 
 pub const MAX_STREAMS: u32 = 100_000;
-pub const MAX_CONTEXT: u64 = 16_000_000;
+use super::MAX_CONTEXT;
 const MAX_REPS: u32 = 10_000;
 const MAX_REQUESTS: u64 = 1_000_000_000;
 
@@ -68,7 +68,7 @@ impl<'a> Check<'a> {
         }
     }
 
-    fn problem(&self, key: &str, message: impl Into<String>) -> Problem {
+    fn problem(&self, key: &str, message: impl ToString) -> Problem {
         let path: Vec<&str> = self
             .table
             .into_iter()
@@ -164,8 +164,8 @@ impl<'a> Check<'a> {
             ("metrics_url", &endpoint.metrics_url),
             ("proxy", &endpoint.proxy),
         ] {
-            if let Some(Err(why)) = url.as_deref().map(crate::wire::parse_url) {
-                self.require(false, key, &why);
+            if let Some(Err(why)) = url.as_deref().map(crate::http_url::parse_url) {
+                self.require(false, key, &why.to_string());
             }
         }
         let plain_proxy = endpoint
@@ -193,7 +193,7 @@ impl<'a> Check<'a> {
         for (name, series) in &endpoint.series {
             let message = "a series is a name, then any labels, as in 'vllm:request_success_total{finished_reason=\"abort\"}'";
             self.require(
-                crate::server::Series::parse(series).is_some(),
+                crate::prometheus::Series::parse(series).is_some(),
                 &format!("series.{name}"),
                 message,
             );
@@ -301,7 +301,7 @@ impl<'a> Check<'a> {
     }
 
     fn mix(&mut self) {
-        let parts = self.plan.parts(self.table[1]);
+        let parts = self.plan.weighted_workloads(self.table[1]);
         let names: Vec<String> = parts.iter().map(|(name, _)| name.to_string()).collect();
         self.names("mix", "workload", &names);
         self.require(
@@ -330,7 +330,7 @@ impl<'a> Check<'a> {
     }
 
     fn length(&mut self, key: &str, length: Option<&Length>) {
-        self.range(key, length.map(Length::most), 1, MAX_CONTEXT);
+        self.range(key, length.map(Length::max), 1, MAX_CONTEXT);
         if let Some(ValueOrTable::Table(range)) = length {
             self.require(
                 (1..=range.max).contains(&range.min),
@@ -398,7 +398,10 @@ impl<'a> Check<'a> {
             "duration",
             "`duration` must be more than 0",
         );
-        let (least, most) = bench.reps();
+        let super::Reps {
+            min: least,
+            max: most,
+        } = bench.reps();
         self.range("reps", [least, most], 1, MAX_REPS);
         if let Some(ValueOrTable::Table(until)) = &bench.reps {
             self.require(
@@ -558,7 +561,7 @@ impl<'a> Check<'a> {
             bound
                 .as_ref()?
                 .in_unit(metric::unit_of(&gate.metric))
-                .map_err(|why| self.require(false, key, &why))
+                .map_err(|why| self.require(false, key, &why.to_string()))
                 .ok()
         };
         if let (Some(min), Some(max)) = (bound("min", &gate.min), bound("max", &gate.max)) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Cell;
 use crate::plan::{Arrival, Ramp};
-use crate::seed::Rng;
+use crate::random::Rng;
 
 /// Seconds from the start of a run to each arrival.
 pub struct Arrivals {
@@ -78,7 +78,7 @@ mod tests {
     use statrs::distribution::{ContinuousCDF, Gamma};
 
     use super::*;
-    use crate::forms::HumanDuration;
+    use crate::plan::HumanDuration;
 
     fn arrivals(shape: Option<f64>, ramp: Option<Ramp>) -> Arrivals {
         Arrivals {

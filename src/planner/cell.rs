@@ -88,7 +88,7 @@ impl Cell {
             .map(|part| part.workload.depths().len() as u64)
             .max()
             .unwrap_or_default();
-        let one_wave = streams.max(depths.saturating_sub(u64::from(self.bench.reps().0) - 1));
+        let one_wave = streams.max(depths.saturating_sub(u64::from(self.bench.reps().min) - 1));
         self.bench
             .requests
             .or(self.bench.requests_per_stream.map(|each| each * streams))

@@ -5,10 +5,11 @@ use std::collections::HashSet;
 use indexmap::IndexSet;
 
 use super::Cell;
-use crate::api::{Api, PromptFormat};
 use crate::json::to_text;
 use crate::metric::CAPACITY;
-use crate::plan::{Cache, Gate, Plan, Problem, Selector, among};
+use crate::plan::Api;
+use crate::plan::PromptFormat;
+use crate::plan::{Cache, Gate, Plan, Problem, Selector, is_among};
 use crate::text::{counted, suggest};
 
 pub fn problems(plan: &Plan, cells: &[Cell]) -> Vec<Problem> {
@@ -53,7 +54,7 @@ pub fn problems(plan: &Plan, cells: &[Cell]) -> Vec<Problem> {
             gate.cells
                 .0
                 .get("bench")
-                .is_none_or(|wanted| among(&bench.as_str().into(), wanted))
+                .is_none_or(|wanted| is_among(&bench.as_str().into(), wanted))
         };
         plan.bench
             .keys()
@@ -76,7 +77,7 @@ fn conflicts(plan: &Plan, cell: &Cell) -> Vec<(&'static str, String)> {
         .get(&cell.endpoint)
         .map(|endpoint| endpoint.api)
         .unwrap_or_default();
-    let (input, bench, mut found) = (api.protocol().input(), &cell.bench, Vec::new());
+    let (input, bench, mut found) = (api.prompt_format(), &cell.bench, Vec::new());
     let mut forbid =
         |conflicts: bool, key, why: &str| found.extend(conflicts.then(|| (key, why.to_owned())));
     let has_own_pace =
@@ -228,7 +229,7 @@ fn unmatched(gate: &str, selector: &Selector, cells: &[Cell]) -> Problem {
                 .about_key()
                 .help(suggest(axis, axes));
         }
-        if !values.iter().any(|value| among(value, wanted)) {
+        if !values.iter().any(|value| is_among(value, wanted)) {
             let (first, known): (_, IndexSet<_>) = (
                 wanted.first().map(to_text).unwrap_or_default(),
                 values.into_iter().map(to_text).collect(),
@@ -260,7 +261,7 @@ pub fn unshardable(plan: &Plan, cells: &[Cell]) -> Vec<Problem> {
         });
         forbid(bench.search.is_some(), &at("search"), "a search");
         forbid(
-            bench.reps().0 != bench.reps().1,
+            bench.reps().min != bench.reps().max,
             &at("reps"),
             "`reps` that adapts",
         );

@@ -30,7 +30,7 @@ impl Cost {
     }
 
     pub fn of(cell: &Cell) -> Self {
-        let (runs, requests) = (u64::from(cell.bench.reps().0), Self::requests(cell));
+        let (runs, requests) = (u64::from(cell.bench.reps().min), Self::requests(cell));
         let weights: f64 = cell.parts.iter().map(|part| part.weight).sum();
         let total = |each: &dyn Fn(&Workload) -> u64| {
             let mean: f64 = cell

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Cell, Cost, terms};
-use crate::json::{self, Object, differences};
+use crate::json::{self, Object, changes as differences};
 use crate::metric::unit_of;
 use crate::plan::{Bound, Gate, LoadedPlan};
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Cell, CellWorkload};
-use crate::forms::OneOrMany;
 use crate::json::{self, Object};
+use crate::plan::OneOrMany;
 use crate::plan::{Bench, Cache, Check, LoadAxis, Plan, Problem, Workload, explain};
 use crate::text::with_commas;
 
@@ -212,14 +212,18 @@ impl<'a> Expansion<'a> {
                     .map(drop),
             };
             // A table's other keys may come from a later axis.
-            if let Some(why) = fits.err().filter(|why| !why.starts_with("missing field")) {
+            if let Some(why) = fits
+                .err()
+                .map(|why| why.to_string())
+                .filter(|why| !why.starts_with("missing field"))
+            {
                 return Err(vec![explain(&at, &why, value)]);
             }
         }
-        let wrong = |why: String| {
+        let wrong = |why: serde_json::Error| {
             vec![explain(
                 &["bench", self.name, "vary"].map(String::from),
-                &why,
+                &why.to_string(),
                 &Value::Null,
             )]
         };
@@ -242,7 +246,7 @@ impl<'a> Expansion<'a> {
         };
         let parts = self
             .plan
-            .parts(workload)
+            .weighted_workloads(workload)
             .into_iter()
             .map(|(name, weight)| part(name, weight, &patch))
             .collect::<Result<_, _>>()?;

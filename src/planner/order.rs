@@ -24,7 +24,7 @@ pub fn order(cells: &[Cell], costly_switch: bool) -> Vec<(&Cell, u32)> {
             .copied()
             .collect(),
     };
-    let (reps, mut taken) = (first.bench.reps().1, IndexMap::<&String, u32>::new());
+    let (reps, mut taken) = (first.bench.reps().max, IndexMap::<&String, u32>::new());
     let turns: Vec<(&String, u32)> = (pattern.iter().cycle().take(pattern.len() * reps as usize))
         .map(|name| {
             (

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Cell;
-use crate::plan::{LoadAxis, among};
+use crate::plan::{LoadAxis, is_among};
 use crate::text::suggest;
 
 /// The cells that the command line chose.
@@ -65,7 +65,7 @@ impl Selection {
             cells.retain(|cell| {
                 cell.axes
                     .get(axis)
-                    .is_some_and(|value| among(value, &wanted))
+                    .is_some_and(|value| is_among(value, &wanted))
             });
         }
         cells.retain(|cell| {

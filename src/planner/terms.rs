@@ -4,9 +4,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Cell;
-use crate::api::{Api, PromptFormat};
+use crate::hash::sha256_json;
 use crate::json::{self, Object};
-use crate::seed::sha256_json;
+use crate::plan::Api;
+use crate::plan::PromptFormat;
 
 /// Workload keys that judge, record or route a request, and do not change the work.
 const NOT_WORK: [&str; 3] = ["expect", "keep_text", "model"];
@@ -35,7 +36,7 @@ pub fn terms(recorded: &Value, cell: &Cell, for_results: bool) -> Object {
     // APIs that take the same messages do the same work, and comparing them is a fair question.
     terms.insert(
         "api".into(),
-        json!(if api.protocol().input() == PromptFormat::Messages {
+        json!(if api.prompt_format() == PromptFormat::Messages {
             Api::Chat
         } else {
             api

@@ -18,9 +18,9 @@ use super::images;
 use super::template::{CHANCE, Templates};
 use super::trace::TraceFile;
 use crate::api::text_of;
-use crate::forms::ValueOrTable;
+use crate::plan::ValueOrTable;
 use crate::plan::{Length, Workload};
-use crate::seed::{Rng, Shuffle};
+use crate::random::{Rng, Shuffle};
 
 /// The variables that every template has.
 pub const VARIABLES: [&str; 8] = [
@@ -483,7 +483,7 @@ fn variables(
 
 /// Variables like a real request's, for trying a template without reading any file.
 pub fn sample_variables(name: &str, workload: &Workload) -> minijinja::Value {
-    let max_tokens = workload.max_tokens.as_ref().map(Length::most);
+    let max_tokens = workload.max_tokens.as_ref().map(Length::max);
     variables(
         workload,
         0,
@@ -494,7 +494,7 @@ pub fn sample_variables(name: &str, workload: &Workload) -> minijinja::Value {
 
 fn draw(length: &Length, rng: impl FnOnce() -> Rng) -> u64 {
     let ValueOrTable::Table(range) = length else {
-        return length.most();
+        return length.max();
     };
     let mut rng = rng();
     let Some((mean, sd)) = range.mean.zip(range.sd) else {

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::builder::{VARIABLES, sample_variables};
 use super::template::{ChatTemplate, Templates};
-use crate::forms::ValueOrTable;
+use crate::plan::ValueOrTable;
 use crate::plan::{Plan, Problem, Workload};
 use crate::planner::Cell;
 use crate::text::suggest;

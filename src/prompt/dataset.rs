@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::records::{Record, Sample, TextUnit};
-use crate::seed::Rng;
+use crate::random::Rng;
 use crate::text::suggest;
 
 const USUAL_FIELDS: [&str; 4] = ["messages", "conversations", "prompt", "text"];

@@ -9,7 +9,7 @@ use super::grammar::FILLER;
 use super::records::{Sample, TextUnit};
 use super::template::{CHANCE, Templates};
 use crate::plan::{BuiltinFiller, Filler};
-use crate::seed::{Rng, Shuffle};
+use crate::random::{Rng, Shuffle};
 
 pub enum Source {
     Prose(usize),

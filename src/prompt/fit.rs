@@ -106,7 +106,7 @@ impl Fit {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::seed::Rng;
+    use crate::random::Rng;
 
     fn fit(target: u64, count: impl Fn(usize) -> u64) -> (Next, usize) {
         let mut fit = Fit::new(target - 16..=target - 10, 40);

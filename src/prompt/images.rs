@@ -4,7 +4,7 @@ use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::seed::Rng;
+use crate::random::Rng;
 
 const MAX_IMAGE_MIB: u64 = 64;
 

@@ -11,8 +11,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::json::Object;
-use crate::seed::Rng;
-use crate::text;
+use crate::random::Rng;
+use crate::{text, text_file};
 
 /// A file larger than this is sampled. It is 16 million tokens of text or so.
 const SAMPLE_BYTES: usize = 64 << 20;
@@ -77,7 +77,7 @@ impl Sample {
 
     /// `columns` are the names, any one of which marks a spreadsheet's header row.
     pub fn read(&mut self, path: &Path, columns: &[&str], unit: TextUnit) -> io::Result<()> {
-        let mut reader = text::open(path)?;
+        let mut reader = text_file::open(path)?;
         let start = reader.fill_buf()?.trim_ascii_start();
         let is_array = start.starts_with(b"[");
         // A line of JSONL can be a list of messages, but then it ends where it began.
@@ -96,7 +96,7 @@ impl Sample {
                 Ok(serde_json::Deserializer::from_reader(reader).deserialize_seq(self)?)
             }
             "json" | "jsonl" | "ndjson" => each_line(reader, |number, line| {
-                self.offer(number, false, || Ok(text::utf8(line, number)?.into()))
+                self.offer(number, false, || Ok(text_file::utf8(line, number)?.into()))
             }),
             "csv" | "tsv" => self.read_table(reader, columns),
             "parquet" | "arrow" | "xlsx" | "gz" | "zip" | "zst" => Err(io::Error::other(
@@ -145,7 +145,7 @@ impl Sample {
         let (mut paragraph, mut first, mut last) = (Vec::new(), 0, 0);
         let mut flush = |paragraph: &mut Vec<u8>, first| {
             let offered = self.offer(first, false, || {
-                Ok(Value::from(text::utf8(paragraph, first)?).to_string())
+                Ok(Value::from(text_file::utf8(paragraph, first)?).to_string())
             });
             paragraph.clear();
             offered
@@ -206,7 +206,10 @@ impl Sample {
                 let field = |(name, field): (&String, &[u8])| {
                     Ok((
                         name.clone(),
-                        text::utf8(field, line)?.trim().replace("\r\n", "\n").into(),
+                        text_file::utf8(field, line)?
+                            .trim()
+                            .replace("\r\n", "\n")
+                            .into(),
                     ))
                 };
                 Ok(Value::from(

@@ -8,7 +8,7 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, UndefinedBehav
 use serde_json::Value;
 
 use crate::api::GenerationRequest;
-use crate::seed::Rng;
+use crate::random::Rng;
 
 /// Instructions that one rendering may take. A loop of a hundred thousand lines takes about a million.
 const FUEL: u64 = 20_000_000;

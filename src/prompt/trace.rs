@@ -13,8 +13,8 @@ use super::dataset::messages_of;
 use super::grammar::FILLER;
 use super::records::{Lines, parse};
 use crate::plan::{MAX_CONTEXT, Trace};
-use crate::seed::Rng;
-use crate::text;
+use crate::random::Rng;
+use crate::text_file;
 
 #[derive(Deserialize)]
 struct Line<'a, Ids> {
@@ -103,7 +103,7 @@ impl TraceFile {
         while let Some((number, line)) = lines.next().map_err(|error| file.wrong(None, error))? {
             let check = || {
                 let line: Line<IgnoredAny> =
-                    parse(text::utf8(line, number).map_err(|error| error.to_string())?)?;
+                    parse(text_file::utf8(line, number).map_err(|error| error.to_string())?)?;
                 line.recorded_messages()?;
                 let ms = Some(line.ms()?)
                     .filter(|ms| *ms >= latest)
@@ -132,7 +132,7 @@ impl TraceFile {
     }
 
     fn lines(&self) -> Result<Lines<impl BufRead + use<>>, String> {
-        text::open(&self.path)
+        text_file::open(&self.path)
             .map(Lines::new)
             .map_err(|error| self.wrong(None, error))
     }
@@ -155,7 +155,7 @@ impl TraceFile {
         let mut lines = self.lines()?;
         let request = move |number: u64, line: &[u8]| {
             let line: Line<Vec<Value>> =
-                parse(text::utf8(line, number).map_err(|error| error.to_string())?)?;
+                parse(text_file::utf8(line, number).map_err(|error| error.to_string())?)?;
             let made_up = || {
                 let tokens = line
                     .input_length

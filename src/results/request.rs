@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{OutputEvent, Timeline, micros};
-use crate::api::Speculation;
 use crate::planner::Cell;
 use crate::request_error::RequestError;
 
@@ -238,4 +237,15 @@ pub struct KeptText {
     pub answer: String,
     /// The arguments of each tool call.
     pub arguments: Vec<String>,
+}
+
+/// One request's speculative decoding, where the server reports it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Speculation {
+    /// Tokens drafted.
+    pub drafted: u64,
+    /// Drafted tokens that were accepted.
+    pub accepted: u64,
+    /// Verification steps.
+    pub rounds: Option<u64>,
 }

@@ -2,8 +2,8 @@
 
 use indexmap::IndexMap;
 
-use super::prometheus::{MetricsPage, Series};
 use crate::metric::SERIES_PREFIX;
+use crate::prometheus::{MetricsPage, Series};
 
 /// A family's names for its series. Names match exactly: a prefix would catch `_created` and `_per_pos` too.
 pub struct SeriesNames {
@@ -51,12 +51,14 @@ impl CounterReading {
     }
 
     fn standard(page: &MetricsPage, names: &SeriesNames) -> Self {
-        let sum = |name: &str| page.sum(&name.into());
+        let sum = |name: &str| page.sum(&Series::named(name));
         let waiting = sum(names.waiting);
         // Each engine has its own cache, so the fullest is the one that preempts.
-        let kv_usage = names
-            .kv_usage
-            .and_then(|name| page.values(&name.into()).into_iter().reduce(f64::max));
+        let kv_usage = names.kv_usage.and_then(|name| {
+            page.values(&Series::named(name))
+                .into_iter()
+                .reduce(f64::max)
+        });
         let gauges = [("queue", waiting), ("kv_usage", kv_usage)]
             .into_iter()
             .filter_map(|(name, value)| Some((name.into(), value?)));
@@ -65,7 +67,7 @@ impl CounterReading {
             .iter()
             .filter_map(|(ours, theirs)| Some((ours.to_string(), sum(theirs)?)))
             .collect();
-        for (series, value) in names
+        for crate::prometheus::SeriesValue { series, value } in names
             .accepted_by_position
             .into_iter()
             .flat_map(|name| page.named(name))

@@ -8,8 +8,8 @@ use reqwest::{RequestBuilder, StatusCode, Url, header};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::prometheus::MetricsPage;
 use crate::api::{error_message, unexpected};
+use crate::prometheus::MetricsPage;
 use crate::request_error::{RequestError, RequestErrorKind};
 use crate::text::truncated;
 use crate::wire::Connector;
@@ -53,7 +53,7 @@ impl Http {
 
     pub async fn page(&self, url: &Url) -> Result<MetricsPage, RequestError> {
         MetricsPage::parse(&self.get_text(url.clone(), MAX_PAGE_MIB).await?)
-            .map_err(|why| RequestErrorKind::Malformed.with_message(why))
+            .map_err(|why| RequestErrorKind::Malformed.with_message(why.to_string()))
     }
 
     pub async fn probe(&self, route: &str) -> Result<String, RequestError> {
@@ -68,7 +68,7 @@ impl Http {
             }
             Err(fault) => json!({ "error": fault.message }),
         };
-        self.link.secrets.redact_json(&mut snapshot);
+        self.link.redactor.redact_json(&mut snapshot);
         snapshot
     }
 
@@ -160,13 +160,13 @@ impl Http {
         };
         self.scrubbed(kind.with_message(format!(
             "cannot reach {}: {tls}{cause}{advice}",
-            self.link.shown()
+            self.link.public_url()
         )))
     }
 
     fn scrubbed(&self, fault: RequestError) -> RequestError {
         RequestError {
-            message: truncated(&self.link.secrets.redact(&fault.message), 500),
+            message: truncated(&self.link.redactor.redact(&fault.message), 500),
             ..fault
         }
     }
@@ -181,7 +181,7 @@ pub fn refusal(status: StatusCode, headers: &header::HeaderMap, body: &str) -> R
     {
         Some(to) => format!(
             "redirected to {}; redirects are not followed, so give the endpoint that URL",
-            crate::secret::public_url(to)
+            crate::http_url::public_url(to)
         ),
         None => error_message(body),
     };

@@ -9,8 +9,10 @@ use super::{
     CacheControl, Family, Http, Isolation, MetricsPage, SeriesNames, ServerInfo, Tokens, allowed,
     tokenize_request,
 };
-use crate::api::{Api, GenerationRequest, PromptFormat};
+use crate::api::GenerationRequest;
 use crate::json::without_nulls;
+use crate::plan::Api;
+use crate::plan::PromptFormat;
 use crate::request_error::RequestError;
 
 const SERIES: SeriesNames = SeriesNames {

@@ -4,7 +4,6 @@ mod counters;
 mod http;
 mod llama_cpp;
 mod ollama;
-mod prometheus;
 mod sglang;
 mod vllm;
 
@@ -14,27 +13,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use crate::prometheus::{MetricsPage, Series};
+pub use crate::server_kind::ServerKind;
 pub use counters::{CounterReading, SeriesNames};
 pub use http::{Http, refusal};
-pub use prometheus::{MetricsPage, Series};
 
-use crate::api::{Api, GenerationRequest, PromptFormat};
+use crate::api::GenerationRequest;
 use crate::json::Object;
+use crate::plan::Api;
+use crate::plan::PromptFormat;
 use crate::request_error::{RequestError, RequestErrorKind};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-#[schemars(rename = "ServerKind")]
-pub enum ServerKind {
-    Vllm,
-    Sglang,
-    #[serde(rename = "llama.cpp")]
-    LlamaCpp,
-    Ollama,
-    /// Any other OpenAI-compatible server. It is sent no vendor field and asked for no counter.
-    #[default]
-    Generic,
-}
 
 impl ServerKind {
     const DETECTABLE: [Self; 4] = [Self::Vllm, Self::Sglang, Self::LlamaCpp, Self::Ollama];
@@ -115,7 +103,7 @@ impl ServerInfo {
             );
             flat
         });
-        crate::json::differences(&old, &new)
+        crate::json::changes(&old, &new)
     }
 }
 
@@ -281,8 +269,8 @@ impl Server {
         });
         let mut facts = ServerInfo {
             kind,
-            model: http.link.secrets.redact(&model),
-            url: Some(http.link.shown()),
+            model: http.link.redactor.redact(&model),
+            url: Some(http.link.public_url()),
             ..ServerInfo::default()
         };
         let mut server = Self {
@@ -296,7 +284,7 @@ impl Server {
         kind.family()
             .describe(&server.http, entry, page.as_ref(), &mut facts)
             .await;
-        let secrets = &server.http.link.secrets;
+        let secrets = &server.http.link.redactor;
         facts.version = facts.version.map(|version| secrets.redact(&version));
         facts
             .settings

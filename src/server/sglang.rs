@@ -7,7 +7,9 @@ use super::{
     CacheControl, Family, Http, Isolation, MetricsPage, SeriesNames, ServerInfo, Tokens, allowed,
     post_tokenize, tokenize_request,
 };
-use crate::api::{Api, GenerationRequest, PromptFormat};
+use crate::api::GenerationRequest;
+use crate::plan::Api;
+use crate::plan::PromptFormat;
 use crate::request_error::RequestError;
 
 /// Speculation is not here: SGLang counts no drafts, so it comes from each request's own fields.
@@ -104,7 +106,7 @@ impl Family for Sglang {
     }
 
     fn isolation(&self, api: Api) -> Isolation {
-        if api.protocol().input() == PromptFormat::Batch {
+        if api.prompt_format() == PromptFormat::Batch {
             Isolation::None
         } else {
             Isolation::Salt

@@ -7,8 +7,10 @@ use super::{
     CacheControl, Family, Http, Isolation, MetricsPage, SeriesNames, ServerInfo, Tokens, allowed,
     post_tokenize, tokenize_request,
 };
-use crate::api::{Api, GenerationRequest, PromptFormat};
+use crate::api::GenerationRequest;
 use crate::json::without_nulls;
+use crate::plan::Api;
+use crate::plan::PromptFormat;
 use crate::request_error::{RequestError, RequestErrorKind};
 
 const CACHE_HITS: &str = "vllm:prefix_cache_hits_total";
@@ -59,7 +61,8 @@ impl Family for Vllm {
             .and_then(|reply| reply["version"].as_str().map(String::from));
         facts.max_context = model["max_model_len"].as_u64();
         facts.shows_cache_hits = page.is_some_and(|page| page.named(CACHE_HITS).next().is_some());
-        if let Some((config, _)) = page.and_then(|page| page.named("vllm:cache_config_info").next())
+        if let Some(crate::prometheus::SeriesValue { series: config, .. }) =
+            page.and_then(|page| page.named("vllm:cache_config_info").next())
         {
             facts.cache_block = config
                 .label("block_size")

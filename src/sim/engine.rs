@@ -1,15 +1,16 @@
 //! Continuous batching: a queue, a limit on slots, chunked prefill, and steps that slow as the batch grows.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 use tokio::time::Instant;
 
-use super::Settings;
-use super::cache::Cache;
-use super::language::Reply;
+use super::model::Completion;
+use super::prefix_cache::PrefixCache;
+use crate::plan::SimSettings;
 
 const PREFILL_CHUNK: usize = 2048;
 /// However fast the engine runs, a reply comes in at least this many events, so that it has a decode rate.
@@ -19,23 +20,52 @@ const TICK: Duration = Duration::from_millis(1);
 
 /// How far a request has come.
 #[derive(Clone, Copy, Default)]
-pub struct Progress {
+pub struct SequenceProgress {
     pub cached: usize,
     pub generated: usize,
 }
 
 struct Sequence {
-    reply: Arc<Reply>,
-    prompt: usize,
+    completion: Arc<Completion>,
+    prompt_tokens: usize,
     blocks: Vec<u64>,
-    unread: usize,
-    progress: Progress,
-    announced: usize,
-    listener: mpsc::UnboundedSender<Progress>,
+    /// Prompt tokens that are still to be prefilled.
+    to_prefill: usize,
+    progress: SequenceProgress,
+    /// The generated tokens that the listener has been told of.
+    published: usize,
+    listener: mpsc::UnboundedSender<SequenceProgress>,
+}
+
+impl Sequence {
+    fn is_finished(&self) -> bool {
+        self.progress.generated >= self.completion.len
+    }
+
+    /// Takes one decode step, and returns how many tokens it gives.
+    fn decode(&self, counters: &mut EngineCounters) -> usize {
+        let generated = self.progress.generated;
+        let drafted = counters
+            .accepted_at
+            .len()
+            .min(self.completion.len - generated - 1);
+        if drafted == 0 {
+            return 1;
+        }
+        let accepted = (0..drafted)
+            .take_while(|position| self.completion.accepts_draft(generated + position))
+            .count();
+        for count in &mut counters.accepted_at[..accepted] {
+            *count += 1;
+        }
+        counters.rounds += 1;
+        counters.drafted += drafted;
+        1 + accepted
+    }
 }
 
 #[derive(Default)]
-pub struct Counters {
+pub struct EngineCounters {
     pub prompt: usize,
     pub cached: usize,
     pub generated: usize,
@@ -44,194 +74,177 @@ pub struct Counters {
     pub accepted_at: Vec<usize>,
 }
 
+pub struct Occupancy {
+    pub running: usize,
+    pub waiting: usize,
+    /// The tokens that the running requests hold.
+    pub tokens: usize,
+}
+
 #[derive(Default)]
-pub struct State {
+pub struct EngineState {
     pub speed: f64,
-    pub counters: Counters,
-    pub cache: Cache,
+    pub counters: EngineCounters,
+    pub cache: PrefixCache,
     waiting: VecDeque<Sequence>,
     running: Vec<Sequence>,
 }
 
 pub struct Engine {
-    pub settings: Settings,
-    state: Mutex<State>,
+    pub settings: SimSettings,
+    pub state: Mutex<EngineState>,
     arrival: Notify,
 }
 
 impl Engine {
-    pub fn new(settings: Settings) -> Self {
-        let counters = Counters {
-            accepted_at: vec![0; settings.speculation],
-            ..Counters::default()
+    pub fn new(settings: SimSettings) -> Self {
+        let state = EngineState {
+            speed: settings.speed.unwrap_or(1.0),
+            counters: EngineCounters {
+                accepted_at: vec![0; settings.speculation],
+                ..EngineCounters::default()
+            },
+            ..EngineState::default()
         };
         Self {
-            state: Mutex::new(State {
-                speed: settings.speed.unwrap_or(1.0),
-                counters,
-                ..State::default()
-            }),
             settings,
+            state: Mutex::new(state),
             arrival: Notify::new(),
         }
-    }
-
-    pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("no holder panics")
     }
 
     /// Dropping the receiver aborts the request.
     pub fn submit(
         &self,
-        prompt: usize,
+        prompt_tokens: usize,
         blocks: Vec<u64>,
-        reply: Arc<Reply>,
-    ) -> mpsc::UnboundedReceiver<Progress> {
-        let (listener, progress) = mpsc::unbounded_channel();
-        self.state().waiting.push_back(Sequence {
-            reply,
-            prompt,
+        completion: Arc<Completion>,
+    ) -> mpsc::UnboundedReceiver<SequenceProgress> {
+        let (listener, updates) = mpsc::unbounded_channel();
+        self.state.lock().waiting.push_back(Sequence {
+            completion,
+            prompt_tokens,
             blocks,
-            unread: 0,
-            progress: Progress::default(),
-            announced: 0,
+            to_prefill: 0,
+            progress: SequenceProgress::default(),
+            published: 0,
             listener,
         });
         self.arrival.notify_one();
-        progress
+        updates
     }
 
     /// Steps end at absolute times, so a timer that fires late does not slow the engine.
-    pub async fn run(&self) {
-        let (mut due, mut must_announce) = (Instant::now(), false);
+    pub async fn run(self: Arc<Self>) {
+        let mut due = Instant::now();
+        let mut must_publish = false;
         loop {
-            let Some(length) = self.state().begin_step(&self.settings) else {
-                self.state().announce();
+            let Some(length) = self.state.lock().begin_step(&self.settings) else {
+                self.state.lock().publish();
                 self.arrival.notified().await;
                 due = Instant::now();
                 continue;
             };
             due += length;
             let now = Instant::now();
-            if due > now || must_announce {
-                self.state().announce();
+            if due > now || must_publish {
+                self.state.lock().publish();
                 tokio::time::sleep_until(due.max(now)).await;
-                // An engine that cannot keep up is simply slower, and owes nothing.
+                // An engine that cannot keep up is simply slower, and does not hurry later steps to make up for it.
                 due = due.max(now - 2 * TICK);
             }
-            must_announce = self.state().end_step();
+            must_publish = self.state.lock().end_step();
         }
     }
 }
 
-impl State {
-    /// Admits what fits, and returns how long the step takes. None if there is nothing to do.
-    fn begin_step(&mut self, settings: &Settings) -> Option<Duration> {
-        self.running.retain(|sequence| {
-            !sequence.listener.is_closed() && sequence.announced < sequence.reply.len
-        });
-        let mut busy = self
-            .running
+impl EngineState {
+    fn unfinished(&self) -> impl Iterator<Item = &Sequence> {
+        self.running
             .iter()
             .filter(|sequence| !sequence.is_finished())
-            .count();
+    }
+
+    /// Admits what fits, and returns how long the step takes. None if there is nothing to do.
+    fn begin_step(&mut self, settings: &SimSettings) -> Option<Duration> {
+        self.running.retain(|sequence| {
+            !sequence.listener.is_closed() && sequence.published < sequence.completion.len
+        });
+        let mut busy = self.unfinished().count();
         while busy < settings.slots
             && let Some(mut sequence) = self.waiting.pop_front()
         {
-            sequence.progress.cached = self.cache.hit(&sequence.blocks);
-            sequence.unread = (sequence.prompt - sequence.progress.cached).max(1);
-            self.counters.prompt += sequence.prompt;
+            sequence.progress.cached = self.cache.cached_tokens(&sequence.blocks);
+            sequence.to_prefill = (sequence.prompt_tokens - sequence.progress.cached).max(1);
+            self.counters.prompt += sequence.prompt_tokens;
             self.counters.cached += sequence.progress.cached;
             self.running.push(sequence);
             busy += 1;
         }
+        if busy == 0 {
+            return None;
+        }
         let decoding = self
-            .running
-            .iter()
-            .filter(|sequence| sequence.unread == 0 && !sequence.is_finished())
+            .unfinished()
+            .filter(|sequence| sequence.to_prefill == 0)
             .count();
-        let prefill = self
+        let to_prefill: usize = self
             .running
             .iter()
-            .map(|sequence| sequence.unread)
-            .sum::<usize>()
-            .min(PREFILL_CHUNK);
-        let seconds = settings.step.0.as_secs_f64()
-            + settings.step_per_stream.0.as_secs_f64() * decoding as f64
-            + prefill as f64 / settings.prefill_tps;
-        (busy > 0).then(|| Duration::from_secs_f64((seconds / self.speed).min(1e8)))
+            .map(|sequence| sequence.to_prefill)
+            .sum();
+        let seconds = settings.step_seconds(decoding as f64)
+            + to_prefill.min(PREFILL_CHUNK) as f64 / settings.prefill_tps;
+        Some(Duration::from_secs_f64((seconds / self.speed).min(1e8)))
     }
 
-    /// Does the step's work. True if some stream has so much to say that it must not wait for the next tick.
+    /// Does the step's work. True if some stream has so much to send that it must not wait for the next tick.
     fn end_step(&mut self) -> bool {
-        let (mut budget, mut must_announce, counters) = (PREFILL_CHUNK, false, &mut self.counters);
+        let mut prefill_budget = PREFILL_CHUNK;
+        let mut must_publish = false;
         for sequence in self
             .running
             .iter_mut()
             .filter(|sequence| !sequence.is_finished())
         {
-            let (before, mut made) = (sequence.progress.generated, 1);
-            if sequence.unread > 0 {
-                let read = sequence.unread.min(budget);
-                (sequence.unread, budget) = (sequence.unread - read, budget - read);
-                if sequence.unread > 0 {
+            let new_tokens = if sequence.to_prefill == 0 {
+                sequence.decode(&mut self.counters)
+            } else {
+                let prefilled = sequence.to_prefill.min(prefill_budget);
+                sequence.to_prefill -= prefilled;
+                prefill_budget -= prefilled;
+                if sequence.to_prefill > 0 {
                     continue;
                 }
-                self.cache.keep(&std::mem::take(&mut sequence.blocks));
-            } else if let drafted @ 1.. = counters
-                .accepted_at
-                .len()
-                .min(sequence.reply.len - before - 1)
-            {
-                let accepted = (0..drafted)
-                    .take_while(|position| sequence.reply.accepts(before + position))
-                    .count();
-                counters.accepted_at[..accepted]
-                    .iter_mut()
-                    .for_each(|count| *count += 1);
-                (counters.rounds, counters.drafted, made) = (
-                    counters.rounds + 1,
-                    counters.drafted + drafted,
-                    1 + accepted,
-                );
+                self.cache.insert(&std::mem::take(&mut sequence.blocks));
+                1
+            };
+            let is_first_token = sequence.progress.generated == 0;
+            sequence.progress.generated += new_tokens;
+            self.counters.generated += new_tokens;
+            let unpublished = sequence.progress.generated - sequence.published;
+            must_publish |= is_first_token || unpublished * MIN_EVENTS >= sequence.completion.len;
+        }
+        must_publish
+    }
+
+    fn publish(&mut self) {
+        for sequence in &mut self.running {
+            if sequence.published < sequence.progress.generated {
+                sequence.published = sequence.progress.generated;
+                let _ = sequence.listener.send(sequence.progress);
             }
-            sequence.progress.generated += made;
-            counters.generated += made;
-            must_announce |= before == 0
-                || (before + made - sequence.announced) * MIN_EVENTS >= sequence.reply.len;
-        }
-        must_announce
-    }
-
-    fn announce(&mut self) {
-        for sequence in self
-            .running
-            .iter_mut()
-            .filter(|sequence| sequence.announced < sequence.progress.generated)
-        {
-            sequence.announced = sequence.progress.generated;
-            let _ = sequence.listener.send(sequence.progress);
         }
     }
 
-    /// Requests running and waiting, and the tokens that the running ones hold.
-    pub fn load(&self) -> (usize, usize, usize) {
-        let running = self
-            .running
-            .iter()
-            .filter(|sequence| !sequence.is_finished());
-        (
-            running.clone().count(),
-            self.waiting.len(),
-            running
-                .map(|sequence| sequence.prompt + sequence.progress.generated)
+    pub fn occupancy(&self) -> Occupancy {
+        Occupancy {
+            running: self.unfinished().count(),
+            waiting: self.waiting.len(),
+            tokens: self
+                .unfinished()
+                .map(|sequence| sequence.prompt_tokens + sequence.progress.generated)
                 .sum(),
-        )
-    }
-}
-
-impl Sequence {
-    fn is_finished(&self) -> bool {
-        self.progress.generated >= self.reply.len
+        }
     }
 }

@@ -6,49 +6,18 @@ mod shell;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 use self::shell::Shell;
-use crate::forms::{HumanDuration, OneOrMany};
+use crate::http_url::parse_url;
+use crate::plan::TelemetryHost;
+type Host = TelemetryHost;
 use crate::server::{Http, Series};
-use crate::wire::{Connector, ConnectorSettings, parse_url};
+use crate::wire::{Connector, ConnectorSettings};
 
 const MAX_VALUES: usize = 512;
 const PATIENCE: Duration = Duration::from_secs(15);
 
-/// A Linux host to sample during each run, or a Prometheus page.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-#[schemars(rename = "Telemetry")]
-pub struct Host {
-    /// An `ssh` destination such as `user@gpu1` or `ssh://gpu1:2222`. Default, or if empty: this machine.
-    pub ssh: Option<String>,
-    /// The time between samples. Default "10s", since frequent `nvidia-smi` calls can slow decoding.
-    pub interval: Option<HumanDuration>,
-    /// Whether to read GPUs with `nvidia-smi`. Default: if it is installed.
-    pub gpu: Option<bool>,
-    /// Patterns for `pgrep -f`, whose processes' memory and major faults are summed.
-    pub processes: OneOrMany<String>,
-    /// Network interfaces whose bytes, errors and drops are read.
-    pub nics: OneOrMany<String>,
-    /// A Prometheus page to read. With it, the host itself is sampled only if `ssh` is given.
-    pub metrics_url: Option<String>,
-    /// The series to read from `metrics_url`, by the name to record each under.
-    pub series: IndexMap<String, String>,
-}
-
-impl Host {
-    pub fn interval(&self) -> Duration {
-        self.interval.unwrap_or(HumanDuration::seconds(10)).0
-    }
-
-    pub fn destination(&self) -> Option<&str> {
-        self.ssh
-            .as_deref()
-            .filter(|destination| !destination.is_empty())
-    }
-
+impl TelemetryHost {
     /// What is wrong, each with its key.
     pub fn problems(&self) -> Vec<(&'static str, String)> {
         let is_plain = |text: &str| {
@@ -86,7 +55,7 @@ impl Host {
             .metrics_url
             .as_deref()
             .and_then(|url| parse_url(url).err())
-            .map(|why| ("metrics_url", why));
+            .map(|why| ("metrics_url", why.to_string()));
         rules
             .into_iter()
             .filter(|(holds, ..)| !holds)
@@ -156,14 +125,17 @@ impl Sampler {
         let Some(url) = &self.host.metrics_url else {
             return Ok(());
         };
-        let http = Http::new(Connector::new(&ConnectorSettings {
-            url: url.clone(),
-            connect_timeout: PATIENCE,
-            ..ConnectorSettings::default()
-        })?)?
+        let http = Http::new(
+            Connector::new(ConnectorSettings {
+                url: url.clone(),
+                connect_timeout: PATIENCE,
+                ..ConnectorSettings::default()
+            })
+            .map_err(|error| error.to_string())?,
+        )?
         .within(PATIENCE);
         let page = http
-            .page(http.link.base())
+            .page(&http.link.base)
             .await
             .map_err(|fault| fault.message)?;
         for (name, series) in &self.host.series {

@@ -14,10 +14,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 
 use super::clock::{self, Micros};
-use super::connector::{Connector, MAX_IDLE, Proxy};
+use super::connector::{Connector, Proxy};
 use super::early_reader::Watch;
 use super::{read_batching, socket};
 use crate::request_error::{RequestError, RequestErrorKind};
+
+const MAX_IDLE: std::time::Duration = std::time::Duration::from_secs(2);
 
 thread_local! {
     /// Every read is consumed before its task yields, so a thread's connections share one buffer.
@@ -58,7 +60,7 @@ impl Connection {
         let late = || {
             format!(
                 "no connection to {} within {}",
-                link.shown(),
+                link.public_url(),
                 humantime::format_duration(link.connect_timeout)
             )
         };
@@ -69,7 +71,7 @@ impl Connection {
     async fn open_untimed(link: &Connector) -> Result<Self, RequestError> {
         let refused = |error: io::Error| {
             RequestErrorKind::Connect
-                .with_message(format!("cannot connect to {}: {error}", link.shown()))
+                .with_message(format!("cannot connect to {}: {error}", link.public_url()))
         };
         let began = clock::now();
         let mut stream = dial(link).await.map_err(refused)?;
@@ -318,7 +320,7 @@ fn broken(error: io::Error) -> RequestError {
 }
 
 fn tls_fault(error: impl std::fmt::Display) -> RequestError {
-    RequestErrorKind::Tls.with_message(format!("TLS failed: {error}"))
+    super::tls::failure(error)
 }
 
 fn bare_host(url: &reqwest::Url) -> &str {
@@ -327,7 +329,7 @@ fn bare_host(url: &reqwest::Url) -> &str {
 
 /// Connects to the first of the host's addresses that answers.
 async fn dial(link: &Connector) -> io::Result<TcpStream> {
-    let known = || link.address.lock().expect("no holder panics");
+    let known = || link.address.lock();
     let url = link.proxy.as_ref().map_or(&link.base, |proxy| &proxy.url);
     let remembered = *known();
     let addresses: Vec<SocketAddr> = match remembered {

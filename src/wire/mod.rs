@@ -8,7 +8,8 @@ mod exchange;
 pub mod read_batching;
 mod socket;
 pub mod sse;
+mod tls;
 
 pub use connection::{Connection, Pool};
-pub use connector::{Connector, ConnectorSettings, parse_url};
+pub use connector::{Connector, ConnectorSettings};
 pub use exchange::{Exchange, Reader, Step};

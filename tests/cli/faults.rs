@@ -166,7 +166,7 @@ fn odd() -> Vec<Script> {
 
 #[test]
 fn ten_thousand_requests_with_a_fifth_broken_are_each_recorded_once_and_rightly() {
-    let mut rng = inferplan::seed::Rng::named(&[&"faults"]);
+    let mut rng = inferplan::random::Rng::named(&[&"faults"]);
     let (broken, odd) = (broken(), odd());
     let mut draw = |_| {
         if rng.below(5) == 0 {

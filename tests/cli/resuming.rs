@@ -17,7 +17,7 @@ fn killing_at_random_moments_and_resuming_ends_like_an_unbroken_run() {
     ));
     let (unbroken, mut rng) = (
         project.simulate().exits(0),
-        inferplan::seed::Rng::named(&[&"kills"]),
+        inferplan::random::Rng::named(&[&"kills"]),
     );
     for line in ["run plan.toml --simulate --out cut.jsonl"]
         .into_iter()

@@ -62,7 +62,7 @@ fn reasoning_under_either_name_is_output_and_is_counted_apart() {
     let request = play(stream(&[both, end(1)])).request();
     assert_eq!(
         (&request["first_answer_ms"], &request["output_sha256"]),
-        (&Value::Null, &json!(inferplan::seed::sha256("one")))
+        (&Value::Null, &json!(inferplan::hash::sha256("one")))
     );
 }
 
@@ -148,7 +148,7 @@ fn text_split_at_every_byte_is_whole() {
     .request();
     assert_eq!(
         request["output_sha256"],
-        inferplan::seed::sha256(text.concat())
+        inferplan::hash::sha256(text.concat())
     );
 }
 
@@ -269,7 +269,7 @@ fn native_streams_are_counted_by_their_ids_and_must_agree_with_themselves() {
     for request in [cumulative, incremental] {
         assert_eq!(
             (&request["output_tokens"], &request["output_sha256"]),
-            (&json!(4), &json!(inferplan::seed::sha256("aa\"éd")))
+            (&json!(4), &json!(inferplan::hash::sha256("aa\"éd")))
         );
     }
     native(vec![(vec![1], 1, "a"), (vec![12, 2], 2, "ab")])

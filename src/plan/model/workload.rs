@@ -5,8 +5,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::forms::{HumanDuration, OneOrMany, Percent, ValueOrTable};
+use super::values::{HumanDuration, OneOrMany, Percent, ValueOrTable};
 use crate::json::Object;
+
+/// The most tokens that a prompt or a reply may be given.
+pub const MAX_CONTEXT: u64 = 16_000_000;
 
 /// What is sent, and what must come back.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -71,6 +74,11 @@ pub struct Workload {
 impl Workload {
     pub fn depths(&self) -> &[f64] {
         self.filler.as_ref().map_or(&[], |filler| &filler.depth)
+    }
+
+    /// Whether its prompts are fitted to a size when they are sent at `context`.
+    pub fn is_sized(&self, context: u64) -> bool {
+        context > 0 || self.input_tokens.is_some()
     }
 
     pub fn dataset(&self) -> Option<&PromptSource> {
@@ -152,14 +160,14 @@ pub enum BuiltinFiller {
 pub type Length = ValueOrTable<u64, Distribution>;
 
 impl Length {
-    pub fn most(&self) -> u64 {
+    pub fn max(&self) -> u64 {
         match self {
             ValueOrTable::Plain(tokens) => *tokens,
             ValueOrTable::Table(range) => range.max,
         }
     }
 
-    pub fn least(&self) -> u64 {
+    pub fn min(&self) -> u64 {
         match self {
             ValueOrTable::Plain(tokens) => *tokens,
             ValueOrTable::Table(range) => range.min,

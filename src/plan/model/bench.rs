@@ -5,8 +5,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Selector;
-use crate::forms::{HumanDuration, OneOrMany, Percent, ValueOrTable};
+use super::selector::Selector;
+use super::values::{HumanDuration, OneOrMany, Percent, ValueOrTable};
+
+const DEFAULT_REPS: u32 = 3;
 
 /// Axes that multiply into cells, and how each cell is run.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -60,14 +62,34 @@ pub struct Bench {
     pub columns: Option<Vec<String>>,
 }
 
+/// The least and the most repetitions of a cell.
+#[derive(Clone, Copy)]
+pub struct Reps {
+    pub min: u32,
+    pub max: u32,
+}
+
 impl Bench {
-    /// The least and the most repetitions of a cell.
-    pub fn reps(&self) -> (u32, u32) {
+    pub fn reps(&self) -> Reps {
         match &self.reps {
-            None => (3, 3),
-            Some(ValueOrTable::Plain(reps)) => (*reps, *reps),
-            Some(ValueOrTable::Table(until)) => (until.min.unwrap_or(3), until.max),
+            None => Reps {
+                min: DEFAULT_REPS,
+                max: DEFAULT_REPS,
+            },
+            Some(ValueOrTable::Plain(reps)) => Reps {
+                min: *reps,
+                max: *reps,
+            },
+            Some(ValueOrTable::Table(until)) => Reps {
+                min: until.min.unwrap_or(DEFAULT_REPS),
+                max: until.max,
+            },
         }
+    }
+
+    /// The axis that the bench searches, if it has a search.
+    pub fn searched_axis(&self) -> Option<LoadAxis> {
+        self.search.map(|search| search.axis)
     }
 
     pub fn warmup(&self) -> u32 {
@@ -179,8 +201,11 @@ pub struct Search {
     pub within: Option<Percent>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum LoadAxis {
     Concurrency,
     Rate,
@@ -188,9 +213,6 @@ pub enum LoadAxis {
 
 impl LoadAxis {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Concurrency => "concurrency",
-            Self::Rate => "rate",
-        }
+        self.into()
     }
 }

@@ -1,12 +1,11 @@
-//! `[gate.NAME]`: what must hold, and the selectors that say where.
+//! `[gate.NAME]`: what must hold.
 
-use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::forms::{HumanDuration, OneOrMany, Percent, ValueOrTable, percentage};
-use crate::json::{Object, to_text};
+use super::selector::Selector;
+use super::values::{HumanDuration, Percent, ValueError, ValueOrTable, percentage};
 use crate::metric::Unit;
 
 /// A limit on one metric, in every cell that it selects.
@@ -36,40 +35,17 @@ pub struct Gate {
 pub struct Bound(Value);
 
 impl Bound {
-    pub fn in_unit(&self, unit: Unit) -> Result<f64, String> {
+    pub fn in_unit(&self, unit: Unit) -> Result<f64, ValueError> {
         match (&self.0, unit) {
             (Value::String(text), Unit::Milliseconds) => Ok(text.parse::<HumanDuration>()?.ms()),
             (value, Unit::Fraction) if value.as_f64() == Some(1.0) => Ok(1.0),
             (value, Unit::Fraction) => Ok(Percent::try_from(value.clone())?.0),
-            (Value::String(text), _) if percentage(text).is_some() => Err(
-                "this metric is not a share; for a change against a baseline, use `max_regression`"
-                    .into(),
-            ),
+            (Value::String(text), _) if percentage(text).is_some() => {
+                Err(ValueError::UnexpectedShare)
+            }
             (value, _) => value
                 .as_f64()
-                .ok_or_else(|| format!("{value} is not a number, which this metric needs")),
+                .ok_or_else(|| ValueError::NotANumber(value.clone())),
         }
     }
-}
-
-/// Axes, each with the value or values that a cell must have.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(transparent)]
-pub struct Selector(pub IndexMap<String, OneOrMany<Value>>);
-
-impl Selector {
-    pub fn selects(&self, cell: &Object) -> bool {
-        self.0
-            .iter()
-            .all(|(axis, wanted)| cell.get(axis).is_some_and(|value| among(value, wanted)))
-    }
-}
-
-/// Whether an axis value is one of `wanted`, however a number is spelled.
-pub fn among(value: &Value, wanted: &[Value]) -> bool {
-    wanted.iter().any(|other| match (value, other) {
-        (Value::Number(a), Value::Number(b)) => a.as_f64() == b.as_f64(),
-        (Value::String(a), Value::String(b)) => a == b,
-        _ => to_text(value) == to_text(other),
-    })
 }

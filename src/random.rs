@@ -1,31 +1,10 @@
-//! Hashes and seeded randomness. Both are part of the results format: they must never change.
+//! Seeded randomness. It decides every prompt and arrival, so what it gives must never change.
 
 use std::fmt::{Display, Write};
 
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng as _, SeedableRng};
-use serde_json::Value;
 use sha2::{Digest, Sha256};
-
-pub fn hex(bytes: &[u8]) -> String {
-    const DIGITS: &[u8; 16] = b"0123456789abcdef";
-    bytes
-        .iter()
-        .flat_map(|byte| [byte >> 4, byte & 15])
-        .map(|digit| char::from(DIGITS[usize::from(digit)]))
-        .collect()
-}
-
-pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    hex(&Sha256::digest(bytes))
-}
-
-/// The hash of a JSON value, whatever the order of its keys.
-pub fn sha256_json(value: &Value) -> String {
-    let mut sorted = value.clone();
-    sorted.sort_all_objects();
-    sha256(sorted.to_string())
-}
 
 /// A random stream named by its purpose, so that no stream depends on how much another was used.
 pub struct Rng(ChaCha8Rng);
@@ -88,13 +67,11 @@ pub struct Shuffle {
 
 impl Shuffle {
     pub fn new(len: u64, rng: &mut Rng) -> Self {
-        fn gcd(a: u64, b: u64) -> u64 {
-            if b == 0 { a } else { gcd(b, a % b) }
-        }
         // A stride that shares no factor with the length visits every item once.
-        let stride = (len / 4 + rng.below(len / 2 + 1)..)
-            .find(|&stride| gcd(stride, len) == 1)
-            .unwrap_or(1);
+        let mut stride = len / 4 + rng.below(len / 2 + 1);
+        while gcd(stride, len) != 1 {
+            stride += 1;
+        }
         Self {
             len,
             start: rng.below(len),
@@ -103,7 +80,11 @@ impl Shuffle {
     }
 
     pub fn at(self, position: u64) -> u64 {
-        ((u128::from(self.start) + u128::from(position) * u128::from(self.stride))
-            % u128::from(self.len)) as u64
+        let unwrapped = u128::from(self.start) + u128::from(position) * u128::from(self.stride);
+        (unwrapped % u128::from(self.len)) as u64
     }
+}
+
+fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
 }

@@ -14,6 +14,22 @@ use serde::de::{Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+#[derive(Debug, thiserror::Error)]
+pub enum ValueError {
+    #[error("`{0}` is longer than the limit of a year")]
+    DurationTooLong(String),
+    #[error("`{0}` is not a time such as \"500ms\" or \"2m\": {1}")]
+    NotADuration(String, humantime::DurationError),
+    #[error("a time needs a unit and quotes, as in \"{0}s\"")]
+    DurationWithoutUnit(Value),
+    #[error("{0} is not a share; write a percentage such as \"5%\"")]
+    NotAShare(Value),
+    #[error("this metric is not a share; for a change against a baseline, use `max_regression`")]
+    UnexpectedShare,
+    #[error("{0} is not a number, which this metric needs")]
+    NotANumber(Value),
+}
+
 /// A plain value or list, or a table that says more.
 #[derive(Clone, Debug, JsonSchema)]
 #[schemars(untagged, inline)]
@@ -119,7 +135,7 @@ pub struct HumanDuration(pub Duration);
 
 impl HumanDuration {
     /// Long enough for any benchmark, and short enough that no sum of times overflows a clock.
-    const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
+    const MAX: Duration = Duration::from_secs(366 * 24 * 3600);
 
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
@@ -131,27 +147,25 @@ impl HumanDuration {
 }
 
 impl std::str::FromStr for HumanDuration {
-    type Err = String;
+    type Err = ValueError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ValueError> {
         match humantime::parse_duration(text) {
-            Ok(time) if time <= Self::LONGEST => Ok(Self(time)),
-            Ok(_) => Err(format!("`{text}` is longer than the limit of a year")),
-            Err(error) => Err(format!(
-                "`{text}` is not a time such as \"500ms\" or \"2m\": {error}"
-            )),
+            Ok(duration) if duration <= Self::MAX => Ok(Self(duration)),
+            Ok(_) => Err(ValueError::DurationTooLong(text.into())),
+            Err(error) => Err(ValueError::NotADuration(text.into(), error)),
         }
     }
 }
 
 impl TryFrom<Value> for HumanDuration {
-    type Error = String;
+    type Error = ValueError;
 
-    fn try_from(value: Value) -> Result<Self, String> {
-        value
-            .as_str()
-            .ok_or_else(|| format!("a time needs a unit and quotes, as in \"{value}s\""))?
-            .parse()
+    fn try_from(value: Value) -> Result<Self, ValueError> {
+        match value {
+            Value::String(text) => text.parse(),
+            other => Err(ValueError::DurationWithoutUnit(other)),
+        }
     }
 }
 
@@ -162,20 +176,21 @@ impl TryFrom<Value> for HumanDuration {
 pub struct Percent(pub f64);
 
 impl TryFrom<Value> for Percent {
-    type Error = String;
+    type Error = ValueError;
 
-    fn try_from(value: Value) -> Result<Self, String> {
+    fn try_from(value: Value) -> Result<Self, ValueError> {
         let share = match &value {
             Value::String(text) => percentage(text),
             other => other.as_f64().filter(|fraction| *fraction < 1.0),
         };
-        let share = share.filter(|share| share.is_finite() && *share >= 0.0);
-        share
-            .map(Self)
-            .ok_or_else(|| format!("{value} is not a share; write a percentage such as \"5%\""))
+        match share {
+            Some(share) if share.is_finite() && share >= 0.0 => Ok(Self(share)),
+            _ => Err(ValueError::NotAShare(value)),
+        }
     }
 }
 
-pub fn percentage(text: &str) -> Option<f64> {
-    Some(text.trim().strip_suffix('%')?.trim().parse::<f64>().ok()? / 100.0)
+pub(super) fn percentage(text: &str) -> Option<f64> {
+    let number: f64 = text.trim().strip_suffix('%')?.trim().parse().ok()?;
+    Some(number / 100.0)
 }

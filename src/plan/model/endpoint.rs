@@ -2,11 +2,13 @@
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
+use secrecy::SecretString;
 use serde::Deserialize;
 
-use crate::api::Api;
-use crate::forms::{HumanDuration, OneOrMany, ValueOrTable};
-use crate::{server, sim};
+use super::api::Api;
+use super::simulator::SimSettings;
+use super::values::{HumanDuration, OneOrMany, ValueOrTable};
+use crate::server_kind::ServerKind;
 
 /// A server, and how to talk to it.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -15,17 +17,19 @@ pub struct Endpoint {
     /// The base URL, with or without `/v1`. A path prefix and a query are kept.
     pub url: Option<String>,
     /// Without a `url`, `true` or a table serves the built-in simulator. With one, it shapes `--simulate`.
-    pub sim: Option<ValueOrTable<bool, sim::Settings>>,
+    pub sim: Option<ValueOrTable<bool, SimSettings>>,
     /// The API that requests use. Default `chat`.
     pub api: Api,
     /// The model to ask for. Default: the first that the server lists.
     pub model: Option<String>,
     /// The API key, as `{ env = "NAME" }` or `{ file = "path" }`. Empty, `none`, `off`, `dummy` or `0` sends none.
-    pub key: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub key: Option<SecretString>,
     /// More headers for every request. Secret ones must come from `env` or `file`.
-    pub headers: IndexMap<String, String>,
+    #[schemars(with = "IndexMap<String, String>")]
+    pub headers: IndexMap<String, SecretString>,
     /// The server family. Default: detected.
-    pub server: Option<server::ServerKind>,
+    pub server: Option<ServerKind>,
     /// Files whose SHA-256 goes into the results, to tie them to the server's configuration.
     pub fingerprint: OneOrMany<String>,
     /// How long to wait.
@@ -65,10 +69,19 @@ impl Endpoint {
         self.url.is_none() && !matches!(self.sim, None | Some(ValueOrTable::Plain(false)))
     }
 
-    pub fn sim_settings(&self) -> sim::Settings {
+    pub fn has_commands(&self) -> bool {
+        self.start.is_some() || self.stop.is_some()
+    }
+
+    /// Whether the plan asks for anything from a Prometheus page, so that its absence is a fault.
+    pub fn needs_metrics_page(&self) -> bool {
+        self.metrics_url.is_some() || !self.series.is_empty()
+    }
+
+    pub fn sim_settings(&self) -> SimSettings {
         match &self.sim {
             Some(ValueOrTable::Table(settings)) => settings.clone(),
-            _ => sim::Settings::default(),
+            _ => SimSettings::default(),
         }
     }
 }

@@ -1,0 +1,313 @@
+//! What OpenAI's chat and completions APIs share: sampling fields, and the shape of a reply.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::errors::{parse, reported_error, unexpected};
+use super::event::{BorrowedText, Event, ToolCallDelta, Usage};
+use super::fast_path::FastPath;
+use super::protocol::Decoder;
+use super::request::GenerationRequest;
+use super::sglang;
+use crate::json::{to_text, without_nulls};
+use crate::request_error::{RequestError, RequestErrorKind};
+use crate::results::Speculation;
+
+pub fn sampling_fields(request: &GenerationRequest) -> Value {
+    without_nulls(json!({
+        "model": request.model,
+        "stream": request.stream,
+        "stream_options": request.stream.then(|| json!({ "include_usage": true })),
+        // Ollama ignores the newer name, `max_completion_tokens`.
+        "max_tokens": request.max_tokens,
+        "temperature": request.temperature,
+        "top_p": request.top_p,
+        "seed": request.seed,
+        "ignore_eos": request.ignore_eos,
+    }))
+}
+
+#[derive(Deserialize)]
+struct Chunk<'a> {
+    #[serde(borrow)]
+    choices: Option<Vec<Choice<'a>>>,
+    usage: Option<ChunkUsage>,
+    error: Option<IgnoredAny>,
+    /// llama.cpp's own account of the request so far.
+    timings: Option<&'a RawValue>,
+    /// SGLang's extensions.
+    sglext: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Choice<'a> {
+    index: Option<u64>,
+    #[serde(borrow, alias = "message")]
+    delta: Option<Delta<'a>>,
+    text: Option<BorrowedText<'a>>,
+    finish_reason: Option<String>,
+    meta_info: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+struct Delta<'a> {
+    role: Option<IgnoredAny>,
+    #[serde(borrow)]
+    content: Option<BorrowedText<'a>>,
+    refusal: Option<BorrowedText<'a>>,
+    reasoning: Option<BorrowedText<'a>>,
+    reasoning_content: Option<BorrowedText<'a>>,
+    tool_calls: Option<Vec<Value>>,
+}
+
+#[derive(Deserialize)]
+struct ChunkUsage {
+    prompt_tokens: Option<u64>,
+    completion_tokens: Option<u64>,
+    reasoning_tokens: Option<u64>,
+    prompt_tokens_details: Option<TokenDetails>,
+    completion_tokens_details: Option<TokenDetails>,
+}
+
+#[derive(Default, Deserialize)]
+struct TokenDetails {
+    cached_tokens: Option<u64>,
+    reasoning_tokens: Option<u64>,
+}
+
+#[derive(Default, Deserialize)]
+struct Timings {
+    cache_n: Option<u64>,
+    predicted_n: Option<u64>,
+    draft_n: Option<u64>,
+    draft_n_accepted: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct ChunkDecoder {
+    fast_path: Option<FastPath>,
+}
+
+impl Decoder for ChunkDecoder {
+    fn event<'a>(&mut self, data: &'a str) -> Result<Event<'a>, RequestError> {
+        if let Some(fast_path) = &self.fast_path
+            && let Some(event) = fast_path.decode(data)
+        {
+            return Ok(event);
+        }
+        if let Some(end) = Event::end_marker(data) {
+            return Ok(end);
+        }
+        let event = decode(parse(data)?, data)?;
+        if let Some(fast_path) = FastPath::learn(data, &event) {
+            self.fast_path = Some(fast_path);
+        }
+        Ok(event)
+    }
+
+    fn prefetch(&self) {
+        if let Some(fast_path) = &self.fast_path {
+            fast_path.prefetch();
+        }
+    }
+
+    fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, RequestError> {
+        match serde_json::from_str::<Chunk>(body) {
+            Ok(chunk) if chunk.choices.is_some() => decode(chunk, body),
+            _ => Err(unexpected("a completion", body)),
+        }
+    }
+}
+
+fn decode<'a>(chunk: Chunk<'a>, data: &str) -> Result<Event<'a>, RequestError> {
+    let may_be_error = chunk.error.is_some() || chunk.choices.is_none();
+    if may_be_error && let Some(error) = reported_error(data) {
+        return Err(error);
+    }
+    let timings: Timings = match chunk.timings {
+        Some(raw) => parse(raw.get())?,
+        None => Timings::default(),
+    };
+    let mut choices = chunk.choices.unwrap_or_default();
+    if choices.len() > 1
+        || choices
+            .iter()
+            .any(|choice| choice.index.is_some_and(|index| index > 0))
+    {
+        return Err(RequestErrorKind::WrongKind
+            .with_message("the reply has several choices, and one was asked for"));
+    }
+    let has_no_choice = choices.is_empty();
+    let mut extensions = chunk.sglext;
+    let mut event = Event {
+        usage: chunk.usage.map(Usage::from).unwrap_or_default(),
+        ..Event::default()
+    };
+    if let Some(choice) = choices.pop() {
+        let delta = choice.delta.unwrap_or_default();
+        event.reasoning = first_with_text(delta.reasoning, delta.reasoning_content);
+        event.answer = first_with_text(delta.content.or(choice.text), delta.refusal);
+        for (position, call) in delta.tool_calls.iter().flatten().enumerate() {
+            event.calls.push(tool_call_delta(position, call));
+        }
+        event.finish = choice.finish_reason.filter(|reason| !reason.is_empty());
+        extensions = extensions.or(choice.meta_info);
+        // llama.cpp's role-only events can carry the count of the request before.
+        let has_output =
+            !event.answer.is_empty() || !event.reasoning.is_empty() || !event.calls.is_empty();
+        if has_output || delta.role.is_none() {
+            event.running = timings
+                .predicted_n
+                .or(event.usage.output)
+                .filter(|&count| count > 0);
+        }
+    }
+    if has_no_choice || event.finish.is_some() {
+        event.usage.cached = event.usage.cached.or(timings.cache_n);
+        event.details = chunk.timings.and_then(to_value);
+        event.speculation = timings
+            .speculation()
+            .or_else(|| sglang::speculation(&to_value(extensions?)?));
+    }
+    Ok(event)
+}
+
+fn to_value(raw: &RawValue) -> Option<Value> {
+    serde_json::from_str(raw.get()).ok()
+}
+
+fn first_with_text<'a>(
+    first: Option<BorrowedText<'a>>,
+    second: Option<BorrowedText<'a>>,
+) -> Cow<'a, str> {
+    match first {
+        Some(BorrowedText(text)) if !text.is_empty() => text,
+        _ => second.unwrap_or_default().0,
+    }
+}
+
+fn tool_call_delta(position: usize, call: &Value) -> ToolCallDelta {
+    // Some servers send the arguments as an object, not as JSON text.
+    let text = |value: &Value| {
+        if value.is_null() {
+            String::new()
+        } else {
+            to_text(value)
+        }
+    };
+    ToolCallDelta {
+        index: call["index"].as_u64().unwrap_or(position as u64),
+        id: text(&call["id"]),
+        name: text(&call["function"]["name"]),
+        arguments: text(&call["function"]["arguments"]),
+    }
+}
+
+impl Timings {
+    fn speculation(&self) -> Option<Speculation> {
+        let drafted = self.draft_n?;
+        let accepted = self.draft_n_accepted?;
+        // llama.cpp does not count rounds. Each step after the first token yields one token besides those accepted.
+        let rounds = self
+            .predicted_n
+            .and_then(|tokens| tokens.checked_sub(accepted.saturating_add(1)));
+        Some(Speculation {
+            drafted,
+            accepted,
+            rounds,
+        })
+    }
+}
+
+impl From<ChunkUsage> for Usage {
+    fn from(usage: ChunkUsage) -> Self {
+        let prompt_details = usage.prompt_tokens_details.unwrap_or_default();
+        let output_details = usage.completion_tokens_details.unwrap_or_default();
+        Self {
+            prompt: usage.prompt_tokens,
+            cached: prompt_details.cached_tokens,
+            output: usage.completion_tokens,
+            reasoning: output_details.reasoning_tokens.or(usage.reasoning_tokens),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const SHAPES: [&str; 7] = [
+        r#"{"id":"a","choices":[{"index":0,"delta":{"content":TEXT},"finish_reason":null}]}"#,
+        r#"{"choices":[{"text":TEXT}],"usage":{"prompt_tokens":9,"total_tokens":TOTAL,"completion_tokens":COUNT}}"#,
+        r#"{"choices":[{"delta":{"role":"assistant","reasoning":TEXT,"content":null}}],"usage":{"completion_tokens":COUNT,"total_tokens":TOTAL}}"#,
+        r#"{"usage":{"completion_tokens":COUNT},"choices":[{"delta":{"reasoning":TEXT,"reasoning_content":TEXT}}]}"#,
+        r#"{"choices":[{"delta":{"content":TEXT}}],"other":{"completion_tokens":TOTAL},"usage":{"completion_tokens":COUNT}}"#,
+        r#"{"choices":[{"delta":{"content":TEXT}}],"timings":{"predicted_n":COUNT},"usage":{"completion_tokens":TOTAL}}"#,
+        r#"{"choices":[{"delta":{"content":TEXT},"finish_reason":"stop"}],"usage":{"completion_tokens": COUNT}}"#,
+    ];
+    const TEXTS: [&str; 10] = [
+        r#""a""#,
+        r#"" é🙂""#,
+        r#""\n\"""#,
+        r#""""#,
+        "null",
+        r#""x","tool_calls":[{}]"#,
+        r#""\ud800""#,
+        "\"\t\"",
+        r#" "b" "#,
+        "7",
+    ];
+    const COUNTS: [&str; 9] = [
+        "1",
+        "2",
+        "37",
+        "0",
+        "01",
+        "-1",
+        "1.5",
+        "null",
+        "99999999999999999999",
+    ];
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), cases: 2000, failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn the_fast_path_gives_what_a_full_parse_does(
+            shape in 0..SHAPES.len(),
+            events in prop::collection::vec((0..4 * TEXTS.len(), 0..3 * COUNTS.len(), 0..3 * COUNTS.len(), 0..20usize), 2..12),
+        ) {
+            let mut stream = ChunkDecoder::default();
+            for (text, count, total, other) in events {
+                // Most draws are past the lists' ends, and take an ordinary value.
+                let count_at = |at: usize| *COUNTS.get(at).unwrap_or(&COUNTS[at % 3]);
+                let data = SHAPES.get(other).unwrap_or(&SHAPES[shape]).replace("TEXT", TEXTS.get(text).unwrap_or(&TEXTS[text % 3]));
+                let data = data.replace("COUNT", count_at(count)).replace("TOTAL", count_at(total));
+                prop_assert_eq!(stream.event(&data), ChunkDecoder::default().event(&data), "{}", data);
+            }
+        }
+    }
+
+    #[test]
+    fn vllms_chunks_take_the_fast_path() {
+        let recorded =
+            include_str!("../../tests/fixtures/transcripts/vllm-chat_stream_continuous_usage.http");
+        let chunks: Vec<&str> = recorded
+            .lines()
+            .filter_map(|line| line.strip_prefix("data: "))
+            .collect();
+        let first = ChunkDecoder::default().event(chunks[1]).unwrap();
+        let fast_path = FastPath::learn(chunks[1], &first).unwrap();
+        let decoded = chunks
+            .iter()
+            .filter(|data| fast_path.decode(data).is_some());
+        assert_eq!(decoded.count(), 6, "all the text but the last piece");
+    }
+}

@@ -1,0 +1,81 @@
+//! A request, before it is put into any API's words.
+
+use std::borrow::Cow;
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use crate::json::without_nulls;
+
+#[derive(Clone, Debug, Default)]
+pub struct GenerationRequest {
+    pub model: String,
+    /// In OpenAI's chat layout. For a batch, one user message for each text.
+    pub messages: Vec<Value>,
+    /// The messages through a chat template: text, or a list of token ids.
+    pub templated: Option<Value>,
+    pub stream: bool,
+    pub max_tokens: Option<u64>,
+    pub temperature: Option<f64>,
+    pub top_p: Option<f64>,
+    pub seed: Option<i64>,
+    pub thinking: Option<bool>,
+    pub reasoning_effort: Option<String>,
+    pub ignore_eos: Option<bool>,
+    /// Each with a `name`, and perhaps a `description` and `parameters`.
+    pub tools: Vec<Value>,
+    /// The user's own fields, merged over the body.
+    pub extra: Value,
+}
+
+impl GenerationRequest {
+    /// The text of each message.
+    pub fn texts(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        self.messages
+            .iter()
+            .map(|message| text_of(&message["content"]))
+    }
+
+    /// What an API without messages is sent.
+    pub fn bare_prompt(&self) -> Value {
+        match &self.templated {
+            Some(templated) => templated.clone(),
+            None => self.texts().join("\n\n").into(),
+        }
+    }
+
+    /// Everything besides the messages that a chat template can see.
+    pub fn template_fields(&self) -> Value {
+        let tools = self.tools_as(|tool| json!({ "type": "function", "function": tool }));
+        without_nulls(json!({
+            "tools": tools,
+            "reasoning_effort": self.reasoning_effort,
+            "chat_template_kwargs": self.thinking_switch(),
+        }))
+    }
+
+    /// The tools in one API's layout. None if there are none.
+    pub(super) fn tools_as(&self, layout: impl Fn(&Value) -> Value) -> Option<Vec<Value>> {
+        if self.tools.is_empty() {
+            return None;
+        }
+        Some(self.tools.iter().map(layout).collect())
+    }
+
+    /// Models differ in what they call the switch, so both names are set.
+    pub(super) fn thinking_switch(&self) -> Option<Value> {
+        self.thinking
+            .map(|on| json!({ "thinking": on, "enable_thinking": on }))
+    }
+}
+
+/// The text in a message's content, which is text or a list of parts.
+pub fn text_of(content: &Value) -> Cow<'_, str> {
+    match content {
+        Value::Array(parts) => parts
+            .iter()
+            .filter_map(|part| part["text"].as_str())
+            .collect(),
+        other => other.as_str().unwrap_or_default().into(),
+    }
+}

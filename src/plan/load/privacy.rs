@@ -1,0 +1,70 @@
+//! How much of each plan value the results may hold.
+
+use serde_json::Value;
+
+use super::paths::{holds_paths, split_at_table};
+use crate::secret::{is_credential_name, is_secret_name, means_no_key};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Privacy {
+    /// Recorded, so that a rerun needs no variable.
+    Public,
+    /// Recorded without its credentials.
+    Url,
+    /// May be anything, so only its name is recorded.
+    Private,
+    /// As `Private`, and its file is not even hashed.
+    Secret,
+}
+
+impl Privacy {
+    pub fn at(path: &[String]) -> Self {
+        let names_a_file = path.iter().skip(3).any(|key| key == "file")
+            || (1..=path.len()).any(|len| holds_paths(&path[..len]));
+        if names_a_file {
+            return Self::Public;
+        }
+        let (kind, inside) = split_at_table(path);
+        match (kind, &inside[..]) {
+            ("endpoint", ["key" | "headers", ..]) => Self::Secret,
+            ("endpoint" | "telemetry", ["url" | "metrics_url" | "proxy", ..]) => Self::Url,
+            ("endpoint", ["start" | "stop", ..]) | ("finally", _) => Self::Private,
+            ("workload", ["model" | "reasoning_effort"]) => Self::Public,
+            ("workload", _) => Self::Private,
+            _ => Self::Public,
+        }
+    }
+}
+
+/// Whether `value`, written at `path`, spells out a secret.
+pub fn spells_out_secret(value: &Value, path: &[String]) -> bool {
+    let (kind, inside) = split_at_table(path);
+    match (value, Privacy::at(path), &inside[..]) {
+        (Value::String(text), ..) if means_no_key(text) => false,
+        (Value::String(_), Privacy::Secret, inside) => inside.iter().any(|key| is_secret_name(key)),
+        (Value::String(_), Privacy::Private, ["body", .., name]) => is_credential_name(name),
+        (Value::Array(words), Privacy::Private, _) if kind != "workload" => {
+            command_has_secret(words)
+        }
+        _ => false,
+    }
+}
+
+/// As in `--api-key X` or `HF_TOKEN=X`. A value that a shell would expand is no secret.
+fn command_has_secret(words: &[Value]) -> bool {
+    let is_secret = |name: &str, value: &str| {
+        is_credential_name(name) && !means_no_key(value) && !value.starts_with(['$', '"'])
+    };
+    let words: Vec<&str> = words
+        .iter()
+        .map(|word| word.as_str().unwrap_or_default())
+        .collect();
+    let in_assignment = words
+        .iter()
+        .filter_map(|word| word.split_once('='))
+        .any(|(name, value)| is_secret(name, value));
+    let after_flag = words
+        .windows(2)
+        .any(|pair| pair[0].starts_with('-') && is_secret(pair[0], pair[1]));
+    in_assignment || after_flag
+}

@@ -1,0 +1,66 @@
+//! An endpoint's `sim` table, which is also the flags of `inferplan sim`.
+
+use clap::{Args, FromArgMatches};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::values::HumanDuration;
+
+/// The simulated engine. A step takes `step`, plus `step_per_stream` for each decoding stream, plus its prefill.
+#[derive(Clone, Debug, Deserialize, JsonSchema, Args)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Sim")]
+pub struct SimSettings {
+    /// Requests that run at once; more wait in a queue. Default 256
+    #[arg(long, default_value_t = 256, hide_default_value = true)]
+    pub slots: usize,
+    /// The least time that a step takes. Default "8ms"
+    #[arg(long, default_value = "8ms", hide_default_value = true)]
+    pub step: HumanDuration,
+    /// What each decoding stream adds to a step. Default "150us"
+    #[arg(long, default_value = "150us", hide_default_value = true)]
+    pub step_per_stream: HumanDuration,
+    /// Uncached prompt tokens read in a second. Default 20,000
+    #[arg(long, default_value_t = 20_000.0, hide_default_value = true)]
+    pub prefill_tps: f64,
+    /// The most prompt plus output tokens in a request. Default 1,048,576
+    #[arg(long, default_value_t = 1 << 20, hide_default_value = true)]
+    pub max_context: u64,
+    /// Tokens drafted in each step, each accepted seven times in ten. Default 0
+    #[arg(long, default_value_t = 0, hide_default_value = true)]
+    pub speculation: usize,
+    /// How many times faster than real time it runs. Default 1; under `--simulate`, enough to rehearse in seconds
+    #[arg(long)]
+    pub speed: Option<f64>,
+}
+
+impl Default for SimSettings {
+    /// The flags' defaults, so that they are written once.
+    fn default() -> Self {
+        let no_flags = Self::augment_args(clap::Command::new("sim")).get_matches_from(["sim"]);
+        Self::from_arg_matches(&no_flags).expect("every setting has a default")
+    }
+}
+
+impl SimSettings {
+    pub fn check(&self) -> Result<(), String> {
+        let holds = self.slots >= 1
+            && self.prefill_tps >= 1.0
+            && self.speculation <= 64
+            && self.speed.is_none_or(|speed| (1e-3..=1e6).contains(&speed));
+        holds.then_some(()).ok_or("the simulator needs `slots` and `prefill_tps` of 1 or more, `speculation` of at most 64, and `speed` from 0.001 to 1,000,000".into())
+    }
+
+    /// How long a step takes to decode some streams, apart from any prefill.
+    pub fn step_seconds(&self, streams: f64) -> f64 {
+        self.step.0.as_secs_f64() + streams * self.step_per_stream.0.as_secs_f64()
+    }
+
+    /// Roughly how many seconds the engine takes over some work, at `streams` at a time.
+    pub fn seconds(&self, prompt_tokens: u64, output_tokens: u64, streams: u32) -> f64 {
+        let batch = f64::from(streams).min(self.slots as f64);
+        let prefill = prompt_tokens as f64 / self.prefill_tps;
+        let decode = output_tokens as f64 / batch * self.step_seconds(batch);
+        prefill + decode
+    }
+}

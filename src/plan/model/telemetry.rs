@@ -1,0 +1,42 @@
+//! `[telemetry.NAME]`: a host to sample.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::values::{HumanDuration, OneOrMany};
+
+/// A Linux host to sample during each run, or a Prometheus page.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Telemetry")]
+pub struct TelemetryHost {
+    /// An `ssh` destination such as `user@gpu1` or `ssh://gpu1:2222`. Default, or if empty: this machine.
+    pub ssh: Option<String>,
+    /// The time between samples. Default "10s", since frequent `nvidia-smi` calls can slow decoding.
+    pub interval: Option<HumanDuration>,
+    /// Whether to read GPUs with `nvidia-smi`. Default: if it is installed.
+    pub gpu: Option<bool>,
+    /// Patterns for `pgrep -f`, whose processes' memory and major faults are summed.
+    pub processes: OneOrMany<String>,
+    /// Network interfaces whose bytes, errors and drops are read.
+    pub nics: OneOrMany<String>,
+    /// A Prometheus page to read. With it, the host itself is sampled only if `ssh` is given.
+    pub metrics_url: Option<String>,
+    /// The series to read from `metrics_url`, by the name to record each under.
+    pub series: IndexMap<String, String>,
+}
+
+impl TelemetryHost {
+    pub fn interval(&self) -> Duration {
+        self.interval.unwrap_or(HumanDuration::seconds(10)).0
+    }
+
+    pub fn destination(&self) -> Option<&str> {
+        self.ssh
+            .as_deref()
+            .filter(|destination| !destination.is_empty())
+    }
+}

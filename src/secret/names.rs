@@ -1,0 +1,41 @@
+//! Tells secrets by the names of the headers, fields and variables that hold them.
+
+/// Values that launch scripts use to mean that a server needs no key.
+pub fn means_no_key(key: &str) -> bool {
+    ["", "none", "off", "dummy", "0"]
+        .iter()
+        .any(|word| key.trim().eq_ignore_ascii_case(word))
+}
+
+/// Whether a header, field or variable of this name is likely to hold a secret.
+pub fn is_secret_name(name: &str) -> bool {
+    const ENDINGS: [&str; 10] = [
+        "key",
+        "token",
+        "secret",
+        "password",
+        "passwd",
+        "auth",
+        "authorization",
+        "cookie",
+        "credential",
+        "credentials",
+    ];
+    let name = name.to_lowercase();
+    ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
+/// The narrower test for places such as a request's body, where `stop_token` and `cache_key` are no secrets.
+pub fn is_credential_name(name: &str) -> bool {
+    const ENDINGS: [&str; 7] = [
+        "apikey",
+        "secret",
+        "password",
+        "authorization",
+        "accesstoken",
+        "authtoken",
+        "hftoken",
+    ];
+    let name = name.to_lowercase().replace(['-', '_'], "");
+    ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
