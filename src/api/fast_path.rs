@@ -91,11 +91,6 @@ impl FastPath {
         })
     }
 
-    pub fn prefetch(&self) {
-        crate::prefetch::prefetch(self);
-        crate::prefetch::prefetch(self.fixed.as_str());
-    }
-
     /// What a full parse of `data` would give, if it has the shape that was learned.
     pub fn decode<'a>(&self, data: &'a str) -> Option<Event<'a>> {
         let (text, mut rest) = take_text(data.strip_prefix(&self.fixed[..self.text_at])?)?;

@@ -109,12 +109,6 @@ impl Decoder for ChunkDecoder {
         Ok(event)
     }
 
-    fn prefetch(&self) {
-        if let Some(fast_path) = &self.fast_path {
-            fast_path.prefetch();
-        }
-    }
-
     fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, RequestError> {
         match serde_json::from_str::<Chunk>(body) {
             Ok(chunk) if chunk.choices.is_some() => decode(chunk, body),

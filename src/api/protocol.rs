@@ -28,6 +28,4 @@ pub trait Decoder: Send {
     fn event<'a>(&mut self, data: &'a str) -> Result<Event<'a>, RequestError>;
     /// Decodes a reply that was not streamed.
     fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, RequestError>;
-    /// Starts loading whatever `event` will need.
-    fn prefetch(&self) {}
 }

@@ -58,7 +58,7 @@ impl Progress {
             }) == Err(RecvTimeoutError::Timeout)
             {
                 if let seconds @ 1.0.. = counted.0.elapsed().as_secs_f64() {
-                    let tokens = shown.live.tokens.load(Relaxed);
+                    let tokens = shown.live.traffic.tokens.load(Relaxed);
                     (rate, counted) = (
                         (tokens - counted.1) as f64 / seconds,
                         (Instant::now(), tokens),
@@ -133,7 +133,10 @@ impl Screen {
 
     fn tick(&self, rate: f64) {
         let (standing, [logged, run_began]) = (self.standing(), *self.times());
-        let (open, silent) = (self.live.open.load(Relaxed), self.live.silent.load(Relaxed));
+        let (open, silent) = (
+            self.live.traffic.open.load(Relaxed),
+            self.live.traffic.silent.load(Relaxed),
+        );
         let doing = match open {
             0 => standing.stage.to_owned(),
             _ if silent == open => format!("{}, {open} open, no output yet", standing.stage),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::cache_isolation::CacheIsolation;
-use super::reply::ReplyText;
+use super::load::reply_content::ReplyText;
 use super::target::Target;
 use crate::api::{Decoder, GenerationRequest};
 use crate::hash::sha256;

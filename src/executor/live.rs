@@ -1,16 +1,10 @@
 //! What is happening now, for whoever shows progress.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::{Mutex, MutexGuard};
 
 #[derive(Default)]
 pub struct LiveStatus {
-    /// Requests in flight.
-    pub open: AtomicU64,
-    /// Those of them that have had no output yet.
-    pub silent: AtomicU64,
-    /// Tokens so far, or events where the server gives no running count.
-    pub tokens: AtomicU64,
+    pub traffic: std::sync::Arc<super::load::in_flight::Traffic>,
     standing: Mutex<Standing>,
 }
 

@@ -10,7 +10,6 @@ mod job;
 mod live;
 mod load;
 mod peers;
-mod reply;
 mod request;
 mod request_source;
 mod run;
@@ -21,7 +20,6 @@ mod sizing;
 mod sources;
 mod target;
 mod watch;
-mod workers;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -33,8 +31,8 @@ pub use doctor::{Finding, examine};
 pub use live::{LiveStatus, Standing};
 pub use peers::Rendezvous;
 
+use self::load::workers::Workers;
 use self::session::Session;
-use self::workers::Workers;
 use crate::plan::{LoadedPlan, PlanError};
 use crate::planner::Cell;
 use crate::results::{Exit, Header, ReadError, Results, Run, WriteError, Writer};

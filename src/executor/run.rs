@@ -363,7 +363,8 @@ async fn under_decode(
     };
     let (streams, ended) = (u64::from(background.streams()), decoders.ended());
     let prefill = async {
-        while line.emitting.load(Relaxed) < streams && ended() == 0 && !line.cancel.is_cancelled() {
+        while line.live.traffic.emitting() < streams && ended() == 0 && !line.cancel.is_cancelled()
+        {
             tokio::time::sleep(GLANCE).await;
         }
         let (all_emitted, delay) = (

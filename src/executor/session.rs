@@ -8,13 +8,13 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::cache_isolation::IsolationPolicy;
+use super::load::workers::Workers;
 use super::peers::Peers;
 use super::request::RunContext;
 use super::request_source::RequestSource;
 use super::run::Stages;
 use super::scheduler::{Scheduler, Step, is_settled, modelled_seconds, rehearsal_speed};
 use super::servers::Servers;
-use super::workers::Workers;
 use super::{Halt, Invocation, Output, ResultsFile, unless};
 use crate::analysis::{self, RunAnalysis};
 use crate::hash::sha256;
@@ -23,7 +23,7 @@ use crate::results::{
     self, Record, Request, Results, Run, ServerRecord, Status, Telemetry, Writer,
 };
 use crate::telemetry::Sampler;
-use crate::wire::{Pool, clock};
+use crate::wire::{ConnectionPool, clock};
 
 pub struct Session<'a> {
     order: Invocation<'a>,
@@ -371,27 +371,24 @@ impl<'a> Session<'a> {
             .peers
             .shard()
             .map_or((0, 1), |shard| (shard.index, shard.count));
-        let line = RunContext {
-            threads: self
-                .workers
-                .for_cell(cell)
-                .iter()
-                .map(|thread| (thread.clone(), Pool::new(target.link().clone())))
-                .collect(),
+        let cancel = self.cancel.child_token();
+        let sender = |worker: &super::load::workers::Worker| super::load::sender::Sender {
+            worker: worker.clone(),
+            pool: ConnectionPool::new(target.link().clone()),
             url: target.link().url(target.protocol().route()),
-            wave: if cell.is_open() {
-                0
-            } else {
-                (cell.streams() / shards).into()
-            },
+            origin,
+            traffic: self.order.live.traffic.clone(),
+            cancel: cancel.clone(),
+        };
+        let line = RunContext {
+            threads: self.workers.for_cell(cell).iter().map(sender).collect(),
             origin,
             live: self.order.live.clone(),
-            cancel: self.cancel.child_token(),
+            cancel,
             records,
             has_private_text: self.order.loaded.dependencies.has_private_text,
             codes: Default::default(),
             received: 0.into(),
-            emitting: 0.into(),
             target: target.clone(),
         };
         Arc::new(RequestSource {

@@ -156,14 +156,6 @@ impl TimelineBuilder {
         }
     }
 
-    /// Starts loading the places where the next event goes.
-    pub fn prefetch(&self) {
-        let texts = [&self.timeline.gaps_us]
-            .into_iter()
-            .chain(&self.timeline.tokens);
-        texts.for_each(|text| crate::prefetch::prefetch(&text[text.len()..]));
-    }
-
     pub fn events(&self) -> u64 {
         self.timeline.events
     }

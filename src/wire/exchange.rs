@@ -1,43 +1,39 @@
 //! One HTTP/1.1 request and its reply, over a timed connection.
 //!
-//! The protocol is ureq-proto's, which does no I/O. That keeps every byte of a reply with the arrival
-//! time of the read that brought it, and needs no buffer or task for each connection.
+//! The protocol is ureq-proto's, which does no I/O. That keeps every byte of a reply with the arrival time of the read
+//! that brought it, and needs no buffer or task for each connection.
 
 use std::cell::RefCell;
-use std::task::{Context, Poll, ready};
 
-use reqwest::Url;
+use ureq_proto::BodyMode;
 use ureq_proto::client::state::{RecvBody, RecvResponse};
 use ureq_proto::client::{Call, RecvBodyResult, RecvResponseResult, SendRequestResult};
 use ureq_proto::http::{HeaderValue, Request, Response, header};
 
 use super::clock::Micros;
-use super::connection::Connection;
+use super::connection::{Connection, ReadOutcome};
 use super::connector::Connector;
+use crate::http_url::Url;
 use crate::request_error::{RequestError, RequestErrorKind};
 
-const MAX_HEAD: usize = 256 * 1024;
+const MAX_HEAD_BYTES: usize = 256 * 1024;
 
 thread_local! {
-    static BODY: RefCell<Box<[u8]>> = RefCell::new(vec![0; 64 * 1024].into());
+    /// Where ureq-proto writes a request's head or a reply's de-chunked body. Both are used at once, so the
+    /// exchanges of a thread can share it.
+    static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; 64 * 1024].into());
 }
 
 /// Takes a reply as it arrives.
-pub trait Reader {
+pub trait ResponseSink {
     fn head(&mut self, head: &Response<()>) -> Result<(), RequestError>;
-    fn body(&mut self, bytes: &[u8], at: Micros) -> Result<(), RequestError>;
+    fn body(&mut self, bytes: &[u8], arrived: Micros) -> Result<(), RequestError>;
 }
 
-#[derive(PartialEq)]
-pub enum Step {
-    More,
-    Ended,
-}
-
-enum Stage {
+enum ResponseState {
     Head(Call<RecvResponse>),
     Body(Call<RecvBody>),
-    Ended { reusable: bool },
+    Ended { is_reusable: bool },
 }
 
 pub struct Exchange {
@@ -45,8 +41,8 @@ pub struct Exchange {
     /// When the request was written to the socket.
     pub started: Micros,
     /// Whether any byte of a reply has come.
-    pub answered: bool,
-    stage: Stage,
+    pub is_answered: bool,
+    state: ResponseState,
     /// The start of a head or of a chunk's size, whose rest has not come.
     unparsed: Vec<u8>,
 }
@@ -55,148 +51,135 @@ impl Exchange {
     /// Posts JSON. All the work of making the message is done before the clock starts.
     pub fn post(
         mut connection: Connection,
-        link: &Connector,
+        connector: &Connector,
         url: &Url,
         body: &[u8],
     ) -> Result<Self, RequestError> {
-        let unsendable = |error: &dyn std::fmt::Display| {
-            RequestErrorKind::Connect.with_message(format!("cannot form the request: {error}"))
-        };
-        let mut request = Request::post(url.as_str())
-            .body(())
-            .map_err(|error| unsendable(&error))?;
+        let mut request = Request::post(url.as_str()).body(()).map_err(unsendable)?;
         let headers = request.headers_mut();
-        headers.clone_from(&link.headers);
+        headers.clone_from(&connector.headers);
         headers
             .entry(header::CONTENT_TYPE)
             .or_insert(HeaderValue::from_static("application/json"));
         headers.insert(header::CONTENT_LENGTH, body.len().into());
-        let proxy = link.proxy.as_ref().filter(|_| url.scheme() == "http");
-        headers.extend(
-            proxy
-                .and_then(|proxy| proxy.authorization.clone())
-                .map(|value| (header::PROXY_AUTHORIZATION, value)),
-        );
-        let (call, message) =
-            serialize(request, proxy.is_some(), body).map_err(|error| unsendable(&error))?;
-        let call =
-            call.ok_or_else(|| unsendable(&"its headers are too long, or include `expect`"))?;
+        // Over HTTPS the proxy sees only a tunnel.
+        let proxy = connector.proxy.as_ref().filter(|_| url.scheme() == "http");
+        if let Some(authorization) = proxy.and_then(|proxy| proxy.authorization.clone()) {
+            headers.insert(header::PROXY_AUTHORIZATION, authorization);
+        }
+
+        let mut call = Call::new(request).map_err(unsendable)?;
+        call.absolute_form(proxy.is_some());
+        let mut call = call.proceed();
+        let message = SCRATCH.with_borrow_mut(|head| {
+            let len = call.write(head).map_err(unsendable)?;
+            Ok([&head[..len], body].concat())
+        })?;
+        let bad_headers = || unsendable("its headers are too long, or include `expect`");
+        let Some(SendRequestResult::SendBody(mut call)) = call.proceed().map_err(unsendable)?
+        else {
+            return Err(bad_headers());
+        };
+        call.consume_direct_write(body.len()).map_err(unsendable)?;
+        let call = call.proceed().ok_or_else(bad_headers)?;
+
         let started = connection.send(message);
         Ok(Self {
             connection,
             started,
-            answered: false,
-            stage: Stage::Head(call),
+            is_answered: false,
+            state: ResponseState::Head(call),
             unparsed: Vec::new(),
         })
     }
 
-    /// Waits for one read, and gives what it held to `reader`.
-    pub fn poll(
+    /// Reads once, and gives what came to `sink`.
+    pub(super) fn read(
         &mut self,
-        context: &mut Context,
-        reader: &mut impl Reader,
-    ) -> Poll<Result<Step, RequestError>> {
-        let Self {
-            connection,
-            answered,
-            stage,
-            unparsed,
-            ..
-        } = self;
-        let open = ready!(connection.poll_read(context, &mut |bytes, at| {
-            *answered = true;
-            if unparsed.is_empty() {
-                let used = stage.parse(bytes, at, reader)?;
-                unparsed.extend_from_slice(&bytes[used..]);
+        buffer: &mut [u8],
+        sink: &mut impl ResponseSink,
+    ) -> Result<ReadOutcome, RequestError> {
+        let outcome = self.connection.read(buffer, |bytes, arrived| {
+            self.is_answered = true;
+            if self.unparsed.is_empty() {
+                let used = self.state.parse(bytes, arrived, sink)?;
+                self.unparsed.extend_from_slice(&bytes[used..]);
             } else {
-                unparsed.extend_from_slice(bytes);
-                let used = stage.parse(unparsed, at, reader)?;
-                unparsed.drain(..used);
+                self.unparsed.extend_from_slice(bytes);
+                let used = self.state.parse(&self.unparsed, arrived, sink)?;
+                self.unparsed.drain(..used);
             }
-            if unparsed.len() > MAX_HEAD {
-                Err(RequestErrorKind::TooLarge.with_message("the reply's headers do not end"))
-            } else {
-                Ok(())
+            if self.unparsed.len() > MAX_HEAD_BYTES {
+                return Err(
+                    RequestErrorKind::TooLarge.with_message("the reply's headers do not end")
+                );
             }
-        }))?;
-        Poll::Ready(match stage {
-            Stage::Ended { .. } => Ok(Step::Ended),
-            _ if open => Ok(Step::More),
-            Stage::Body(call) if call.can_proceed() => Ok(Step::Ended),
-            Stage::Body(_) => Err(RequestErrorKind::Disconnected
-                .with_message("the server closed the connection in the middle of its reply")),
-            Stage::Head(_) => Err(RequestErrorKind::Disconnected
-                .with_message("the server closed the connection without replying")),
-        })
+            Ok(())
+        })?;
+        if outcome == ReadOutcome::Closed {
+            self.state.close()?;
+        }
+        Ok(outcome)
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        matches!(self.state, ResponseState::Ended { .. })
     }
 
     /// The connection, if it can carry another request.
     pub fn release(mut self) -> Option<Connection> {
-        self.connection.reused = true;
-        (matches!(self.stage, Stage::Ended { reusable: true })
-            && self.unparsed.is_empty()
-            && self.connection.stand_down())
-        .then_some(self.connection)
+        let is_reusable = matches!(self.state, ResponseState::Ended { is_reusable: true });
+        if !is_reusable || !self.unparsed.is_empty() || self.connection.has_unsent() {
+            return None;
+        }
+        self.connection.is_reused = true;
+        Some(self.connection)
     }
 }
 
-type Serialized = (Option<Call<RecvResponse>>, Vec<u8>);
-
-fn serialize(
-    request: Request<()>,
-    for_proxy: bool,
-    body: &[u8],
-) -> Result<Serialized, ureq_proto::Error> {
-    let mut call = Call::new(request)?;
-    call.absolute_form(for_proxy);
-    let mut call = call.proceed();
-    let message =
-        BODY.with_borrow_mut(|head| call.write(head).map(|len| [&head[..len], body].concat()))?;
-    let Some(SendRequestResult::SendBody(mut call)) = call.proceed()? else {
-        return Ok((None, message));
-    };
-    call.consume_direct_write(body.len())?;
-    Ok((call.proceed(), message))
+fn unsendable(error: impl std::fmt::Display) -> RequestError {
+    RequestErrorKind::Connect.with_message(format!("cannot form the request: {error}"))
 }
 
-impl Stage {
+fn malformed(error: ureq_proto::Error) -> RequestError {
+    RequestErrorKind::Malformed.with_message(format!("the reply is not valid HTTP: {error}"))
+}
+
+impl ResponseState {
     /// Returns how many of `bytes` it used.
     fn parse(
         &mut self,
         bytes: &[u8],
-        at: Micros,
-        reader: &mut impl Reader,
+        arrived: Micros,
+        sink: &mut impl ResponseSink,
     ) -> Result<usize, RequestError> {
-        let malformed = |error| {
-            RequestErrorKind::Malformed
-                .with_message(format!("the reply is not valid HTTP: {error}"))
-        };
         let mut used = 0;
         while used < bytes.len() {
-            let (len, complete) = match self {
+            let used_before = used;
+            let is_complete = match self {
                 Self::Head(call) => {
                     let (len, head) = call
                         .try_response(&bytes[used..], false)
                         .map_err(malformed)?;
-                    head.as_ref().map(|head| reader.head(head)).transpose()?;
-                    (len, head.is_some())
+                    used += len;
+                    if let Some(head) = &head {
+                        sink.head(head)?;
+                    }
+                    head.is_some()
                 }
-                Self::Body(call) => BODY.with_borrow_mut(|body| {
-                    let (len, made) = call.read(&bytes[used..], body).map_err(malformed)?;
-                    reader.body(&body[..made], at)?;
-                    Ok((
-                        len,
-                        call.can_proceed()
-                            && call.body_mode() != ureq_proto::BodyMode::CloseDelimited,
-                    ))
-                })?,
+                Self::Body(call) => {
+                    used += SCRATCH.with_borrow_mut(|body| {
+                        let (len, decoded) = call.read(&bytes[used..], body).map_err(malformed)?;
+                        sink.body(&body[..decoded], arrived)?;
+                        Ok(len)
+                    })?;
+                    call.can_proceed() && call.body_mode() != BodyMode::CloseDelimited
+                }
                 Self::Ended { .. } => break,
             };
-            used += len;
-            if complete {
-                *self = std::mem::replace(self, Self::Ended { reusable: false }).next();
-            } else if len == 0 {
+            if is_complete {
+                *self = std::mem::replace(self, Self::Ended { is_reusable: false }).next();
+            } else if used == used_before {
                 break;
             }
         }
@@ -204,16 +187,33 @@ impl Stage {
     }
 
     fn next(self) -> Self {
-        let reusable = match self {
+        match self {
             Self::Head(call) => match call.proceed() {
-                Some(RecvResponseResult::RecvBody(call)) => return Self::Body(call),
-                _ => false,
+                Some(RecvResponseResult::RecvBody(call)) => Self::Body(call),
+                _ => Self::Ended { is_reusable: false },
             },
-            Self::Body(call) => {
-                matches!(call.proceed(), Some(RecvBodyResult::Cleanup(call)) if !call.must_close_connection())
+            Self::Body(call) => match call.proceed() {
+                Some(RecvBodyResult::Cleanup(call)) => Self::Ended {
+                    is_reusable: !call.must_close_connection(),
+                },
+                _ => Self::Ended { is_reusable: false },
+            },
+            ended @ Self::Ended { .. } => ended,
+        }
+    }
+
+    /// The server has closed the connection. That ends a body with no stated length, and breaks any other.
+    fn close(&mut self) -> Result<(), RequestError> {
+        let message = match self {
+            Self::Head(_) => "the server closed the connection without replying",
+            Self::Body(call) if !call.can_proceed() => {
+                "the server closed the connection in the middle of its reply"
             }
-            Self::Ended { reusable } => reusable,
+            Self::Body(_) | Self::Ended { .. } => {
+                *self = Self::Ended { is_reusable: false };
+                return Ok(());
+            }
         };
-        Self::Ended { reusable }
+        Err(RequestErrorKind::Disconnected.with_message(message))
     }
 }

@@ -1,15 +1,20 @@
-//! Timed connections and SSE framing. Nothing here knows about language models.
+//! Timed connections, HTTP and SSE framing. Nothing here knows about language models.
 
 pub mod clock;
 mod connection;
 mod connector;
-mod early_reader;
+mod dial;
 mod exchange;
-pub mod read_batching;
+mod pool;
+mod read_batching;
+mod reader;
+mod reader_lag;
 mod socket;
 pub mod sse;
 mod tls;
 
-pub use connection::{Connection, Pool};
-pub use connector::{Connector, ConnectorSettings};
-pub use exchange::{Exchange, Reader, Step};
+pub use connection::Connection;
+pub use connector::{Connector, ConnectorError, ConnectorSettings};
+pub use exchange::{Exchange, ResponseSink};
+pub use pool::ConnectionPool;
+pub use reader::{Ending, Finished, LastRead, Reader, ReplyHandler};

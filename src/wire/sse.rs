@@ -29,39 +29,39 @@ impl Framer {
         mut bytes: &[u8],
         mut each: impl FnMut(Frame) -> Result<(), RequestError>,
     ) -> Result<(), RequestError> {
-        while let [first, rest @ ..] = bytes {
-            if std::mem::take(&mut self.after_carriage_return) && *first == b'\n' {
-                bytes = rest;
+        while !bytes.is_empty() {
+            // The line feed of a CRLF may come in a later read than its carriage return.
+            if std::mem::take(&mut self.after_carriage_return) && bytes[0] == b'\n' {
+                bytes = &bytes[1..];
                 continue;
             }
-            let end = memchr::memchr2(b'\n', b'\r', bytes);
-            if self.line.len() + self.data.len() + end.unwrap_or(bytes.len()) > MAX_EVENT_BYTES {
+            let line_len = memchr::memchr2(b'\n', b'\r', bytes).unwrap_or(bytes.len());
+            if self.line.len() + self.data.len() + line_len > MAX_EVENT_BYTES {
                 return Err(
                     RequestErrorKind::TooLarge.with_message("an event is over the limit of 64 MiB")
                 );
             }
-            let Some(end) = end else {
-                self.line.extend_from_slice(bytes);
-                break;
-            };
-            let (line, ending) = bytes.split_at(end);
+            let (line, rest) = bytes.split_at(line_len);
             // Nearly every event is one line that came whole, and needs no copy.
-            if let (Some(data), [b'\n', b'\n', rest @ ..], true) = (
-                line.strip_prefix(b"data: "),
-                ending,
-                self.is_between_events(),
-            ) {
+            if self.is_between_events()
+                && let Some(data) = line.strip_prefix(b"data: ")
+                && let Some(next_event) = rest.strip_prefix(b"\n\n")
+            {
                 self.past_first_line = true;
                 each(Frame {
                     data,
                     is_error: false,
                 })?;
-                bytes = rest;
+                bytes = next_event;
                 continue;
             }
-            self.after_carriage_return = ending[0] == b'\r';
-            self.end_line(line, &mut each)?;
-            bytes = &ending[1..];
+            self.line.extend_from_slice(line);
+            let Some((&line_end, next_line)) = rest.split_first() else {
+                break;
+            };
+            self.after_carriage_return = line_end == b'\r';
+            self.end_line(&mut each)?;
+            bytes = next_line;
         }
         Ok(())
     }
@@ -71,8 +71,8 @@ impl Framer {
         &mut self,
         mut each: impl FnMut(Frame) -> Result<(), RequestError>,
     ) -> Result<(), RequestError> {
-        self.end_line(b"", &mut each)?;
-        self.end_line(b"", &mut each)
+        self.end_line(&mut each)?;
+        self.end_line(&mut each)
     }
 
     pub fn is_between_events(&self) -> bool {
@@ -81,18 +81,17 @@ impl Framer {
 
     fn end_line(
         &mut self,
-        last_part: &[u8],
         each: &mut impl FnMut(Frame) -> Result<(), RequestError>,
     ) -> Result<(), RequestError> {
-        self.line.extend_from_slice(last_part);
-        let is_first = !std::mem::replace(&mut self.past_first_line, true);
-        let line = self
-            .line
-            .strip_prefix(BYTE_ORDER_MARK)
-            .filter(|_| is_first)
-            .unwrap_or(&self.line);
-        let (field, value) =
-            memchr::memchr(b':', line).map_or((line, &[][..]), |at| (&line[..at], &line[at + 1..]));
+        let mut line = self.line.as_slice();
+        if !self.past_first_line {
+            self.past_first_line = true;
+            line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
+        }
+        let (field, value) = match memchr::memchr(b':', line) {
+            Some(colon) => (&line[..colon], &line[colon + 1..]),
+            None => (line, &b""[..]),
+        };
         let value = value.strip_prefix(b" ").unwrap_or(value);
         match field {
             b"" if line.is_empty() => {
@@ -127,7 +126,8 @@ mod tests {
     use super::*;
 
     fn frames(parts: &[&[u8]]) -> Vec<(String, bool)> {
-        let (mut framer, mut found) = (Framer::default(), Vec::new());
+        let mut framer = Framer::default();
+        let mut found = Vec::new();
         let mut keep = |frame: Frame| {
             found.push((
                 String::from_utf8(frame.data.into()).unwrap(),
@@ -135,9 +135,9 @@ mod tests {
             ));
             Ok(())
         };
-        parts
-            .iter()
-            .for_each(|part| framer.push(part, &mut keep).unwrap());
+        for part in parts {
+            framer.push(part, &mut keep).unwrap();
+        }
         framer.finish(&mut keep).unwrap();
         found
     }

@@ -1,6 +1,11 @@
 //! Applies load: lanes take jobs from one queue, which is all that a wave, a refilled run and an open loop are.
 
-use std::future::poll_fn;
+pub mod in_flight;
+pub mod reply;
+pub mod reply_content;
+pub mod sender;
+pub mod workers;
+
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
@@ -13,7 +18,6 @@ use tokio::task::JoinSet;
 use super::job::Job;
 use super::request::{Cue, Performed, RunContext};
 use super::{Halt, unless};
-use crate::prefetch::prefetch;
 use crate::results::Phase;
 use crate::wire::clock::{self, Micros};
 
@@ -113,7 +117,7 @@ impl Ready {
         let Self { load, maker } = self;
         let (threads, queued) = (&load.line.threads, load.queue.lock().await.len());
         let lanes_on = |thread: usize, lanes: usize| (thread..lanes).step_by(threads.len()).len();
-        let filling = threads.iter().enumerate().map(|(number, (thread, _))| {
+        let filling = threads.iter().enumerate().map(|(number, sender)| {
             let (line, count) = (
                 load.line.clone(),
                 lanes_on(
@@ -126,17 +130,17 @@ impl Ready {
                     .min(queued),
                 ),
             );
-            thread.spawn(async move {
+            sender.worker.runtime.spawn(async move {
                 line.cancel
-                    .run_until_cancelled(line.threads[number].1.fill(count))
+                    .run_until_cancelled(line.threads[number].pool.fill(count))
                     .await
             })
         });
         try_join_all(filling).await.map_err(Halt::failed)?;
         let start = start.unwrap_or(clock::now() + if load.shape.is_open { LEAD } else { 0 });
-        let driving = threads.iter().enumerate().map(|(number, (thread, _))| {
+        let driving = threads.iter().enumerate().map(|(number, sender)| {
             let (load, lanes) = (load.clone(), lanes_on(number, load.shape.lanes));
-            thread.spawn(async move {
+            sender.worker.runtime.spawn(async move {
                 (0..lanes)
                     .map(|_| load.clone().lane(number, start))
                     .collect::<JoinSet<()>>()
@@ -176,12 +180,7 @@ impl Load {
                 thread,
             };
             // Boxed, so that the idle lanes of an open loop stay small.
-            let mut conversation = Box::pin(self.converse(job, cue));
-            free_since = poll_fn(|context| {
-                prefetch(&*conversation);
-                conversation.as_mut().poll(context)
-            })
-            .await;
+            free_since = Box::pin(self.converse(job, cue)).await;
         }
     }
 

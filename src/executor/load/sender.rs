@@ -1,0 +1,191 @@
+//! The one request path. Every request of every phase goes through `Sender::send`.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::in_flight::{InFlight, Traffic};
+use super::reply::Reply;
+use super::reply_content::ReplyText;
+use super::workers::Worker;
+use crate::http_url::Url;
+use crate::request_error::{RequestError, RequestErrorKind};
+use crate::results::{Flag, Request, ms};
+use crate::wire::clock::{self, Micros};
+use crate::wire::{Connection, ConnectionPool, Ending, Exchange, Finished};
+
+/// A kept-alive connection that dies unanswered within a round trip and this long was closed before the server saw
+/// the request.
+const CLOSE_RACE: Micros = 100_000;
+
+/// When a request should start, and since when it has had a slot to start in.
+#[derive(Clone, Copy)]
+pub struct StartTimes {
+    pub scheduled: Micros,
+    pub slot_free: Micros,
+}
+
+/// Sends one run's requests on one worker.
+pub struct Sender {
+    pub worker: Worker,
+    pub pool: ConnectionPool,
+    pub url: Url,
+    /// The zero of the times in records.
+    pub origin: Micros,
+    pub traffic: Arc<Traffic>,
+    pub cancel: CancellationToken,
+}
+
+/// A request that has ended.
+pub struct Sent {
+    pub text: ReplyText,
+    /// When its slot became free.
+    pub ended: Micros,
+}
+
+impl Sender {
+    /// Sends `body`, and puts the times, the counts and any error into `record`.
+    pub async fn send(
+        &self,
+        body: &[u8],
+        times: StartTimes,
+        reply: Reply,
+        record: &mut Request,
+    ) -> Sent {
+        record.scheduled_ms = ms(times.scheduled.saturating_sub(self.origin));
+        let (reply, outcome) = self.exchange(body, times, reply, record).await;
+        let ended = match outcome {
+            Ok(ended) => ended,
+            Err(error) => {
+                record.error = Some(reply.http_error().unwrap_or(error));
+                clock::now()
+            }
+        };
+        record.ok = record.error.is_none();
+        Sent {
+            text: reply.into_record(ended, record),
+            ended,
+        }
+    }
+
+    /// Returns the reply, and when it ended.
+    async fn exchange(
+        &self,
+        body: &[u8],
+        mut times: StartTimes,
+        mut reply: Reply,
+        record: &mut Request,
+    ) -> (Reply, Result<Micros, RequestError>) {
+        loop {
+            let is_resend = record.flags.contains(&Flag::Resent);
+            let exchange = match self.write(body, times, is_resend, record).await {
+                Ok(exchange) => exchange,
+                Err(error) => return (reply, Err(error)),
+            };
+            reply.start(exchange.started, InFlight::new(self.traffic.clone()));
+            let finished = self
+                .worker
+                .reader
+                .receive(exchange, reply, &self.cancel)
+                .await;
+            if !lost_close_race(&finished) {
+                return self.conclude(finished, record);
+            }
+            record.flags.push(Flag::Resent);
+            times.slot_free = clock::now();
+            reply = finished.handler;
+        }
+    }
+
+    /// Gets a connection, waits for the request's time, and writes it.
+    async fn write(
+        &self,
+        body: &[u8],
+        times: StartTimes,
+        is_resend: bool,
+        record: &mut Request,
+    ) -> Result<Exchange, RequestError> {
+        let prepared = self
+            .cancel
+            .run_until_cancelled(self.prepare(times, is_resend))
+            .await;
+        let (connection, earliest_start) = prepared.ok_or_else(cancelled)??;
+        let exchange = Exchange::post(connection, &self.pool.connector, &self.url, body)?;
+        record.start_ms = Some(ms(exchange.started - self.origin));
+        record.lag.send_ms = ms(exchange.started.saturating_sub(earliest_start));
+        Ok(exchange)
+    }
+
+    /// Also returns the earliest time at which a client with no lag could have written the request.
+    async fn prepare(
+        &self,
+        times: StartTimes,
+        is_resend: bool,
+    ) -> Result<(Connection, Micros), RequestError> {
+        let began = clock::now();
+        let connection = if is_resend {
+            self.pool.open().await?
+        } else {
+            self.pool.take().await?
+        };
+        let connected = times.slot_free + (clock::now() - began);
+        if times.scheduled > clock::now() {
+            Box::pin(clock::sleep_until(times.scheduled)).await;
+        }
+        Ok((connection, connected.max(times.scheduled)))
+    }
+
+    fn conclude(
+        &self,
+        finished: Finished<Reply>,
+        record: &mut Request,
+    ) -> (Reply, Result<Micros, RequestError>) {
+        let Finished {
+            exchange,
+            handler: mut reply,
+            ending,
+            ..
+        } = finished;
+        let ended = match ending {
+            Ending::TimedOut => clock::now(),
+            _ => exchange.connection.last_arrival(),
+        };
+        // Once a stream has said that it is done, it does not matter how its connection ends.
+        let error = match ending {
+            Ending::Complete => None,
+            Ending::TimedOut if reply.is_done() => None,
+            Ending::Failed(error)
+                if error.kind == RequestErrorKind::Disconnected && reply.is_done() =>
+            {
+                None
+            }
+            Ending::TimedOut => Some(reply.timeout_error()),
+            Ending::Failed(error) => Some(error),
+            Ending::Cancelled => Some(cancelled()),
+        };
+        if let Some(error) = error {
+            return (reply, Err(error));
+        }
+        if !exchange.connection.is_stamped_by_kernel() {
+            record.flags.push(Flag::StampedAtRead);
+        }
+        if let Some(connection) = exchange.release() {
+            self.pool.put(connection);
+        }
+        let outcome = reply.end(ended).map(|()| ended);
+        (reply, outcome)
+    }
+}
+
+/// Whether the server closed a kept-alive connection just as the request was written to it.
+fn lost_close_race(finished: &Finished<Reply>) -> bool {
+    let exchange = &finished.exchange;
+    let is_disconnected = matches!(&finished.ending, Ending::Failed(error) if error.kind == RequestErrorKind::Disconnected);
+    let was_prompt =
+        finished.not_before < exchange.started + exchange.connection.opened_in + CLOSE_RACE;
+    is_disconnected && was_prompt && exchange.connection.is_reused && !exchange.is_answered
+}
+
+fn cancelled() -> RequestError {
+    RequestErrorKind::Cancelled.with_message("the run was interrupted")
+}
