@@ -66,6 +66,13 @@ pub fn items(value: &Value) -> &[Value] {
     }
 }
 
+/// The fields of `from` that are in `names` and set.
+pub fn pick(from: &Value, names: &[&str]) -> Object {
+    let set = names.iter().filter(|name| !from[**name].is_null());
+    set.map(|name| (name.to_string(), from[*name].clone()))
+        .collect()
+}
+
 /// A value as people write it: text without quotes, and `5` for `5.0`.
 pub fn to_text(value: &Value) -> String {
     match value {
@@ -138,11 +145,4 @@ fn is_same_duration(a: &str, b: &str) -> bool {
         (Ok(a), Ok(b)) => a == b,
         _ => false,
     }
-}
-
-pub fn changes(old: &Object, new: &Object) -> Vec<String> {
-    flat_differences(old, new)
-        .iter()
-        .map(Difference::to_string)
-        .collect()
 }

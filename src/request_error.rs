@@ -15,7 +15,7 @@ pub struct RequestError {
     pub status: Option<u16>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RequestErrorKind {
     /// No connection could be opened.
@@ -44,6 +44,15 @@ pub enum RequestErrorKind {
     Cancelled,
     /// Never sent, because an earlier turn of its conversation failed.
     Skipped,
+}
+
+impl RequestError {
+    pub fn with_advice(self, advice: &str) -> Self {
+        Self {
+            message: format!("{}; {advice}", self.message),
+            ..self
+        }
+    }
 }
 
 impl RequestErrorKind {

@@ -6,8 +6,10 @@ use serde::Serialize;
 use super::cells::{CellRuns, by_cell};
 use crate::json::Object;
 use crate::plan::{LoadAxis, Search};
-use crate::planner::cell_key;
-use crate::results::Results;
+use crate::results::{Results, cell_key};
+
+const SEARCH_GROWTH: f64 = 4.0;
+const DEFAULT_SEARCH_PRECISION: f64 = 0.05;
 
 /// What one ladder or search showed.
 #[derive(Clone, Serialize)]
@@ -27,62 +29,67 @@ pub struct Capacity {
     pub missed: Option<String>,
 }
 
-impl Capacity {
-    /// `rungs` differ only in their load.
-    fn of(cell: Object, axis: LoadAxis, rungs: &[CellRuns]) -> Option<Self> {
-        let judged = |met: bool| {
-            rungs
-                .iter()
-                .filter(move |rung| rung.met_slo() == Some(met))
-                .filter_map(|rung| Some((rung.load(axis.name())?, rung)))
-        };
-        let miss = judged(false).min_by(|a, b| a.0.total_cmp(&b.0));
-        let best = judged(true)
-            .filter(|(load, _)| miss.is_none_or(|miss| *load < miss.0))
-            .max_by(|a, b| a.0.total_cmp(&b.0));
-        let limits = miss
-            .iter()
-            .flat_map(|(_, rung)| rung.valid())
-            .flat_map(|run| &run.slo)
-            .flat_map(|slo| &slo.missed);
-        (miss.is_some() || best.is_some()).then(|| Self {
-            cell,
-            axis,
-            capacity: best.map_or(0.0, |(load, _)| load),
-            loads: rungs.len(),
-            runs: best.map_or(0, |(_, rung)| rung.valid().count()),
-            missed_at: miss.map(|(load, _)| load),
-            missed: limits
-                .max_by_key(|(_, count)| **count)
-                .map(|(limit, _)| limit.clone()),
-        })
+fn load_axis(axes: &Object) -> LoadAxis {
+    if axes.contains_key(LoadAxis::Rate.name()) {
+        LoadAxis::Rate
+    } else {
+        LoadAxis::Concurrency
     }
+}
+
+/// The axes that a cell shares with the other rungs of its ladder.
+pub fn ladder_of(axes: &Object) -> Object {
+    let mut shared = axes.clone();
+    shared.insert(load_axis(axes).name().into(), serde_json::Value::Null);
+    shared
+}
+
+struct Rung<'a> {
+    load: f64,
+    met_slo: bool,
+    cell: CellRuns<'a>,
 }
 
 /// The capacity of every ladder and search that has an SLO.
 pub fn capacities(results: &Results) -> Vec<Capacity> {
-    let mut ladders = IndexMap::new();
-    for rung in by_cell(results)
-        .into_values()
-        .filter(|rung| rung.met_slo().is_some())
-    {
-        let axis = if rung.axes.contains_key("rate") {
-            LoadAxis::Rate
-        } else {
-            LoadAxis::Concurrency
-        };
-        let mut shared = rung.axes.clone();
-        shared.insert(axis.name().into(), serde_json::Value::Null);
-        ladders
-            .entry(cell_key(&shared))
-            .or_insert((shared, axis, Vec::new()))
-            .2
-            .push(rung);
+    let mut ladders = IndexMap::<String, Vec<Rung>>::new();
+    for cell in by_cell(results).into_values() {
+        if let Some(met_slo) = cell.met_slo()
+            && let Some(load) = cell.number(load_axis(cell.axes).name())
+        {
+            let key = cell_key(&ladder_of(cell.axes));
+            ladders.entry(key).or_default().push(Rung {
+                load,
+                met_slo,
+                cell,
+            });
+        }
     }
-    ladders
-        .into_values()
-        .filter_map(|(shared, axis, rungs)| Capacity::of(shared, axis, &rungs))
-        .collect()
+    ladders.into_values().map(capacity_of).collect()
+}
+
+fn capacity_of(mut rungs: Vec<Rung>) -> Capacity {
+    rungs.sort_by(|a, b| a.load.total_cmp(&b.load));
+    let best = rungs.iter().take_while(|rung| rung.met_slo).last();
+    let miss = rungs.iter().find(|rung| !rung.met_slo);
+    Capacity {
+        cell: ladder_of(rungs[0].cell.axes),
+        axis: load_axis(rungs[0].cell.axes),
+        capacity: best.map_or(0.0, |rung| rung.load),
+        loads: rungs.len(),
+        runs: best.map_or(0, |rung| rung.cell.valid().count()),
+        missed_at: miss.map(|rung| rung.load),
+        missed: miss.and_then(|rung| most_missed_limit(&rung.cell)),
+    }
+}
+
+fn most_missed_limit(cell: &CellRuns) -> Option<String> {
+    let misses = cell
+        .valid()
+        .flat_map(|run| &run.slo)
+        .flat_map(|slo| &slo.missed);
+    let (limit, _) = misses.max_by_key(|(_, count)| **count)?;
+    Some(limit.clone())
 }
 
 /// The load that a search tries next, given what it has found. None when it is done.
@@ -90,21 +97,24 @@ pub fn capacities(results: &Results) -> Vec<Capacity> {
 /// It multiplies the load by four until a miss, and then halves the gap on a logarithmic scale, with one run at
 /// each load. Last, it repeats the best load until that has `reps` runs; a miss there starts the halving again.
 pub fn next_probe(search: &Search, reps: u32, found: Option<&Capacity>) -> Option<f64> {
-    const GROWTH: f64 = 4.0;
-    let tidy = |load: f64| match search.axis {
+    let round = |load: f64| match search.axis {
         LoadAxis::Concurrency => load.round(),
         LoadAxis::Rate => format!("{load:.3e}").parse().unwrap_or(load),
     };
     let Some(found) = found else {
-        return Some(tidy(search.from.unwrap_or(1.0)));
+        return Some(round(search.from.unwrap_or(1.0)));
     };
-    let (best, within) = (found.capacity, search.within.map_or(0.05, |share| share.0));
-    let further = match found.missed_at {
-        None => Some(tidy((best * GROWTH).min(search.to))),
-        Some(miss) => Some(tidy((best * miss).sqrt()))
-            .filter(|load| *load < miss && miss > best * (1.0 + within)),
+    let best = found.capacity;
+    let precision = search
+        .within
+        .map_or(DEFAULT_SEARCH_PRECISION, |share| share.0);
+    let higher = match found.missed_at {
+        None => round((best * SEARCH_GROWTH).min(search.to)),
+        Some(miss) if miss > best * (1.0 + precision) => round((best * miss).sqrt()),
+        Some(_) => best,
     };
-    further
-        .filter(|load| *load > best)
-        .or((best > 0.0 && found.runs < reps as usize).then_some(best))
+    if higher > best && found.missed_at.is_none_or(|miss| higher < miss) {
+        return Some(higher);
+    }
+    (best > 0.0 && found.runs < reps as usize).then_some(best)
 }

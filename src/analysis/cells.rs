@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::samples::Samples;
 use crate::json::Object;
-use crate::metric::{Unit, unit_of};
+use crate::metric::{Combine, Figure};
 use crate::results::{Results, Run, Status};
 
 #[derive(Clone)]
@@ -16,23 +16,14 @@ pub struct CellRuns<'a> {
 /// The cells of a file by their keys, in the order that they were first run.
 pub fn by_cell(results: &Results) -> IndexMap<&str, CellRuns<'_>> {
     let mut cells = IndexMap::new();
-    for ((key, _), run) in &results.runs {
-        cells
-            .entry(key.as_str())
-            .or_insert_with(|| CellRuns {
-                axes: &run.cell,
-                runs: Vec::new(),
-            })
-            .runs
-            .push(run);
+    for (key, run) in &results.runs {
+        let cell = cells.entry(key.cell.as_str()).or_insert_with(|| CellRuns {
+            axes: &run.cell,
+            runs: Vec::new(),
+        });
+        cell.runs.push(run);
     }
     cells
-}
-
-/// A figure of a run, or of one part of its requests.
-pub fn figure_of(run: &Run, figure: &str, part: Option<&str>) -> Option<f64> {
-    part.map_or(Some(&run.metrics), |part| run.parts.get(part))?
-        .get(figure)
 }
 
 impl<'a> CellRuns<'a> {
@@ -43,57 +34,52 @@ impl<'a> CellRuns<'a> {
             .filter(|run| run.status == Status::Ok)
     }
 
-    pub fn values(&self, figure: &str, part: Option<&str>) -> Vec<f64> {
+    /// The figure in each valid run, or in one part of each.
+    pub fn values(&self, figure: &Figure, part: Option<&str>) -> Vec<f64> {
         self.valid()
-            .filter_map(|run| figure_of(run, figure, part))
+            .filter_map(|run| run.figure(figure, part))
             .collect()
     }
 
-    /// The median of the valid runs. A worst case is the worst of them, and a share is their mean,
-    /// since a median would hide one bad run.
-    pub fn value(&self, figure: &str, part: Option<&str>) -> Option<f64> {
-        let spread = Samples::from_iter(self.values(figure, part)).spread()?;
-        Some(match figure {
-            _ if figure.ends_with(".max")
-                || figure.starts_with("peak_")
-                || figure == "background_stall_ms"
-                || figure == "preemptions" =>
-            {
-                spread.max
-            }
-            _ if figure.ends_with(".min") || figure.starts_with("min_") => spread.min,
-            _ if unit_of(figure) == Unit::Fraction => spread.mean,
-            _ => spread.p50,
+    pub fn value(&self, figure: &Figure, part: Option<&str>) -> Option<f64> {
+        let summary = Samples::from_iter(self.values(figure, part)).summary()?;
+        Some(match figure.definition().combine {
+            Combine::Median => summary.p50,
+            Combine::Mean => summary.mean,
+            Combine::Max => summary.max,
+            Combine::Min => summary.min,
         })
     }
 
-    /// Whether a tail percentile is only an interpolation toward the extreme, for want of samples beyond it.
-    pub fn is_thin(&self, figure: &str, part: Option<&str>) -> bool {
-        let needed = [
-            (".p10", 10.0),
-            (".p90", 10.0),
-            (".p95", 20.0),
-            (".p99", 100.0),
-        ];
-        let Some((name, needed)) = needed
-            .iter()
-            .find_map(|(ending, needed)| Some((figure.strip_suffix(ending)?, *needed)))
-        else {
+    /// Whether some run had too few samples for a tail percentile.
+    pub fn is_thin(&self, figure: &Figure, part: Option<&str>) -> bool {
+        let Figure::Request(metric, statistic) = *figure else {
             return false;
         };
-        self.values(&format!("{name}.n"), part)
-            .iter()
-            .any(|n| *n < needed)
+        let mut summaries = self
+            .valid()
+            .filter_map(|run| run.metrics_of(part)?.summary(metric));
+        summaries.any(|summary| summary.n < statistic.min_samples())
     }
 
     /// Whether every run met the SLO. None until one has been judged.
     pub fn met_slo(&self) -> Option<bool> {
         self.valid()
-            .filter_map(|run| Some(run.slo.as_ref()?.met))
+            .filter_map(|run| run.slo.as_ref())
+            .map(|slo| slo.met)
             .reduce(|a, b| a && b)
     }
 
-    pub fn load(&self, axis: &str) -> Option<f64> {
+    /// Its value on an axis of numbers.
+    pub fn number(&self, axis: &str) -> Option<f64> {
         self.axes.get(axis)?.as_f64()
+    }
+
+    /// Its value on an axis of names.
+    pub fn name(&self, axis: &str) -> &'a str {
+        self.axes
+            .get(axis)
+            .and_then(|value| value.as_str())
+            .unwrap_or_default()
     }
 }

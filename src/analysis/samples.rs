@@ -1,94 +1,87 @@
 //! Exact percentiles of any number of values, in memory that grows only with how many are different.
 
-use crate::results::Spread;
+use rustc_hash::FxHashMap;
+
+use crate::metric::Summary;
 
 #[derive(Default)]
 pub struct Samples {
-    /// The different values in order, and how often each came.
-    values: Vec<f64>,
-    counts: Vec<u32>,
-    pending: Vec<f64>,
+    /// How often each value came, by its bits.
+    counts: FxHashMap<u64, u64>,
     n: u64,
     sum: f64,
 }
 
+/// A value, and how many values are no greater.
+struct Rank {
+    value: f64,
+    at_or_below: u64,
+}
+
 impl Samples {
     pub fn add(&mut self, value: f64) {
-        self.pending.push(value);
+        *self.counts.entry(value.to_bits()).or_default() += 1;
         self.n += 1;
         self.sum += value;
-        if self.pending.len() > 4096 + self.values.len() / 4 {
-            self.compact();
-        }
     }
 
-    fn compact(&mut self) {
-        self.pending.sort_unstable_by(f64::total_cmp);
-        let mut old = std::mem::take(&mut self.values)
-            .into_iter()
-            .zip(std::mem::take(&mut self.counts))
-            .peekable();
-        let mut keep = |value: f64, count: u32| match self
+    fn ranks(&self) -> Vec<Rank> {
+        let mut ranks: Vec<Rank> = self
             .counts
-            .last_mut()
-            .filter(|last| **last < u32::MAX - count)
-        {
-            Some(last) if self.values.last() == Some(&value) => *last += count,
-            _ => {
-                self.values.push(value);
-                self.counts.push(count);
-            }
-        };
-        for new in self.pending.drain(..) {
-            while let Some((value, count)) = old.next_if(|(value, _)| *value <= new) {
-                keep(value, count);
-            }
-            keep(new, 1);
+            .iter()
+            .map(|(bits, count)| Rank {
+                value: f64::from_bits(*bits),
+                at_or_below: *count,
+            })
+            .collect();
+        ranks.sort_unstable_by(|a, b| a.value.total_cmp(&b.value));
+        let mut below = 0;
+        for rank in &mut ranks {
+            rank.at_or_below += below;
+            below = rank.at_or_below;
         }
-        old.for_each(|(value, count)| keep(value, count));
+        ranks
     }
 
-    pub fn spread(&mut self) -> Option<Spread> {
-        self.compact();
-        let (min, max) = (*self.values.first()?, *self.values.last()?);
-        let ranked = |rank: u64| {
-            let mut seen = 0;
-            self.counts
-                .iter()
-                .position(|count| {
-                    seen += u64::from(*count);
-                    seen > rank
-                })
-                .map_or(max, |at| self.values[at])
+    pub fn summary(&self) -> Option<Summary> {
+        let ranks = self.ranks();
+        let nth = |index: f64| {
+            ranks[ranks.partition_point(|rank| rank.at_or_below <= index as u64)].value
         };
-        // Seven decimals drop the noise of floating point, and nothing that was measured.
-        let tidy = |value: f64| (value * 1e7).round() / 1e7;
-        let [p10, p50, p90, p95, p99] = [0.1, 0.5, 0.9, 0.95, 0.99].map(|share| {
-            let rank = share * (self.n - 1) as f64;
-            let (low, high) = (ranked(rank.floor() as u64), ranked(rank.ceil() as u64));
-            tidy(low + (high - low) * rank.fract())
-        });
-        Some(Spread {
+        let percentile = |share: f64| {
+            let index = share * (self.n - 1) as f64;
+            let low = nth(index.floor());
+            let high = nth(index.ceil());
+            without_float_noise(low + (high - low) * index.fract())
+        };
+        Some(Summary {
+            min: ranks.first()?.value,
+            max: ranks.last()?.value,
             n: self.n,
-            mean: tidy(self.sum / self.n as f64),
-            min,
-            p10,
-            p50,
-            p90,
-            p95,
-            p99,
-            max,
+            mean: without_float_noise(self.sum / self.n as f64),
+            p10: percentile(0.1),
+            p50: percentile(0.5),
+            p90: percentile(0.9),
+            p95: percentile(0.95),
+            p99: percentile(0.99),
         })
     }
 
-    pub fn median(&mut self) -> Option<f64> {
-        self.spread().map(|spread| spread.p50)
+    pub fn median(&self) -> Option<f64> {
+        Some(self.summary()?.p50)
     }
+}
+
+/// Seven decimals drop the noise of floating point, and nothing that was measured.
+fn without_float_noise(value: f64) -> f64 {
+    (value * 1e7).round() / 1e7
 }
 
 impl Extend<f64> for Samples {
     fn extend<I: IntoIterator<Item = f64>>(&mut self, values: I) {
-        values.into_iter().for_each(|value| self.add(value));
+        for value in values {
+            self.add(value);
+        }
     }
 }
 
@@ -107,12 +100,12 @@ mod tests {
 
     #[test]
     fn percentiles_interpolate_linearly() {
-        let spread = Samples::from_iter([40.0, 10.0, 20.0, 30.0])
-            .spread()
+        let summary = Samples::from_iter([40.0, 10.0, 20.0, 30.0])
+            .summary()
             .unwrap();
         assert_eq!(
-            spread,
-            Spread {
+            summary,
+            Summary {
                 n: 4,
                 mean: 25.0,
                 min: 10.0,
@@ -124,17 +117,17 @@ mod tests {
                 max: 40.0
             }
         );
-        assert_eq!(Samples::default().spread(), None);
+        assert_eq!(Samples::default().summary(), None);
     }
 
     #[test]
-    fn compaction_changes_no_percentile() {
+    fn repeated_values_give_the_percentiles_of_a_sorted_list() {
         let mut rng = Rng::named(&[&"test"]);
         let mut values: Vec<f64> = (0..50_001).map(|_| rng.below(9000) as f64).collect();
-        let spread = Samples::from_iter(values.clone()).spread().unwrap();
+        let summary = Samples::from_iter(values.clone()).summary().unwrap();
         values.sort_by(f64::total_cmp);
         assert_eq!(
-            [spread.p10, spread.p50, spread.p99],
+            [summary.p10, summary.p50, summary.p99],
             [values[5000], values[25_000], values[49_500]]
         );
     }

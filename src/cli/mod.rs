@@ -1,31 +1,20 @@
-//! One file for each command. Results go to standard output, and everything else to standard error.
+//! The command line: arguments and printing.
 
-mod baseline;
-mod compare;
-mod doctor;
-mod gate;
-mod init;
-mod job;
-mod loading;
-mod merge;
+mod arguments;
+mod commands;
+mod error;
+mod output;
 mod perform;
-mod plan;
 mod progress;
-mod recorded;
-mod report;
-mod rerun;
-mod resume;
-mod run;
-mod sim;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::executor::Halt;
-use crate::results::Exit;
-use crate::text::printable;
+use self::commands::{
+    baseline, compare, doctor, gate, init, job, merge, plan, report, rerun, resume, run, sim,
+};
+use self::output::{print_error, print_result};
 
 const AFTER_HELP: &str = "\
 Start with:
@@ -47,27 +36,27 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Init(init::Args),
-    Plan(plan::Args),
-    Doctor(doctor::Args),
-    Run(run::Args),
-    Resume(resume::Args),
-    Rerun(rerun::Args),
-    Report(report::Args),
-    Compare(compare::Args),
-    Gate(gate::Args),
-    Baseline(baseline::Args),
-    Merge(merge::Args),
-    Job(job::Args),
-    Sim(sim::Args),
+    Init(init::InitArgs),
+    Plan(plan::PlanCommandArgs),
+    Doctor(doctor::DoctorArgs),
+    Run(run::RunArgs),
+    Resume(resume::ResumeArgs),
+    Rerun(rerun::RerunArgs),
+    Report(report::ReportArgs),
+    Compare(compare::CompareArgs),
+    Gate(gate::GateArgs),
+    Baseline(baseline::BaselineArgs),
+    Merge(merge::MergeArgs),
+    Job(job::JobArgs),
+    Sim(sim::SimArgs),
     /// Print the JSON Schema of plans, for an editor, or of results
     #[command(
         after_help = "Example:\n  inferplan schema > plan.schema.json\n\nThen begin a plan with the line `#:schema plan.schema.json`."
     )]
     Schema {
         /// Which schema
-        #[arg(default_value = "plan", value_parser = ["plan", "results"])]
-        of: String,
+        #[arg(value_enum, default_value_t)]
+        of: SchemaOf,
     },
     /// Print a completion script for a shell
     #[command(
@@ -77,6 +66,13 @@ enum Command {
         /// Which shell
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum SchemaOf {
+    #[default]
+    Plan,
+    Results,
 }
 
 /// The command line's grammar.
@@ -99,65 +95,22 @@ pub fn main() -> ExitCode {
         Command::Merge(args) => merge::main(args),
         Command::Job(args) => job::main(args),
         Command::Sim(args) => sim::main(args),
-        Command::Schema { of } => emit(&format!(
-            "{:#}\n",
-            if of == "plan" {
-                crate::plan::schema()
-            } else {
-                crate::results::schema()
-            }
-        )),
+        Command::Schema { of } => {
+            let schema = match of {
+                SchemaOf::Plan => crate::plan::schema(),
+                SchemaOf::Results => crate::results::schema(),
+            };
+            print_result(&format!("{schema:#}\n"))
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command(), "inferplan", &mut script);
-            emit(&String::from_utf8_lossy(&script))
+            print_result(&String::from_utf8_lossy(&script))
         }
     };
-    let exit = outcome.unwrap_or_else(|halt| {
-        complain(&halt);
-        halt.exit()
+    let exit = outcome.unwrap_or_else(|error| {
+        print_error(&error);
+        error.exit()
     });
     exit.code().into()
-}
-
-/// The command, or a file that it names, is wrong.
-fn refused(why: impl std::fmt::Display) -> Halt {
-    Halt::Refused(printable(&why.to_string()))
-}
-
-fn complain(halt: &Halt) {
-    match halt {
-        // A plan's problems are laid out over several lines.
-        Halt::Refused(why) => why
-            .split('\n')
-            .enumerate()
-            .for_each(|(at, line)| say(&format!("{}{line}", if at == 0 { "error: " } else { "" }))),
-        Halt::NoMeasurement(why) | Halt::Untidy(why) => say(&format!("error: {why}")),
-        Halt::Interrupted => say("interrupted"),
-    }
-}
-
-/// One line on standard error. If that is closed there is nobody to tell, and no reason to stop.
-fn say(line: &str) {
-    let _ = writeln!(io::stderr(), "{}", printable(line));
-}
-
-/// Writes a command's result.
-fn emit(text: &str) -> Result<Exit, Halt> {
-    let mut out = io::stdout().lock();
-    let written = out.write_all(text.as_bytes()).and_then(|()| out.flush());
-    written
-        .map(|()| Exit::Passed)
-        .map_err(|error| Halt::NoMeasurement(format!("cannot write to standard output: {error}")))
-}
-
-/// Writes a result whose verdict stands whether or not anyone reads it.
-fn emit_beside(exit: Exit, text: &str) -> Exit {
-    emit(text).err().iter().for_each(complain);
-    exit
-}
-
-/// A word that a shell takes as it is.
-fn quoted(word: impl AsRef<std::ffi::OsStr>) -> String {
-    shlex::try_quote(&word.as_ref().to_string_lossy()).map_or_else(|_| "''".into(), Into::into)
 }

@@ -1,120 +1,119 @@
 //! Live progress on standard error: one line that redraws on a terminal, and plain lines elsewhere.
 
 use std::io::{IsTerminal, stderr};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use itertools::Itertools;
+use parking_lot::Mutex;
 
-use super::say;
-use crate::executor::{LiveStatus, Standing};
-use crate::metric::show;
+use super::output::say;
+use crate::executor::{LiveStatus, PlanProgress};
+use crate::metric::{Figure, RequestMetric, RunMetric};
 use crate::results::{Run, Status};
 use crate::text::{elapsed, printable, with_commas};
 
-const REDRAW: Duration = Duration::from_millis(250);
+const REDRAW_PERIOD: Duration = Duration::from_millis(250);
+const RATE_PERIOD: Duration = Duration::from_secs(1);
 /// How often a log shows a sign of life.
-const SIGN_OF_LIFE: Duration = Duration::from_secs(10);
+const LOG_PERIOD: Duration = Duration::from_secs(10);
 
-pub struct Progress {
+pub struct ProgressDisplay {
     screen: Arc<Screen>,
-    ticker: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+    stop: Sender<()>,
+    ticker: Option<JoinHandle<()>>,
 }
 
 struct Screen {
     live: Arc<LiveStatus>,
+    /// Only on a terminal.
     bar: Option<ProgressBar>,
     began: Instant,
-    /// When the last line was logged, and when the current run began.
-    logged: Mutex<[Instant; 2]>,
+    run_began: Mutex<Instant>,
+    last_logged: Mutex<Instant>,
 }
 
-impl Progress {
+impl ProgressDisplay {
     pub fn start(live: Arc<LiveStatus>) -> Self {
         let style =
-            || ProgressStyle::with_template("{spinner} {wide_msg}").expect("the template is valid");
-        let (bar, now) = (
-            stderr()
-                .is_terminal()
-                .then(|| ProgressBar::new_spinner().with_style(style())),
-            Instant::now(),
-        );
+            ProgressStyle::with_template("{spinner} {wide_msg}").expect("the template is valid");
+        let bar = stderr()
+            .is_terminal()
+            .then(|| ProgressBar::new_spinner().with_style(style));
+        let now = Instant::now();
         let screen = Arc::new(Screen {
             live,
             bar,
             began: now,
-            logged: Mutex::new([now; 2]),
+            run_began: Mutex::new(now),
+            last_logged: Mutex::new(now),
         });
-        let ((stop, stopped), shown) = (mpsc::channel(), screen.clone());
-        let ticker = std::thread::spawn(move || {
-            let (mut counted, mut rate) = ((Instant::now(), 0), 0.0);
-            while stopped.recv_timeout(if shown.bar.is_some() {
-                REDRAW
-            } else {
-                4 * REDRAW
-            }) == Err(RecvTimeoutError::Timeout)
-            {
-                if let seconds @ 1.0.. = counted.0.elapsed().as_secs_f64() {
-                    let tokens = shown.live.traffic.tokens.load(Relaxed);
-                    (rate, counted) = (
-                        (tokens - counted.1) as f64 / seconds,
-                        (Instant::now(), tokens),
-                    );
-                }
-                shown.tick(rate);
-            }
-        });
+        let (stop, stopped) = mpsc::channel();
+        let ticking = screen.clone();
+        let ticker = std::thread::spawn(move || ticking.tick_until(&stopped));
         Self {
             screen,
-            ticker: Some((stop, ticker)),
+            stop,
+            ticker: Some(ticker),
         }
     }
 
-    pub fn ended(&self, run: &Run) {
-        let standing = self.screen.standing();
-        *self.screen.times() = [Instant::now(); 2];
-        let figure = |name| Some(format!("{name} {}", show(name, run.metrics.get(name)?)));
-        let figures: Vec<String> = ["ttft_ms.p50", "output_tps"]
-            .into_iter()
-            .filter_map(figure)
-            .collect();
-        let outcome = if run.status == Status::Ok {
-            figures.join(", ")
-        } else {
-            run.status.name()
-        };
+    pub fn show_ended(&self, run: &Run) {
+        let screen = &self.screen;
+        screen.print_notes();
+        *screen.run_began.lock() = Instant::now();
+        *screen.last_logged.lock() = Instant::now();
         // On a terminal the table will soon say how a good run went.
-        if self.screen.bar.is_none() || !run.status.is_settled() {
-            self.screen.print(&format!(
-                "run {} of {}: {}: {outcome}",
-                standing.run, standing.runs, standing.cell
-            ));
+        if screen.bar.is_some() && run.status.is_settled() {
+            return;
         }
+        let PlanProgress {
+            run: number,
+            runs,
+            cell,
+            ..
+        } = screen.live.progress();
+        screen.print(&format!(
+            "run {number} of {runs}: {cell}: {}",
+            describe_outcome(run)
+        ));
     }
 }
 
-impl Drop for Progress {
+fn describe_outcome(run: &Run) -> String {
+    if run.status != Status::Ok {
+        return run.status.to_string();
+    }
+    let describe = |figure: Figure| {
+        Some(format!(
+            "{figure} {}",
+            figure.format(run.metrics.get(&figure)?)
+        ))
+    };
+    [RequestMetric::TtftMs.median(), RunMetric::OutputTps.into()]
+        .into_iter()
+        .filter_map(describe)
+        .join(", ")
+}
+
+impl Drop for ProgressDisplay {
     fn drop(&mut self) {
-        if let Some((stop, ticker)) = self.ticker.take() {
-            drop(stop);
+        let _ = self.stop.send(());
+        if let Some(ticker) = self.ticker.take() {
             let _ = ticker.join();
         }
-        self.screen.standing();
-        self.screen
-            .bar
-            .iter()
-            .for_each(ProgressBar::finish_and_clear);
+        self.screen.print_notes();
+        if let Some(bar) = &self.screen.bar {
+            bar.finish_and_clear();
+        }
     }
 }
 
 impl Screen {
-    fn times(&self) -> std::sync::MutexGuard<'_, [Instant; 2]> {
-        self.logged.lock().expect("no holder panics")
-    }
-
     fn print(&self, line: &str) {
         match &self.bar {
             Some(bar) => bar.suspend(|| say(line)),
@@ -122,52 +121,76 @@ impl Screen {
         }
     }
 
-    /// Where things stand, after printing any notes.
-    fn standing(&self) -> Standing {
-        let notes = std::mem::take(&mut self.live.standing().notes);
-        notes
-            .iter()
-            .for_each(|note| self.print(&format!("note: {note}")));
-        self.live.standing().clone()
+    fn print_notes(&self) {
+        for note in self.live.take_notes() {
+            self.print(&format!("note: {note}"));
+        }
     }
 
-    fn tick(&self, rate: f64) {
-        let (standing, [logged, run_began]) = (self.standing(), *self.times());
-        let (open, silent) = (
-            self.live.traffic.open.load(Relaxed),
-            self.live.traffic.silent.load(Relaxed),
-        );
-        let doing = match open {
-            0 => standing.stage.to_owned(),
-            _ if silent == open => format!("{}, {open} open, no output yet", standing.stage),
-            _ => format!(
-                "{}, {open} open, {} tokens/s",
-                standing.stage,
-                with_commas(rate as u64)
-            ),
+    fn tick_until(&self, stopped: &Receiver<()>) {
+        let period = if self.bar.is_some() {
+            REDRAW_PERIOD
+        } else {
+            RATE_PERIOD
         };
-        let ([done, current, later], this_run) = (standing.work, run_began.elapsed().as_secs_f64());
-        let pace = run_began.duration_since(self.began).as_secs_f64() / done;
-        let left = Some((current * pace - this_run).max(0.0) + later * pace)
-            .filter(|left| (1.0..1e9).contains(left));
-        let left = left
-            .map(|left| format!(", about {} left", elapsed(left)))
-            .unwrap_or_default();
-        let line = match standing.run {
-            0 => format!("{doing} ({})", elapsed(this_run)),
-            run => format!(
-                "run {run} of {}: {doing} ({}){left}: {}",
-                standing.runs,
-                elapsed(this_run),
-                standing.cell
-            ),
-        };
-        if let Some(bar) = &self.bar {
-            bar.set_message(printable(&line));
-            bar.tick();
-        } else if logged.elapsed() >= SIGN_OF_LIFE {
-            self.times()[0] = Instant::now();
-            say(&line);
+        let mut counted_at = Instant::now();
+        let mut counted_tokens = 0;
+        let mut tokens_per_second = 0.0;
+        while stopped.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
+            if counted_at.elapsed() >= RATE_PERIOD {
+                let tokens = self.live.traffic.tokens.load(Relaxed);
+                tokens_per_second =
+                    (tokens - counted_tokens) as f64 / counted_at.elapsed().as_secs_f64();
+                counted_tokens = tokens;
+                counted_at = Instant::now();
+            }
+            self.print_notes();
+            let line = self.status_line(tokens_per_second);
+            if let Some(bar) = &self.bar {
+                bar.set_message(printable(&line));
+                bar.tick();
+            } else if self.last_logged.lock().elapsed() >= LOG_PERIOD {
+                *self.last_logged.lock() = Instant::now();
+                say(&line);
+            }
         }
+    }
+
+    fn status_line(&self, tokens_per_second: f64) -> String {
+        let progress = self.live.progress();
+        let traffic = &self.live.traffic;
+        let stage = progress.stage;
+        let doing = match traffic.open.load(Relaxed) {
+            0 => stage.to_string(),
+            open if traffic.emitting() == 0 => format!("{stage}, {open} open, no output yet"),
+            open => format!(
+                "{stage}, {open} open, {} tokens/s",
+                with_commas(tokens_per_second as u64)
+            ),
+        };
+        let so_far = elapsed(self.run_began.lock().elapsed().as_secs_f64());
+        if progress.run == 0 {
+            return format!("{doing} ({so_far})");
+        }
+        let left = self
+            .seconds_left(&progress)
+            .map(|seconds| format!(", about {} left", elapsed(seconds)));
+        format!(
+            "run {} of {}: {doing} ({so_far}){}: {}",
+            progress.run,
+            progress.runs,
+            left.unwrap_or_default(),
+            progress.cell
+        )
+    }
+
+    /// Scales the modelled cost of what is left by how long the finished runs really took. None before the first.
+    fn seconds_left(&self, progress: &PlanProgress) -> Option<f64> {
+        let run_began = *self.run_began.lock();
+        let seconds_per_work = (run_began - self.began).as_secs_f64() / progress.work_done;
+        let in_this_run =
+            progress.work_under_way * seconds_per_work - run_began.elapsed().as_secs_f64();
+        let seconds = in_this_run.max(0.0) + progress.work_left * seconds_per_work;
+        (1.0..1e9).contains(&seconds).then_some(seconds)
     }
 }

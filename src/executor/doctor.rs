@@ -1,169 +1,184 @@
 //! Checks that a plan could run, without generating or tokenizing anything.
 
 use indexmap::IndexSet;
+use itertools::Itertools;
 
-use super::Halt;
-use super::sources::Sources;
+use super::endpoints::{open_target, problems_on};
+use super::error::ExecutorError;
+use super::requests::PromptSources;
 use super::target::Target;
-use super::watch::Watch;
-use crate::metric::SERIES_PREFIX;
-use crate::plan::LoadedPlan;
-use crate::planner::Cell;
-use crate::results::Exit;
-use crate::telemetry::Sampler;
+use crate::planner::CheckedPlan;
+use crate::results::{Counter, Exit, Sensor};
+use crate::telemetry::{HostReadings, Sampler};
 use crate::text::{counted, with_commas};
 
-pub struct Finding {
+#[derive(Clone, Copy)]
+pub enum Health {
+    Good,
+    /// Something to know that is not a fault.
+    Note,
+    Bad(Exit),
+}
+
+const UNUSABLE: Health = Health::Bad(Exit::NoMeasurement);
+
+/// What was found about one endpoint or host.
+pub struct Diagnosis {
     pub subject: String,
-    pub words: String,
-    /// None for something to know that is not a fault.
-    pub exit: Option<Exit>,
+    pub lines: Vec<(Health, String)>,
 }
 
-pub async fn examine(loaded: &LoadedPlan, cells: &[Cell]) -> Result<Vec<Finding>, Halt> {
-    let sources = Sources::load(loaded, cells).map_err(|problems| loaded.refuse(&problems))?;
-    let mut findings = Vec::new();
-    for name in cells
-        .iter()
-        .map(|cell| &cell.endpoint)
-        .collect::<IndexSet<_>>()
-    {
-        let found = match Target::open(name, loaded, false).await {
-            Ok(target) => endpoint(&target, loaded, cells, &sources).await,
-            Err(Halt::NoMeasurement(_)) if loaded.plan.endpoint[name].start.is_some() => {
-                vec![(None, "not running; the plan starts it".into())]
-            }
-            Err(halt) => vec![(Some(halt.exit()), halt.to_string())],
-        };
-        findings.extend(found.into_iter().map(|(exit, words)| Finding {
-            subject: format!("endpoint {name}"),
-            words,
-            exit,
-        }));
+impl Diagnosis {
+    fn new(kind: &str, name: &str) -> Self {
+        Self {
+            subject: format!("{kind} {name}"),
+            lines: Vec::new(),
+        }
     }
-    for (name, host) in &loaded.plan.telemetry {
-        let sample = Sampler::new(name, host).sample().await;
-        let gpus = sample
-            .values
-            .keys()
-            .filter(|key| key.ends_with(".power_w"))
-            .count();
-        let read = (!sample.values.is_empty()).then(|| {
-            (
-                Exit::Passed,
-                format!(
-                    "{}, from {}",
-                    counted(sample.values.len(), "reading"),
-                    counted(gpus, "GPU")
-                ),
-            )
-        });
-        let found = read.into_iter().chain(
-            sample
-                .errors
-                .into_iter()
-                .map(|why| (Exit::NoMeasurement, why)),
-        );
-        findings.extend(found.map(|(exit, words)| Finding {
-            subject: format!("telemetry {name}"),
-            words,
-            exit: Some(exit),
-        }));
+
+    fn add(&mut self, health: Health, text: impl ToString) {
+        self.lines.push((health, text.to_string()));
     }
-    Ok(findings)
 }
 
-async fn endpoint(
-    target: &Target,
-    loaded: &LoadedPlan,
-    cells: &[Cell],
-    sources: &Sources,
-) -> Vec<(Option<Exit>, String)> {
-    let (facts, watch, fine, broken) = (
-        &target.server.facts,
-        Watch(target),
-        Some(Exit::Passed),
-        Some(Exit::NoMeasurement),
-    );
-    let mut found = vec![(fine, facts.summary())];
-    if !target.server.models.contains(&target.server.model)
-        && target.server.serves(&target.server.model)
-    {
-        found.push((
-            None,
+pub fn examine(plan: &CheckedPlan) -> Result<Vec<Diagnosis>, ExecutorError> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let sources = PromptSources::load(&plan.loaded, &plan.cells)?;
+    let mut diagnoses = Vec::new();
+    let names: IndexSet<&String> = plan.cells.iter().map(|cell| &cell.endpoint).collect();
+    for name in names {
+        diagnoses.push(runtime.block_on(examine_endpoint(name, plan, &sources)));
+    }
+    for (name, host) in &plan.loaded.plan.telemetry {
+        let readings = runtime.block_on(async { Sampler::new(name, host).read().await });
+        diagnoses.push(examine_host(name, readings));
+    }
+    Ok(diagnoses)
+}
+
+async fn examine_endpoint(name: &str, plan: &CheckedPlan, sources: &PromptSources) -> Diagnosis {
+    let mut diagnosis = Diagnosis::new("endpoint", name);
+    let target = match open_target(name, &plan.loaded, false).await {
+        Ok(target) => target,
+        Err(ExecutorError::Unreachable { .. })
+            if plan.loaded.plan.endpoint[name].start.is_some() =>
+        {
+            diagnosis.add(Health::Note, "not running; the plan starts it");
+            return diagnosis;
+        }
+        Err(error) => {
+            diagnosis.add(Health::Bad(error.exit()), error);
+            return diagnosis;
+        }
+    };
+    let server = &target.server;
+    diagnosis.add(Health::Good, server.info.summary());
+    if !server.models.contains(&server.model) && server.serves(&server.model) {
+        diagnosis.add(
+            Health::Note,
             format!(
                 "the server does not list `{}`, and may still serve it",
-                facts.model
+                server.info.model
             ),
-        ));
+        );
     }
-    found.push(
-        match (
-            &target.problems(cells, sources)[..],
-            facts.max_context.or(target.endpoint.max_context),
-        ) {
-            ([], Some(limit)) => (
-                fine,
-                format!("every cell fits the limit of {} tokens", with_commas(limit)),
-            ),
-            ([], None) => (
-                None,
-                "the server states no context limit; set `max_context` to have cells checked"
-                    .into(),
-            ),
-            (problems, _) => (Some(Exit::WrongInput), loaded.refuse(problems).to_string()),
-        },
-    );
-    let look = watch.look().await;
-    found.push(match look.busy {
-        Some(0.0) => (fine, "idle".into()),
-        Some(busy) => (broken, format!("busy with {busy} requests")),
-        None => (
-            None,
-            "it cannot say whether it is idle, so runs will record that as unverified".into(),
+    match (
+        plan.loaded
+            .refuse_any(&problems_on(&target, &plan.cells, sources)),
+        target.max_context(),
+    ) {
+        (Err(error), _) => diagnosis.add(Health::Bad(Exit::WrongInput), error),
+        (Ok(()), Some(limit)) => diagnosis.add(
+            Health::Good,
+            format!("every cell fits the limit of {} tokens", with_commas(limit)),
         ),
-    });
-    let is_needed = target.endpoint.metrics_url.is_some() || !target.endpoint.series.is_empty();
-    match watch.read().await {
+        (Ok(()), None) => diagnosis.add(
+            Health::Note,
+            "the server states no context limit; set `max_context` to have cells checked",
+        ),
+    }
+    match target.monitor().state().await.busy {
+        Some(0.0) => diagnosis.add(Health::Good, "idle"),
+        Some(busy) => diagnosis.add(UNUSABLE, format!("busy with {busy} requests")),
+        None => diagnosis.add(
+            Health::Note,
+            "it cannot say whether it is idle, so runs will record that as unverified",
+        ),
+    }
+    examine_counters(&target, &mut diagnosis).await;
+    if server.info.shows_cache_hits {
+        diagnosis.add(Health::Good, "cache hits can be observed");
+    } else {
+        diagnosis.add(
+            Health::Note,
+            "cache hits may not be reported, so cold prompts begin with a nonce",
+        );
+    }
+    diagnosis
+}
+
+async fn examine_counters(target: &Target, diagnosis: &mut Diagnosis) {
+    match target.monitor().read_counters().await {
         Some(Ok(reading)) => {
-            let names: Vec<&String> = reading
-                .counters
-                .keys()
-                .chain(reading.gauges.keys())
-                .filter(|name| !name.starts_with("accepted_at"))
-                .collect();
-            found.push((
-                fine,
+            diagnosis.add(
+                Health::Good,
                 format!(
                     "counters: {}",
-                    names
-                        .iter()
-                        .map(|name| name.as_str())
-                        .collect::<Vec<_>>()
+                    reading
+                        .counters
+                        .names()
+                        .chain(reading.gauges.names())
                         .join(", ")
                 ),
-            ));
-            let absent = target
-                .endpoint
-                .series
-                .iter()
-                .filter(|(name, _)| !names.contains(&&format!("{SERIES_PREFIX}{name}")));
-            found.extend(
-                absent.map(|(_, series)| (broken, format!("the metrics page has no {series}"))),
             );
+            for (name, series) in &target.endpoint.series {
+                let counter = Counter::Series(name);
+                if reading
+                    .counters
+                    .get(counter)
+                    .or(reading.gauges.get(counter))
+                    .is_none()
+                {
+                    diagnosis.add(UNUSABLE, format!("the metrics page has no {series}"));
+                }
+            }
         }
-        Some(Err(why)) => found.push((broken.filter(|_| is_needed), format!("no counters: {why}"))),
-        None => found.push((
-            None,
-            "no counters, so other traffic cannot be detected".into(),
-        )),
-    }
-    found.push(match facts.shows_cache_hits {
-        true => (fine, "cache hits can be observed".into()),
-        false => (
-            None,
-            "cache hits may not be reported, so cold prompts begin with a nonce".into(),
+        Some(Err(error)) => {
+            let health = if target.endpoint.needs_metrics_page() {
+                UNUSABLE
+            } else {
+                Health::Note
+            };
+            diagnosis.add(health, format!("no counters: {error}"));
+        }
+        None => diagnosis.add(
+            Health::Note,
+            "no counters, so other traffic cannot be detected",
         ),
-    });
-    found
+    }
+}
+
+fn examine_host(name: &str, readings: HostReadings) -> Diagnosis {
+    let mut diagnosis = Diagnosis::new("telemetry", name);
+    if !readings.values.is_empty() {
+        let gpus = readings
+            .values
+            .keys()
+            .filter_map(|name| Sensor::PowerW.source_in(name))
+            .count();
+        diagnosis.add(
+            Health::Good,
+            format!(
+                "{}, from {}",
+                counted(readings.values.len(), "reading"),
+                counted(gpus, "GPU")
+            ),
+        );
+    }
+    for error in readings.errors {
+        diagnosis.add(UNUSABLE, error);
+    }
+    diagnosis
 }

@@ -4,184 +4,137 @@ use std::collections::VecDeque;
 
 use crate::analysis::{capacities, next_probe, precision};
 use crate::plan::ValueOrTable;
-use crate::planner::{self, Cell, Cost, cell_key};
-use crate::results::{Results, Run, Status};
+use crate::planner::{Cell, run_order};
+use crate::results::{Incident, Results, Run, RunKey, Status, cell_key};
 
-pub enum Step {
-    Run(Cell, u32),
-    /// The run is left out, for this reason.
-    Skip(Cell, u32, String),
+pub struct ScheduledRun {
+    pub cell: Cell,
+    pub rep: u32,
+    /// Why the run is to be recorded without being performed, if it is.
+    pub skip: Option<Incident>,
 }
 
 pub struct Scheduler<'a> {
     cells: &'a [Cell],
-    order: VecDeque<(&'a Cell, u32)>,
-    /// The last run that a search asked for.
-    probed: Option<(String, u32)>,
-}
-
-fn run_of<'a>(results: &'a Results, cell: &Cell, rep: u32) -> Option<&'a Run> {
-    results.runs.get(&(cell.key(), rep))
+    queue: VecDeque<(&'a Cell, u32)>,
+    last_probe: Option<RunKey>,
 }
 
 pub fn is_settled(results: &Results, cell: &Cell, rep: u32) -> bool {
-    run_of(results, cell, rep).is_some_and(|run| run.status.is_settled())
+    results
+        .runs
+        .get(&cell.run_key(rep))
+        .is_some_and(|run| run.status.is_settled())
 }
 
-/// Whether two cells differ at most on one axis.
-fn alike_but_for(axis: &str, a: &Cell, b: &Cell) -> bool {
-    a.axes
-        .iter()
-        .all(|(name, value)| name == axis || b.axes.get(name) == Some(value))
+/// The valid runs among a cell's first `reps`.
+fn valid_runs<'a>(
+    results: &'a Results,
+    cell: &'a Cell,
+    reps: u32,
+) -> impl Iterator<Item = &'a Run> {
+    (0..reps)
+        .filter_map(|rep| results.runs.get(&cell.run_key(rep)))
+        .filter(|run| run.status == Status::Ok)
 }
 
 impl<'a> Scheduler<'a> {
-    pub fn new(cells: &'a [Cell], costly_switch: bool) -> Self {
-        let order = match cells.first().and_then(|cell| cell.bench.search) {
-            Some(_) => cells.iter().map(|cell| (cell, 0)).collect(),
-            None => planner::order(cells, costly_switch).into(),
+    pub fn new(cells: &'a [Cell], restarts_server: bool) -> Self {
+        let is_search = cells.iter().any(|cell| cell.bench.search.is_some());
+        let queue = if is_search {
+            cells.iter().map(|cell| (cell, 0)).collect()
+        } else {
+            run_order(cells, restarts_server).into()
         };
         Self {
             cells,
-            order,
-            probed: None,
+            queue,
+            last_probe: None,
         }
     }
 
-    pub fn next(&mut self, results: &Results) -> Option<Step> {
-        while let Some((cell, rep)) = self.order.pop_front() {
+    pub fn next(&mut self, results: &Results) -> Option<ScheduledRun> {
+        while let Some((cell, rep)) = self.queue.pop_front() {
             if cell.bench.search.is_some() {
-                let Some((probe, rep)) = self.probe(cell, results) else {
-                    continue;
-                };
-                self.order.push_front((cell, 0));
-                return Some(Step::Run(probe, rep));
-            }
-            if !is_settled(results, cell, rep)
-                && (rep < cell.bench.reps().min || !self.is_precise(cell, rep, results))
-            {
-                return Some(
-                    self.missed_below(cell, results)
-                        .map_or(Step::Run(cell.clone(), rep), |why| {
-                            Step::Skip(cell.clone(), rep, why)
-                        }),
-                );
+                if let Some(probe) = self.next_probe(cell, results) {
+                    self.queue.push_front((cell, rep));
+                    return Some(probe);
+                }
+            } else if !is_settled(results, cell, rep) && self.needs_rep(cell, rep, results) {
+                return Some(ScheduledRun {
+                    cell: cell.clone(),
+                    rep,
+                    skip: self.miss_on_lower_rung(cell, results),
+                });
             }
         }
         None
     }
 
-    /// A search ends when it has its answer, or when a run gives none.
-    fn probe(&mut self, cell: &Cell, results: &Results) -> Option<(Cell, u32)> {
+    /// A search ends when it has its answer, or when a run gives none and would only be asked for again.
+    fn next_probe(&mut self, search: &Cell, results: &Results) -> Option<ScheduledRun> {
+        let key = search.key();
         let found = capacities(results)
             .into_iter()
-            .find(|found| cell_key(&found.cell) == cell.key());
-        let probe = cell.at_load(next_probe(
-            cell.bench.search.as_ref()?,
-            cell.bench.reps().min,
+            .find(|found| cell_key(&found.cell) == key);
+        let load = next_probe(
+            search.bench.search.as_ref()?,
+            search.bench.reps().min,
             found.as_ref(),
-        )?);
-        let rep = (0..).find(|rep| !is_settled(results, &probe, *rep))?;
-        (self.probed.replace((probe.key(), rep)) != Some((probe.key(), rep)))
-            .then_some((probe, rep))
+        )?;
+        let cell = search.at_load(load);
+        let rep = (0..).find(|rep| !is_settled(results, &cell, *rep))?;
+        let probe = Some(cell.run_key(rep));
+        if probe == self.last_probe {
+            return None;
+        }
+        self.last_probe = probe;
+        Some(ScheduledRun {
+            cell,
+            rep,
+            skip: None,
+        })
     }
 
-    /// Whether the repetitions before `rep` are enough on every endpoint. Endpoints stop together, to stay paired.
-    fn is_precise(&self, cell: &Cell, rep: u32, results: &Results) -> bool {
-        let Some(ValueOrTable::Table(until)) = &cell.bench.reps else {
+    /// Whether the repetitions before `rep` are too few on any endpoint. Endpoints stop together, to stay paired.
+    fn needs_rep(&self, cell: &Cell, rep: u32, results: &Results) -> bool {
+        if rep < cell.bench.reps().min {
             return true;
+        }
+        let Some(ValueOrTable::Table(until)) = &cell.bench.reps else {
+            return false;
         };
-        self.cells
-            .iter()
-            .filter(|other| alike_but_for("endpoint", cell, other))
-            .all(|cell| {
-                let runs = (0..rep)
-                    .filter_map(|rep| run_of(results, cell, rep))
-                    .filter(|run| run.status == Status::Ok);
-                let values: Vec<f64> = runs
-                    .filter_map(|run| run.metrics.get(&until.metric))
-                    .collect();
-                precision(&values).is_none_or(|reach| reach <= until.within.0)
-            })
-    }
-
-    fn missed_below(&self, cell: &Cell, results: &Results) -> Option<String> {
-        cell.bench.slo.filter(|slo| slo.stop_at_miss)?;
-        let axis = cell.load_axis().name();
-        let missed = |lower: &&Cell| {
-            let mut runs =
-                (0..lower.bench.reps().max).filter_map(|rep| run_of(results, lower, rep));
-            runs.any(|run| run.status == Status::Ok && run.slo.as_ref().is_some_and(|slo| !slo.met))
+        let Ok(figure) = until.metric.parse() else {
+            return false;
         };
-        let lower = self
+        let mut on_each_endpoint = self
             .cells
             .iter()
-            .filter(|other| other.load() < cell.load() && alike_but_for(axis, cell, other))
-            .find(missed)?;
-        Some(format!("the SLO was missed at {axis} {}", lower.load()?))
-    }
-}
-
-/// Roughly how long one run of a cell takes on the simulator. It also weighs runs for the estimate of time left.
-pub fn modelled_seconds(cell: &Cell, model: &crate::plan::SimSettings) -> f64 {
-    let cell = cell.heaviest();
-    let (cost, runs) = (Cost::of(&cell), f64::from(cell.bench.reps().min));
-    let uncapped = if cost.output_tokens == 0 {
-        cost.requests * 1000
-    } else {
-        0
-    };
-    let work = model.seconds(
-        cost.prompt_tokens,
-        cost.output_tokens + uncapped,
-        cell.streams(),
-    ) / runs;
-    let decoding = cell
-        .background
-        .as_ref()
-        .and_then(|part| part.workload.max_tokens.as_ref())
-        .map_or(0.0, |cap| model.seconds(0, cap.typical(), 1));
-    let paced = cell
-        .rate
-        .zip(cell.requests())
-        .map_or(0.0, |(rate, requests)| requests as f64 / rate);
-    cell.duration()
-        .map_or((work + decoding).max(paced), |duration| {
-            duration.as_secs_f64()
+            .filter(|other| cell.matches_except(&other.axes, Some("endpoint")));
+        on_each_endpoint.any(|cell| {
+            let values: Vec<f64> = valid_runs(results, cell, rep)
+                .filter_map(|run| run.metrics.get(&figure))
+                .collect();
+            precision(&values).is_some_and(|reached| reached > until.within.0)
         })
-        .max(1e-3)
-}
+    }
 
-/// How much to hurry a bench's rehearsal so that it takes seconds.
-pub fn rehearsal_speed(cells: &[Cell], model: &crate::plan::SimSettings) -> f64 {
-    const SECONDS: f64 = 2.0;
-    const SEARCH_RUNS: u32 = 10;
-    /// Beyond these, the client's own delays would change what happens.
-    const MAX_ARRIVALS: f64 = 1000.0;
-    const MAX_WITH_BACKGROUND: f64 = 40.0;
-    let runs = |cell: &Cell| {
-        cell.bench.reps().min
-            + if cell.bench.search.is_some() {
-                SEARCH_RUNS
-            } else {
-                0
-            }
-    };
-    let seconds: f64 = cells
-        .iter()
-        .map(|cell| modelled_seconds(cell, model) * f64::from(runs(cell)))
-        .sum();
-    let limits = cells.iter().flat_map(|cell| {
-        [
-            cell.heaviest().rate.map(|rate| MAX_ARRIVALS / rate),
-            cell.background.as_ref().map(|_| MAX_WITH_BACKGROUND),
-        ]
-    });
-    model.speed.unwrap_or(
-        limits
-            .flatten()
-            .fold(seconds / SECONDS, f64::min)
-            .round()
-            .max(1.0),
-    )
+    fn miss_on_lower_rung(&self, cell: &Cell, results: &Results) -> Option<Incident> {
+        if !cell.bench.slo?.stop_at_miss {
+            return None;
+        }
+        let axis = cell.load_axis().name();
+        let is_lower_rung = |other: &&Cell| {
+            other.load() < cell.load() && cell.matches_except(&other.axes, Some(axis))
+        };
+        let missed = |rung: &&Cell| {
+            valid_runs(results, rung, rung.bench.reps().max)
+                .any(|run| run.slo.as_ref().is_some_and(|slo| !slo.met))
+        };
+        let rung = self.cells.iter().filter(is_lower_rung).find(missed)?;
+        Some(Incident::SkippedAfterMiss {
+            axis: axis.into(),
+            load: rung.load()?,
+        })
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Cell;
+use super::cell::Cell;
 use crate::plan::{Arrival, Ramp};
 use crate::random::Rng;
 
@@ -35,29 +35,33 @@ impl Arrivals {
 
     /// How many arrivals fall within `duration`, on average.
     pub fn expected(cell: &Cell, duration: Duration) -> Option<f64> {
-        let (rate, seconds) = (cell.rate?, duration.as_secs_f64());
+        let rate = cell.rate?;
+        let seconds = duration.as_secs_f64();
         let Some(Ramp { from, over }) = cell.bench.ramp else {
             return Some(rate * seconds);
         };
-        let rising = seconds.min(over.0.as_secs_f64());
-        Some(
-            from * rising
-                + (rate - from) * rising * rising / (2.0 * over.0.as_secs_f64())
-                + rate * (seconds - rising),
-        )
+        let over = over.0.as_secs_f64();
+        let rising = seconds.min(over);
+        let during_ramp = from * rising + (rate - from) * rising * rising / (2.0 * over);
+        Some(during_ramp + rate * (seconds - rising))
     }
 
     /// The time by which `count` arrivals are expected: the inverse of `expected`.
     fn time_of(&self, count: f64) -> f64 {
-        let Some(Ramp { from, over }) = self.ramp.filter(|_| count > 0.0) else {
+        let Some(Ramp { from, over }) = self.ramp else {
             return count / self.rate;
         };
         let over = over.0.as_secs_f64();
         let during_ramp = (from + self.rate) / 2.0 * over;
+        if count == 0.0 {
+            return 0.0;
+        }
         if count >= during_ramp {
             return over + (count - during_ramp) / self.rate;
         }
-        2.0 * count / (from + (from * from + 2.0 * (self.rate - from) / over * count).sqrt())
+        // The root of the quadratic, in the form that holds even when the ramp is flat.
+        let rate_then = (from * from + 2.0 * (self.rate - from) / over * count).sqrt();
+        2.0 * count / (from + rate_then)
     }
 }
 
@@ -96,7 +100,8 @@ mod tests {
             let times: Vec<f64> = arrivals(Some(shape), None).take(20_001).collect();
             let mut gaps: Vec<f64> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
             gaps.sort_by(f64::total_cmp);
-            let (wanted, n) = (Gamma::new(shape, shape * 50.0).unwrap(), gaps.len() as f64);
+            let wanted = Gamma::new(shape, shape * 50.0).unwrap();
+            let n = gaps.len() as f64;
             let distance = (0..)
                 .zip(&gaps)
                 .map(|(rank, gap)| (wanted.cdf(*gap) - (f64::from(rank) + 0.5) / n).abs())

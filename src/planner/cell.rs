@@ -5,21 +5,31 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::json::{Object, to_text};
-use crate::plan::{Bench, Cache, LoadAxis, Workload};
+use crate::json::Object;
+use crate::plan::{Bench, Cache, HumanDuration, LoadAxis, Slo, Workload};
+use crate::results::{RunKey, RunSpec, SloLimits, TokenWindow, cell_key};
 
 /// The cap on an open loop that states none.
 const DEFAULT_CAP: u32 = 4096;
 const DEFAULT_OPEN_DURATION: Duration = Duration::from_secs(30);
+const DEFAULT_SLO_SHARE: f64 = 0.95;
 
-/// A workload that sends a share of a cell's requests.
+/// A workload as a cell sends it.
 #[derive(Debug)]
 pub struct CellWorkload {
     pub name: String,
+    /// Its share of the cell's requests, beside the weights of the others.
     pub weight: f64,
     pub workload: Workload,
     /// What the cell's `vary` axes changed in it.
     pub patch: Value,
+}
+
+impl CellWorkload {
+    /// Text that is equal for workloads that make the same prompts.
+    pub fn variant_key(&self) -> String {
+        format!("{}{}", self.name, self.patch)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -31,7 +41,8 @@ pub struct Cell {
     /// What its `vary` axes changed in the bench.
     pub bench_patch: Arc<Value>,
     pub endpoint: String,
-    pub parts: Vec<Arc<CellWorkload>>,
+    /// One, unless the cell sends a mix.
+    pub workloads: Vec<Arc<CellWorkload>>,
     pub background: Option<Arc<CellWorkload>>,
     pub context: u64,
     pub cache: Cache,
@@ -45,71 +56,105 @@ impl Cell {
         cell_key(&self.axes)
     }
 
+    pub fn run_key(&self, rep: u32) -> RunKey {
+        RunKey::new(&self.axes, rep)
+    }
+
+    fn any_workload(&self, holds: impl Fn(&Workload) -> bool) -> bool {
+        self.workloads.iter().any(|sent| holds(&sent.workload))
+    }
+
+    pub fn total_weight(&self) -> f64 {
+        self.workloads.iter().map(|sent| sent.weight).sum()
+    }
+
+    /// Each of its workloads and then its background, with the context that each is sent at.
+    pub fn workloads_with_contexts(&self) -> impl Iterator<Item = (&Arc<CellWorkload>, u64)> {
+        let measured = self.workloads.iter().map(|sent| (sent, self.context));
+        measured.chain(
+            self.background
+                .iter()
+                .map(|sent| (sent, self.background_context())),
+        )
+    }
+
+    pub fn background_context(&self) -> u64 {
+        self.bench
+            .background
+            .as_ref()
+            .map_or(0, |background| background.context)
+    }
+
+    pub fn background_streams(&self) -> u32 {
+        self.bench
+            .background
+            .as_ref()
+            .map_or(0, |background| background.streams())
+    }
+
     /// Whether requests arrive on a schedule, not as slots become free.
-    pub fn is_open(&self) -> bool {
-        self.rate.is_some()
-            || self.is_trace()
-            || self
-                .bench
-                .search
-                .is_some_and(|search| search.axis == LoadAxis::Rate)
+    pub fn is_open_loop(&self) -> bool {
+        self.rate.is_some() || self.is_trace() || self.bench.searched_axis() == Some(LoadAxis::Rate)
     }
 
     pub fn is_trace(&self) -> bool {
-        self.parts.iter().any(|part| part.workload.trace.is_some())
+        self.any_workload(|workload| workload.trace.is_some())
     }
 
     /// The most requests in flight at once.
     pub fn streams(&self) -> u32 {
-        let streams = self
-            .concurrency
-            .unwrap_or(if self.is_open() { DEFAULT_CAP } else { 1 });
-        self.bench
-            .requests
-            .map_or(streams, |requests| u64::from(streams).min(requests) as u32)
+        let default = if self.is_open_loop() { DEFAULT_CAP } else { 1 };
+        let streams = self.concurrency.unwrap_or(default);
+        match self.bench.requests {
+            Some(requests) => u64::from(streams).min(requests) as u32,
+            None => streams,
+        }
     }
 
     pub fn duration(&self) -> Option<Duration> {
-        let default = (self.is_open() && !self.is_trace() && self.bench.requests.is_none())
-            .then_some(DEFAULT_OPEN_DURATION);
-        self.bench.duration.map(|time| time.0).or(default)
+        if let Some(duration) = self.bench.duration {
+            return Some(duration.0);
+        }
+        let has_no_other_end =
+            self.is_open_loop() && !self.is_trace() && self.bench.requests.is_none();
+        has_no_other_end.then_some(DEFAULT_OPEN_DURATION)
     }
 
     /// Requests in a run, counting a conversation as one. None when time or a trace decides.
     pub fn requests(&self) -> Option<u64> {
-        if self.duration().is_some() || self.is_trace() {
+        if self.bench.requests.is_some() || self.duration().is_some() || self.is_trace() {
             return self.bench.requests;
         }
         let streams = u64::from(self.streams());
-        // Requests take needle depths in turn, and every depth must be tried in some repetition.
+        if let Some(each) = self.bench.requests_per_stream {
+            return Some(each * streams);
+        }
+        // Requests take needle depths in turn, and each repetition starts one further on. Every depth must be tried.
         let depths = self
-            .parts
+            .workloads
             .iter()
-            .map(|part| part.workload.depths().len() as u64)
+            .map(|sent| sent.workload.depths().len() as u64)
             .max()
             .unwrap_or_default();
-        let one_wave = streams.max(depths.saturating_sub(u64::from(self.bench.reps().min) - 1));
-        self.bench
-            .requests
-            .or(self.bench.requests_per_stream.map(|each| each * streams))
-            .or(Some(one_wave))
+        let later_reps = u64::from(self.bench.reps().min) - 1;
+        Some(streams.max(depths.saturating_sub(later_reps)))
     }
 
     /// Whether warm-up leads into measurement without draining. That needs slots that are refilled, and nothing
     /// primed that the warm-up could evict.
-    pub fn hands_over(&self) -> bool {
-        let is_asked = self.bench.requests.is_some() || self.bench.requests_per_stream.is_some();
+    pub fn has_continuous_warmup(&self) -> bool {
+        let has_count = self.bench.requests.is_some() || self.bench.requests_per_stream.is_some();
         let is_refilled = self
             .requests()
-            .is_none_or(|requests| is_asked && requests > u64::from(self.streams()));
-        let is_primed = self.cache == Cache::Warm
-            || self.parts.iter().any(|part| part.workload.prefix.is_some());
-        is_refilled && !self.is_open() && !is_primed
+            .is_none_or(|requests| has_count && requests > u64::from(self.streams()));
+        let is_primed =
+            self.cache == Cache::Warm || self.any_workload(|workload| workload.prefix.is_some());
+        is_refilled && !self.is_open_loop() && !is_primed
     }
 
     /// The axis along which load rises.
     pub fn load_axis(&self) -> LoadAxis {
-        if self.is_open() && !self.is_trace() {
+        if self.is_open_loop() && !self.is_trace() {
             LoadAxis::Rate
         } else {
             LoadAxis::Concurrency
@@ -123,64 +168,69 @@ impl Cell {
     /// This cell with another value on its load axis.
     pub fn at_load(&self, load: f64) -> Self {
         let mut cell = self.clone();
-        cell.axes[self.load_axis().name()] = match self.load_axis() {
-            LoadAxis::Concurrency => (*cell.concurrency.insert(load as u32)).into(),
-            LoadAxis::Rate => (*cell.rate.insert(load)).into(),
-        };
+        match self.load_axis() {
+            LoadAxis::Concurrency => cell.set_concurrency(load as u32),
+            LoadAxis::Rate => {
+                cell.rate = Some(load);
+                cell.axes[LoadAxis::Rate.name()] = load.into();
+            }
+        }
         cell
+    }
+
+    pub(super) fn set_concurrency(&mut self, streams: u32) {
+        self.concurrency = Some(streams);
+        self.axes[LoadAxis::Concurrency.name()] = streams.into();
     }
 
     /// This cell, or for a search the heaviest that it may try.
     pub fn heaviest(&self) -> Self {
-        self.bench
-            .search
-            .filter(|_| self.load().is_none())
-            .map_or_else(|| self.clone(), |search| self.at_load(search.to))
+        match self.bench.search {
+            Some(search) if self.load().is_none() => self.at_load(search.to),
+            _ => self.clone(),
+        }
     }
 
     /// Whether `axes` names this cell, or one that its search may try.
     pub fn covers(&self, axes: &Object) -> bool {
-        let searched = self.bench.search.map(|search| search.axis.name());
+        self.matches_except(axes, self.bench.searched_axis().map(LoadAxis::name))
+    }
+
+    /// Whether `axes` has all of this cell's values, apart from the one on `ignored`.
+    pub fn matches_except(&self, axes: &Object, ignored: Option<&str>) -> bool {
         self.axes
             .iter()
-            .all(|(axis, value)| Some(axis.as_str()) == searched || axes.get(axis) == Some(value))
+            .all(|(axis, value)| Some(axis.as_str()) == ignored || axes.get(axis) == Some(value))
+    }
+
+    /// What the analysis of a whole run needs to know of the plan.
+    pub fn run_spec(&self) -> RunSpec {
+        RunSpec {
+            streams: self.streams(),
+            open_loop: self.is_open_loop(),
+            warm_cache: self.cache == Cache::Warm,
+            continuous_warmup: self.has_continuous_warmup(),
+            mixed: self.workloads.len() > 1,
+            shared_prefix: self.any_workload(|workload| workload.prefix.is_some()),
+            ignore_eos: self.any_workload(|workload| workload.ignore_eos == Some(true)),
+            background: self.background.is_some(),
+            partial: false,
+            max_errors: self.bench.max_errors.0,
+            slo: self.bench.slo.map(slo_limits),
+            window: self.bench.window.map(|window| TokenWindow {
+                from: window.from,
+                to: window.to,
+            }),
+        }
     }
 }
 
-/// Text that is equal for equal cells.
-pub fn cell_key(axes: &Object) -> String {
-    let mut pairs: Vec<_> = axes
-        .iter()
-        .map(|(axis, value)| format!("{axis}={:?}", to_text(value)))
-        .collect();
-    pairs.sort();
-    pairs.join(" ")
-}
-
-/// The axes that tell `cells` apart.
-pub fn varying_axes<'a>(cells: impl IntoIterator<Item = &'a Object>) -> Vec<String> {
-    let cells: Vec<&Object> = cells.into_iter().collect();
-    let all: indexmap::IndexSet<&String> = cells.iter().flat_map(|cell| cell.keys()).collect();
-    all.into_iter()
-        .filter(|axis| {
-            cells
-                .iter()
-                .any(|cell| cell.get(*axis) != cells[0].get(*axis))
-        })
-        .cloned()
-        .collect()
-}
-
-/// A cell in a few words: its bench, then its values on `axes`.
-pub fn describe(cell: &Object, axes: &[String]) -> String {
-    let values = axes
-        .iter()
-        .filter(|axis| *axis != "bench")
-        .filter_map(|axis| Some((axis, cell.get(axis).filter(|value| !value.is_null())?)));
-    let words = cell
-        .get("bench")
-        .map(to_text)
-        .into_iter()
-        .chain(values.map(|(axis, value)| format!("{axis}={}", to_text(value))));
-    crate::text::printable(&words.collect::<Vec<_>>().join(" "))
+fn slo_limits(slo: Slo) -> SloLimits {
+    SloLimits {
+        ttft_ms: slo.ttft.map(HumanDuration::ms),
+        tpot_ms: slo.tpot.map(HumanDuration::ms),
+        stall_ms: slo.stall.map(HumanDuration::ms),
+        e2e_ms: slo.e2e.map(HumanDuration::ms),
+        share: slo.share.map_or(DEFAULT_SLO_SHARE, |share| share.0),
+    }
 }

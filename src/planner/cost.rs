@@ -4,7 +4,8 @@ use std::iter::Sum;
 
 use serde::Serialize;
 
-use super::{Arrivals, Cell};
+use super::arrivals::Arrivals;
+use super::cell::Cell;
 use crate::plan::{Length, Workload};
 
 /// Measured requests and their tokens, at the least number of repetitions.
@@ -22,35 +23,40 @@ pub struct Cost {
 
 impl Cost {
     /// The requests in one run of a cell, on average, where that can be told ahead.
-    pub fn requests(cell: &Cell) -> Option<u64> {
-        let scheduled = || Some(Arrivals::expected(cell, cell.duration()?)? as u64);
+    pub fn requests_per_run(cell: &Cell) -> Option<u64> {
+        if cell.bench.search.is_some() && cell.load().is_none() {
+            return None;
+        }
         cell.requests()
-            .or_else(scheduled)
-            .filter(|_| cell.bench.search.is_none() || cell.load().is_some())
+            .or_else(|| Some(Arrivals::expected(cell, cell.duration()?)? as u64))
     }
 
     pub fn of(cell: &Cell) -> Self {
-        let (runs, requests) = (u64::from(cell.bench.reps().min), Self::requests(cell));
-        let weights: f64 = cell.parts.iter().map(|part| part.weight).sum();
-        let total = |each: &dyn Fn(&Workload) -> u64| {
-            let mean: f64 = cell
-                .parts
+        let runs = u64::from(cell.bench.reps().min);
+        let requests = Self::requests_per_run(cell);
+        let total = |per_request: &dyn Fn(&Workload) -> u64| {
+            let weighted = cell
+                .workloads
                 .iter()
-                .map(|part| each(&part.workload) as f64 * part.weight / weights)
-                .sum();
-            (mean * requests.unwrap_or_default() as f64 * runs as f64).round() as u64
+                .map(|sent| per_request(&sent.workload) as f64 * sent.weight / cell.total_weight());
+            (weighted.sum::<f64>() * requests.unwrap_or_default() as f64 * runs as f64).round()
+                as u64
         };
         let turns = |workload: &Workload| 1 + workload.turns.len() as u64;
-        let typical = |length: &Option<Length>| length.as_ref().map(Length::typical);
+        let prompt_tokens = |workload: &Workload| {
+            workload
+                .input_tokens
+                .as_ref()
+                .map_or(cell.context, Length::typical)
+        };
+        let output_tokens = |workload: &Workload| {
+            turns(workload) * workload.max_tokens.as_ref().map_or(0, Length::typical)
+        };
         Self {
             runs,
             requests: total(&turns),
-            prompt_tokens: total(&|workload| {
-                typical(&workload.input_tokens).unwrap_or(cell.context)
-            }),
-            output_tokens: total(&|workload| {
-                turns(workload) * typical(&workload.max_tokens).unwrap_or_default()
-            }),
+            prompt_tokens: total(&prompt_tokens),
+            output_tokens: total(&output_tokens),
             open_ended: requests.is_none(),
         }
     }

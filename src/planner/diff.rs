@@ -1,13 +1,19 @@
 //! What a change to a plan does to its cells, its gates and its cost.
 
-use indexmap::IndexMap;
-use serde::Serialize;
-use serde_json::Value;
+use std::collections::HashSet;
 
-use super::{Cell, Cost, terms};
-use crate::json::{self, Object, changes as differences};
-use crate::metric::unit_of;
-use crate::plan::{Bound, Gate, LoadedPlan};
+use indexmap::{IndexMap, IndexSet};
+use serde::Serialize;
+
+use super::cell::Cell;
+use super::checked_plan::CheckedPlan;
+use super::cost::Cost;
+use super::gate_rule::GateRule;
+use super::identity::{Question, WorkIdentity};
+use super::key_roles::{PLAN_KEYS, Role};
+use crate::json::{Object, differences};
+use crate::plan::InputHashes;
+use crate::text::counted;
 
 #[derive(Serialize)]
 pub struct Diff {
@@ -36,8 +42,9 @@ pub struct ChangedGate {
     pub details: Vec<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum GateChange {
     Added,
     Removed,
@@ -48,87 +55,70 @@ pub enum GateChange {
     Changed,
 }
 
-type Side<'a> = (&'a LoadedPlan, &'a [Cell]);
+fn texts(items: &[impl ToString]) -> Vec<String> {
+    items.iter().map(ToString::to_string).collect()
+}
 
-fn flat(prefix: &str, value: &Value) -> Object {
-    let mut flat = Object::new();
-    if !value.is_null() {
-        json::flatten(prefix, value, &mut flat);
-    }
-    flat
+fn cells_by_key(plan: &CheckedPlan) -> IndexMap<String, &Cell> {
+    plan.cells.iter().map(|cell| (cell.key(), cell)).collect()
 }
 
 impl Diff {
-    /// `edited` names the input files whose contents have changed.
-    pub fn between(old: Side, new: Side, edited: &[&String]) -> Self {
-        let [before, after] = [old, new].map(|(_, cells)| {
-            cells
-                .iter()
-                .map(|cell| (cell.key(), cell))
-                .collect::<IndexMap<_, _>>()
-        });
-        let only_in = |ours: &IndexMap<String, &Cell>, theirs: &IndexMap<String, &Cell>| {
-            ours.iter()
-                .filter(|(key, _)| !theirs.contains_key(*key))
-                .map(|(_, cell)| cell.axes.clone())
-                .collect()
-        };
-        let changed = after.iter().filter_map(|(key, cell)| {
-            let earlier = before.get(key)?;
-            let now = terms(&new.0.recorded, cell, false);
-            let mut changes = differences(&terms(&old.0.recorded, earlier, false), &now);
-            let reads = |file: &&&String| {
-                now.values().any(|value| {
-                    value == **file
-                        || value
-                            .as_array()
-                            .is_some_and(|all| all.iter().any(|one| one == **file))
-                })
+    pub fn between(
+        old: &CheckedPlan,
+        old_inputs: &InputHashes,
+        new: &CheckedPlan,
+        new_inputs: &InputHashes,
+    ) -> Self {
+        let old_cells = cells_by_key(old);
+        let new_cells = cells_by_key(new);
+        let mut added = Vec::new();
+        let mut changed = Vec::new();
+        for (key, cell) in &new_cells {
+            let Some(old_cell) = old_cells.get(key) else {
+                added.push(cell.axes.clone());
+                continue;
             };
-            changes.extend(
-                edited
-                    .iter()
-                    .filter(reads)
-                    .map(|file| format!("{file} was edited")),
-            );
-            let comparable = changes.is_empty();
-            changes.extend(differences(
-                &conduct(&old.0.recorded, earlier),
-                &conduct(&new.0.recorded, cell),
-            ));
-            (!changes.is_empty()).then(|| ChangedCell {
-                cell: cell.axes.clone(),
-                changes,
-                comparable,
-            })
-        });
-        let names: indexmap::IndexSet<&String> = old
-            .0
+            let before = WorkIdentity::planned(&old.loaded.recorded, old_cell, old_inputs);
+            let after = WorkIdentity::planned(&new.loaded.recorded, cell, new_inputs);
+            let changes = before.differences(&after, Question::Review);
+            if !changes.is_empty() {
+                changed.push(ChangedCell {
+                    cell: cell.axes.clone(),
+                    changes: texts(&changes),
+                    comparable: before.differences(&after, Question::Comparable).is_empty(),
+                });
+            }
+        }
+        let removed = old_cells
+            .iter()
+            .filter(|(key, _)| !new_cells.contains_key(*key));
+        let gate_names: IndexSet<&String> = old
+            .loaded
             .plan
             .gate
             .keys()
-            .chain(new.0.plan.gate.keys())
+            .chain(new.loaded.plan.gate.keys())
             .collect();
-        let rest = |key| {
-            differences(
-                &flat(key, &old.0.recorded[key]),
-                &flat(key, &new.0.recorded[key]),
-            )
-        };
+        let mut other = Vec::new();
+        for key in PLAN_KEYS.keys_with(Role::Invocation) {
+            other.extend(differences(
+                key,
+                &old.loaded.recorded[key],
+                &new.loaded.recorded[key],
+            ));
+        }
         Self {
-            added: only_in(&after, &before),
-            removed: only_in(&before, &after),
-            changed: changed.collect(),
-            gates: names
+            added,
+            removed: removed.map(|(_, cell)| cell.axes.clone()).collect(),
+            changed,
+            gates: gate_names
                 .into_iter()
-                .filter_map(|name| gate_change(name, old, new))
+                .filter_map(|name| changed_gate(name, old, new))
                 .collect(),
-            other: ["endpoint", "telemetry", "finally", "label"]
-                .into_iter()
-                .flat_map(rest)
-                .collect(),
-            old_cost: old.1.iter().map(Cost::of).sum(),
-            new_cost: new.1.iter().map(Cost::of).sum(),
+            other: texts(&other),
+            old_cost: old.cells.iter().map(Cost::of).sum(),
+            new_cost: new.cells.iter().map(Cost::of).sum(),
         }
     }
 
@@ -141,68 +131,38 @@ impl Diff {
     }
 }
 
-/// How a cell is run and judged, apart from its work.
-fn conduct(recorded: &Value, cell: &Cell) -> Object {
-    let bench = ["reps", "warmup", "max_errors", "search", "order"]
-        .map(|key| flat(key, &recorded["bench"][&cell.bench_name][key]));
-    let workloads = cell.parts.iter().flat_map(|part| {
-        ["expect", "model", "keep_text"].map(|key| {
-            flat(
-                &format!("{}.{key}", part.name),
-                &recorded["workload"][&part.name][key],
-            )
-        })
-    });
-    bench.into_iter().chain(workloads).flatten().collect()
-}
-
-fn gate_change(name: &str, old: Side, new: Side) -> Option<ChangedGate> {
-    let mut details = differences(
-        &flat("", &old.0.recorded["gate"][name]),
-        &flat("", &new.0.recorded["gate"][name]),
-    );
-    let change = match (old.0.plan.gate.get(name), new.0.plan.gate.get(name)) {
-        (None, _) => GateChange::Added,
-        (_, None) => GateChange::Removed,
-        (Some(a), Some(b))
-            if (&a.metric, &a.part, &a.against) != (&b.metric, &b.part, &b.against) =>
-        {
-            GateChange::Changed
-        }
-        (Some(a), Some(b)) => {
-            let judged = |gate: &Gate, cells: &[Cell]| -> std::collections::HashSet<String> {
-                cells
-                    .iter()
-                    .filter(|cell| gate.cells.selects(&cell.axes))
-                    .map(Cell::key)
-                    .collect()
-            };
-            let (before, after) = (judged(a, old.1), judged(b, new.1));
+fn changed_gate(name: &str, old: &CheckedPlan, new: &CheckedPlan) -> Option<ChangedGate> {
+    let old_table = &old.loaded.recorded["gate"][name];
+    let new_table = &new.loaded.recorded["gate"][name];
+    let mut details = texts(&differences("", old_table, new_table));
+    let old_rule = old.gates.iter().find(|gate| gate.name == name);
+    let new_rule = new.gates.iter().find(|gate| gate.name == name);
+    let change = match (old_rule, new_rule) {
+        _ if old_table.is_null() => GateChange::Added,
+        _ if new_table.is_null() => GateChange::Removed,
+        (Some(before), Some(after)) if judges_same_figure(before, after) => {
+            let judged_before = judged_cells(before, old);
+            let judged_after = judged_cells(after, new);
             // A cell that has left the plan is reported as removed, not as a change to each gate.
-            let remaining: std::collections::HashSet<String> =
-                new.1.iter().map(Cell::key).collect();
-            let (lost, gained) = (
-                before
-                    .difference(&after)
-                    .filter(|key| remaining.contains(*key))
-                    .count(),
-                after.difference(&before).count(),
-            );
-            details.extend(
-                (lost > 0)
-                    .then(|| format!("no longer judges {}", crate::text::counted(lost, "cell"))),
-            );
-            let pairs = || slack(a).into_iter().zip(slack(b));
-            match () {
-                () if lost > 0 || pairs().any(|(old, new)| new > old) => GateChange::Loosened,
-                () if pairs().any(|(old, new)| new < old)
-                    || (gained > 0 && !details.is_empty()) =>
-                {
-                    GateChange::Tightened
-                }
-                () => return None,
+            let remaining = cells_by_key(new);
+            let lost = judged_before
+                .difference(&judged_after)
+                .filter(|key| remaining.contains_key(*key))
+                .count();
+            if lost > 0 {
+                details.push(format!("no longer judges {}", counted(lost, "cell")));
+            }
+            let was_widened = !details.is_empty() && !judged_after.is_subset(&judged_before);
+            if lost > 0 || allows_more(after, before) {
+                GateChange::Loosened
+            } else if was_widened || allows_more(before, after) {
+                GateChange::Tightened
+            } else {
+                return None;
             }
         }
+        _ if details.is_empty() => return None,
+        _ => GateChange::Changed,
     };
     Some(ChangedGate {
         name: name.into(),
@@ -211,13 +171,23 @@ fn gate_change(name: &str, old: Side, new: Side) -> Option<ChangedGate> {
     })
 }
 
-/// A gate's three limits, each as a number that is greater when it allows more.
-fn slack(gate: &Gate) -> [f64; 3] {
-    let number = |bound: &Option<Bound>| bound.as_ref()?.in_unit(unit_of(&gate.metric)).ok();
-    [
-        number(&gate.min).map(|min| -min),
-        number(&gate.max),
-        gate.max_regression.map(|share| share.0),
-    ]
-    .map(|limit| limit.unwrap_or(f64::INFINITY))
+fn judges_same_figure(a: &GateRule, b: &GateRule) -> bool {
+    a.figure == b.figure && a.part == b.part && a.against == b.against
+}
+
+fn judged_cells(gate: &GateRule, plan: &CheckedPlan) -> HashSet<String> {
+    plan.cells
+        .iter()
+        .filter(|cell| gate.cells.selects(&cell.axes))
+        .map(Cell::key)
+        .collect()
+}
+
+/// Whether any limit of `a` lets through something that the same limit of `b` stops.
+fn allows_more(a: &GateRule, b: &GateRule) -> bool {
+    let floor = |limit: Option<f64>| limit.unwrap_or(f64::NEG_INFINITY);
+    let ceiling = |limit: Option<f64>| limit.unwrap_or(f64::INFINITY);
+    floor(a.min) < floor(b.min)
+        || ceiling(a.max) > ceiling(b.max)
+        || ceiling(a.max_regression) > ceiling(b.max_regression)
 }

@@ -1,88 +1,81 @@
-//! Which workload each request of a run comes from, how many there are, and which shard sends it.
+//! Which workload each request of a run comes from, and how many requests there are.
 
-use super::{Arrivals, Cell};
+use super::arrivals::Arrivals;
+use super::cell::Cell;
 
 /// Every number up to ten divides it, so small whole weights come out exactly.
-const CYCLE: usize = 2520;
+const CYCLE_LEN: usize = 2520;
+
+#[derive(Clone, Copy)]
+pub struct MixEntry {
+    /// Which of the cell's workloads sends the request.
+    pub workload: usize,
+    /// How many of that workload's requests came before.
+    pub ordinal: u64,
+}
 
 pub struct Mix {
     /// Requests in the run, where that is known before it starts.
     pub requests: Option<u64>,
-    /// The fewest requests in which every part has its share.
-    pub round: u64,
-    /// For each request of one cycle: its part, and how many of that part came before.
-    cycle: Vec<(usize, u64)>,
+    /// The fewest requests in which every workload has its share.
+    pub round_len: u64,
+    cycle: Vec<MixEntry>,
+    /// Each workload's requests in one cycle.
     per_cycle: Vec<u64>,
 }
 
 impl Mix {
     pub fn new(cell: &Cell, seed: u64, rep: u32) -> Self {
-        let scheduled = || {
-            let seconds = cell.duration()?.as_secs_f64();
-            Some(
-                Arrivals::new(cell, seed, rep)?
-                    .take_while(|due| *due < seconds)
-                    .count() as u64,
-            )
+        let total_weight = cell.total_weight();
+        let owed = |workload: usize, requests: usize| {
+            requests as f64 * cell.workloads[workload].weight / total_weight
         };
-        // Always taking the part that is furthest behind its share spreads each evenly, with no luck involved.
-        let (total, mut per_cycle) = (
-            cell.parts.iter().map(|part| part.weight).sum::<f64>(),
-            vec![0; cell.parts.len()],
-        );
-        let next = |sent: usize| {
-            let behind = |part: &usize| {
-                (sent + 1) as f64 * cell.parts[*part].weight / total - per_cycle[*part] as f64
-            };
-            let part = (0..cell.parts.len())
-                .rev()
-                .max_by(|a, b| behind(a).total_cmp(&behind(b)))
+        let workloads = 0..cell.workloads.len();
+        let cycle_len = if workloads.len() == 1 { 1 } else { CYCLE_LEN };
+        let mut per_cycle = vec![0; workloads.len()];
+        let mut cycle = Vec::new();
+        // Always taking the workload that is furthest behind its share spreads each evenly, with no luck involved.
+        for requests in 1..=cycle_len {
+            let surplus =
+                |workload: &usize| per_cycle[*workload] as f64 - owed(*workload, requests);
+            let workload = workloads
+                .clone()
+                .min_by(|a, b| surplus(a).total_cmp(&surplus(b)))
                 .unwrap_or_default();
-            per_cycle[part] += 1;
-            (part, per_cycle[part] - 1)
-        };
-        let cycle = (0..if cell.parts.len() == 1 { 1 } else { CYCLE })
-            .map(next)
-            .collect();
+            cycle.push(MixEntry {
+                workload,
+                ordinal: per_cycle[workload],
+            });
+            per_cycle[workload] += 1;
+        }
+        let is_nearly_whole = |share: f64| share > 0.9 && (share - share.round()).abs() < 0.1;
         let is_fair = |len: &usize| {
-            cell.parts
-                .iter()
-                .map(|part| *len as f64 * part.weight / total)
-                .all(|share| share > 0.9 && (share - share.round()).abs() < 0.1)
+            workloads
+                .clone()
+                .all(|workload| is_nearly_whole(owed(workload, *len)))
         };
-        let round = (1..CYCLE).find(is_fair).unwrap_or(CYCLE) as u64;
         Self {
-            requests: cell.requests().or_else(scheduled),
-            round,
+            requests: cell
+                .requests()
+                .or_else(|| scheduled_requests(cell, seed, rep)),
+            round_len: (1..CYCLE_LEN).find(is_fair).unwrap_or(CYCLE_LEN) as u64,
             cycle,
             per_cycle,
         }
     }
 
-    /// The part that sends a request, and the request's place among that part's.
-    pub fn part_of(&self, index: u64) -> (usize, u64) {
-        let (part, before) = self.cycle[(index % self.cycle.len() as u64) as usize];
-        (
-            part,
-            index / self.cycle.len() as u64 * self.per_cycle[part] + before,
-        )
+    pub fn entry(&self, index: u64) -> MixEntry {
+        let cycle_len = self.cycle.len() as u64;
+        let MixEntry { workload, ordinal } = self.cycle[(index % cycle_len) as usize];
+        MixEntry {
+            workload,
+            ordinal: index / cycle_len * self.per_cycle[workload] + ordinal,
+        }
     }
 }
 
-/// One shard's part of a run. The slots are dealt out, and each request goes with its slot.
-#[derive(Clone, Copy)]
-pub struct ShardShare {
-    pub shard: u32,
-    pub shards: u32,
-    pub streams: u32,
-}
-
-impl ShardShare {
-    pub fn has(self, index: u64) -> bool {
-        (index % u64::from(self.streams)) as u32 % self.shards == self.shard
-    }
-
-    pub fn lanes(self) -> usize {
-        (self.streams / self.shards + u32::from(self.shard < self.streams % self.shards)) as usize
-    }
+fn scheduled_requests(cell: &Cell, seed: u64, rep: u32) -> Option<u64> {
+    let seconds = cell.duration()?.as_secs_f64();
+    let arrivals = Arrivals::new(cell, seed, rep)?;
+    Some(arrivals.take_while(|due| *due < seconds).count() as u64)
 }

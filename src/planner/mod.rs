@@ -1,23 +1,27 @@
-//! Expands a plan into cells and runs, with their cost. Pure: it reads no clock, file or socket.
+//! Validates a plan, and expands it into cells and runs with their cost. Pure: it reads no clock, file or socket.
 
 mod arrivals;
 mod cell;
-mod check;
+mod checked_plan;
 mod cost;
 mod diff;
 mod expand;
+mod gate_rule;
+mod identity;
+mod key_roles;
 mod mix;
 mod order;
 mod selection;
-mod terms;
+mod shard_share;
+pub mod validate;
 
 pub use arrivals::Arrivals;
-pub use cell::{Cell, CellWorkload, cell_key, describe, varying_axes};
-pub use check::{problems, underfilled, unshardable};
+pub use cell::{Cell, CellWorkload};
+pub use checked_plan::{CheckError, CheckedPlan};
 pub use cost::Cost;
 pub use diff::{Diff, GateChange};
-pub use expand::expand;
-pub use mix::{Mix, ShardShare};
-pub use order::order;
-pub use selection::Selection;
-pub use terms::{terms, wording};
+pub use gate_rule::GateRule;
+pub use identity::{Question, RecordedWork, WorkDifference, WorkIdentity};
+pub use mix::Mix;
+pub use order::run_order;
+pub use shard_share::ShardShare;

@@ -1,21 +1,49 @@
 //! The order in which a bench's runs are performed.
 
+use std::collections::HashMap;
+
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Cell, cell_key};
+use super::cell::Cell;
+use crate::results::cell_key;
 
 /// Every possible run of one bench's cells, as a cell and a repetition.
 ///
 /// Endpoints take turns, so that drift falls on all alike. A turn covers one cell, or the whole bench when
-/// `costly_switch` says that changing endpoint restarts a server.
-pub fn order(cells: &[Cell], costly_switch: bool) -> Vec<(&Cell, u32)> {
-    let Some(first) = cells.first() else {
+/// changing endpoint `restarts_server`.
+pub fn run_order(cells: &[Cell], restarts_server: bool) -> Vec<(&Cell, u32)> {
+    let mut groups = IndexMap::<String, Vec<&Cell>>::new();
+    for cell in cells {
+        let mut axes = if restarts_server {
+            Default::default()
+        } else {
+            cell.axes.clone()
+        };
+        axes.remove("endpoint");
+        groups.entry(cell_key(&axes)).or_default().push(cell);
+    }
+    let turns = turns(cells);
+    let mut runs = Vec::new();
+    for group in groups.values() {
+        for &(endpoint, rep) in &turns {
+            for cell in group.iter().filter(|cell| cell.endpoint == endpoint) {
+                runs.push((*cell, rep));
+            }
+        }
+    }
+    runs
+}
+
+/// Each endpoint with each repetition, in the bench's `order` or else A B B A.
+fn turns(cells: &[Cell]) -> Vec<(&str, u32)> {
+    let Some(bench) = cells.first().map(|cell| &cell.bench) else {
         return Vec::new();
     };
-    let endpoints: IndexSet<&String> = cells.iter().map(|cell| &cell.endpoint).collect();
-    let pattern: Vec<&String> = match &first.bench.order {
+    let endpoints: IndexSet<&str> = cells.iter().map(|cell| cell.endpoint.as_str()).collect();
+    let pattern: Vec<&str> = match &bench.order {
         Some(order) => order
             .iter()
+            .map(String::as_str)
             .filter(|name| endpoints.contains(name))
             .collect(),
         None => endpoints
@@ -24,36 +52,15 @@ pub fn order(cells: &[Cell], costly_switch: bool) -> Vec<(&Cell, u32)> {
             .copied()
             .collect(),
     };
-    let (reps, mut taken) = (first.bench.reps().max, IndexMap::<&String, u32>::new());
-    let turns: Vec<(&String, u32)> = (pattern.iter().cycle().take(pattern.len() * reps as usize))
-        .map(|name| {
-            (
-                *name,
-                *taken.entry(name).and_modify(|rep| *rep += 1).or_default(),
-            )
-        })
-        .filter(|(_, rep)| *rep < reps)
-        .collect();
-    let mut groups = IndexMap::<String, Vec<&Cell>>::new();
-    for cell in cells {
-        let mut axes = if costly_switch {
-            Default::default()
-        } else {
-            cell.axes.clone()
-        };
-        axes.shift_remove("endpoint");
-        groups.entry(cell_key(&axes)).or_default().push(cell);
-    }
-    let mut runs = Vec::new();
-    for group in groups.values() {
-        for (endpoint, rep) in &turns {
-            runs.extend(
-                group
-                    .iter()
-                    .filter(|cell| cell.endpoint == **endpoint)
-                    .map(|cell| (*cell, *rep)),
-            );
+    let reps = bench.reps().max;
+    let mut next_reps = HashMap::new();
+    let mut turns = Vec::new();
+    for endpoint in pattern.repeat(reps as usize) {
+        let rep = next_reps.entry(endpoint).or_insert(0);
+        if *rep < reps {
+            turns.push((endpoint, *rep));
+            *rep += 1;
         }
     }
-    runs
+    turns
 }

@@ -1,63 +1,57 @@
 //! Turns one workload into each request's messages.
 
 use std::borrow::Cow;
-use std::collections::hash_map::{Entry, HashMap};
-use std::path::Path;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use minijinja::context;
-use minijinja::value::Serde;
-use serde_json::{Value, json};
+use regex::Regex;
+use serde_json::Value;
 
-use super::check::templates_of;
-use super::dataset::Dataset;
+use super::dataset::{Dataset, DatasetCache};
+use super::error::PromptError;
 use super::expect::Expectation;
-use super::filler::{self, FillerText};
+use super::filler::{FillerSource, FillerText, with_insert};
 use super::grammar::{FILLER, pool_prompt, pool_size};
 use super::images;
-use super::template::{CHANCE, Templates};
-use super::trace::TraceFile;
+use super::key::{PromptKey, Purpose};
+use super::messages::{append_image, message, prepend_text, user_message};
+use super::template::Templates;
+use super::trace::{TraceFile, TraceRequest};
+use super::variables::{EXPECT_REGEX_KEY, Variables, in_turn, templates_of};
 use crate::api::text_of;
-use crate::plan::ValueOrTable;
-use crate::plan::{Length, Workload};
+use crate::plan::{Distribution, Filler, Length, Pool, ValueOrTable, Workload};
 use crate::random::{Rng, Shuffle};
 
-/// The variables that every template has.
-pub const VARIABLES: [&str; 8] = [
-    "filler",
-    "code",
-    "index",
-    "rep",
-    "context",
-    "max_tokens",
-    "seed",
-    "workload",
-];
+const DEFAULT_DEPTH: f64 = 0.5;
 
-/// Everything that decides a prompt, besides the seed and the workload.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct PromptKey {
-    pub context: u64,
-    pub rep: u32,
-    pub index: u64,
-    /// Keeps prompts that are not measured apart from those that are.
-    pub purpose: &'static str,
-}
-
-/// One request, short of its filler.
+/// All that is decided about one request before its filler is fitted.
 pub struct PromptSpec {
-    key: PromptKey,
+    pub key: PromptKey,
     /// The prompt's size in tokens, if it has one.
     pub size: Option<u64>,
     pub max_tokens: Option<u64>,
     /// The code word, if the workload uses one.
     pub code: Option<String>,
-    pub depth: Option<f64>,
-    variables: minijinja::Value,
-    insert: Option<String>,
-    /// The opening messages, unless a template makes them.
-    literal: Option<Vec<Value>>,
+    pub insert: Option<Insert>,
     pub follow_ups: Vec<FollowUp>,
+    variables: minijinja::Value,
+    opening: Opening,
+}
+
+/// Text that is hidden in the filler.
+pub struct Insert {
+    text: String,
+    pub depth: f64,
+}
+
+/// Where a request's first messages come from.
+enum Opening {
+    Template,
+    /// A pool or a dataset. The workload's system message, filler and images are added.
+    Given(Vec<Value>),
+    /// A trace. Nothing is added, since a trace sets its own sizes.
+    Replayed(Vec<Value>),
 }
 
 /// A later turn of a conversation.
@@ -67,36 +61,12 @@ pub struct FollowUp {
     pub is_tool_result: bool,
 }
 
-/// Where workloads' files are, and the datasets already read, which variants of a workload share.
-pub struct DatasetCache<'a> {
-    folder: &'a Path,
-    seed: u64,
-    datasets: HashMap<(String, Option<String>), Arc<Dataset>>,
-}
-
-impl<'a> DatasetCache<'a> {
-    pub fn new(folder: &'a Path, seed: u64) -> Self {
-        Self {
-            folder,
-            seed,
-            datasets: HashMap::new(),
-        }
-    }
-
-    fn dataset(&mut self, file: &str, field: Option<&str>) -> Result<Arc<Dataset>, String> {
-        Ok(
-            match self.datasets.entry((file.into(), field.map(String::from))) {
-                Entry::Occupied(known) => known.get().clone(),
-                Entry::Vacant(new) => new
-                    .insert(Arc::new(Dataset::load(
-                        &self.folder.join(file),
-                        field,
-                        self.seed,
-                    )?))
-                    .clone(),
-            },
-        )
-    }
+/// How many prompts there are before one must be used again.
+#[derive(Clone, Copy)]
+pub struct Supply {
+    pub prompts: u64,
+    /// Whether they are only a sample of the file.
+    pub is_sample: bool,
 }
 
 pub struct PromptBuilder {
@@ -105,12 +75,13 @@ pub struct PromptBuilder {
     seed: u64,
     templates: Templates,
     /// The templates that say where the filler goes.
-    placing_filler: Vec<String>,
+    templates_with_filler: Vec<String>,
     uses_code: bool,
-    fixed_regex: Option<regex::Regex>,
+    /// `expect.regex`, compiled once if it is the same for every request.
+    fixed_regex: Option<Regex>,
     dataset: Option<Arc<Dataset>>,
     pub trace: Option<TraceFile>,
-    filler: Option<filler::Source>,
+    filler: FillerSource,
     images: Vec<String>,
 }
 
@@ -119,65 +90,76 @@ impl PromptBuilder {
     pub fn load(
         name: &str,
         workload: &Workload,
-        shelf: &mut DatasetCache,
+        datasets: &mut DatasetCache,
         is_sized: bool,
-    ) -> Result<Self, String> {
-        let (folder, seed) = (shelf.folder, shelf.seed);
-        let (mut templates, mut placing_filler, mut uses_code, mut fixed_regex) =
-            (Templates::default(), Vec::new(), false, None);
+    ) -> Result<Self, PromptError> {
+        let mut templates = Templates::default();
+        let mut templates_with_filler = Vec::new();
+        let mut uses_code = false;
+        let mut fixed_regex = None;
         for (key, text) in templates_of(workload) {
-            let needed = templates.add(text)?;
-            placing_filler.extend(
-                needed
-                    .iter()
-                    .any(|variable| variable == "filler")
-                    .then(|| text.to_owned()),
-            );
-            uses_code |= needed.iter().any(|variable| variable == "code");
-            if key == "expect.regex" && needed.is_empty() {
-                fixed_regex = regex::Regex::new(&templates.render(text, &context! {})?).ok();
+            let variables = templates.add(text)?;
+            if variables.iter().any(|variable| variable == "filler") {
+                templates_with_filler.push(text.to_owned());
+            }
+            uses_code |= variables.iter().any(|variable| variable == "code");
+            if key == EXPECT_REGEX_KEY && variables.is_empty() {
+                fixed_regex = Regex::new(&templates.render(text, &context! {})?).ok();
             }
         }
-        let dataset = workload
-            .dataset()
-            .and_then(|source| Some(shelf.dataset(source.file.as_ref()?, source.field.as_deref())));
-        let files = workload.images.iter().flat_map(|images| images.file.iter());
+        let folder = datasets.folder;
+        let seed = datasets.seed;
+        let dataset = match workload.dataset() {
+            Some(source) => Some(datasets.get(source)?),
+            None => None,
+        };
+        let trace = match &workload.trace {
+            Some(trace) => Some(TraceFile::load(trace, folder)?),
+            None => None,
+        };
+        // A corpus that no request needs is not read.
+        let filler = match &workload.filler {
+            Some(filler) if is_sized => FillerSource::load(filler, folder, seed)?,
+            _ => FillerSource::load(&Filler::default(), folder, seed)?,
+        };
+        let mut images = Vec::new();
+        for file in workload.images.iter().flat_map(|images| images.file.iter()) {
+            images.push(images::read(&folder.join(file))?);
+        }
         Ok(Self {
             name: name.into(),
+            workload: workload.clone(),
             seed,
             templates,
-            placing_filler,
+            templates_with_filler,
             uses_code,
             fixed_regex,
-            dataset: dataset.transpose()?,
-            trace: workload
-                .trace
-                .as_ref()
-                .map(|trace| TraceFile::load(trace, folder))
-                .transpose()?,
-            filler: is_sized
-                .then(|| {
-                    filler::Source::load(&workload.filler.clone().unwrap_or_default(), folder, seed)
-                })
-                .transpose()?,
-            images: files
-                .map(|file| images::read(&folder.join(file)))
-                .collect::<Result<_, _>>()?,
-            workload: workload.clone(),
+            dataset,
+            trace,
+            filler,
+            images,
         })
     }
 
-    /// How many prompts there are before one must be used again, and whether that is only a sample of the file.
-    pub fn supply(&self) -> Option<(u64, bool)> {
-        let pool = if let Some(ValueOrTable::Table(source)) = &self.workload.prompts {
-            source.builtin
-        } else {
-            None
-        };
-        self.dataset
-            .as_ref()
-            .map(|dataset| (dataset.len(), dataset.is_sampled))
-            .or(pool.map(|pool| (pool_size(pool), false)))
+    fn pool(&self) -> Option<Pool> {
+        match &self.workload.prompts {
+            Some(ValueOrTable::Table(source)) => source.builtin,
+            _ => None,
+        }
+    }
+
+    /// None if the prompts never run out.
+    pub fn supply(&self) -> Option<Supply> {
+        match &self.dataset {
+            Some(dataset) => Some(Supply {
+                prompts: dataset.len(),
+                is_sample: dataset.is_sample,
+            }),
+            None => self.pool().map(|pool| Supply {
+                prompts: pool_size(pool),
+                is_sample: false,
+            }),
+        }
     }
 
     /// The repetition that a prompt's whole text depends on, a needle's place included.
@@ -193,31 +175,94 @@ impl PromptBuilder {
         if self.workload.same_every_rep { 0 } else { rep }
     }
 
-    fn rng(&self, what: &str, key: PromptKey) -> Rng {
-        Rng::named(&[
+    /// The request's place in any list that requests take in turn.
+    fn turn(&self, key: PromptKey) -> u64 {
+        key.index + u64::from(self.rep(key.rep))
+    }
+
+    fn rng(&self, stream: &str, key: PromptKey) -> Rng {
+        let rep = self.rep(key.rep);
+        let name: [&dyn Display; 7] = [
             &self.seed,
             &self.name,
-            &what,
+            &stream,
             &key.purpose,
             &key.context,
-            &self.rep(key.rep),
+            &rep,
             &key.index,
-        ])
+        ];
+        Rng::named(&name)
     }
 
     /// Which of `len` prompts a request takes. No two requests of a run share one until all are used.
     fn position(&self, len: u64, key: PromptKey) -> u64 {
         /// Starting repetitions a golden ratio apart keeps them from overlapping for as long as can be.
-        const GOLDEN: f64 = 0.618_033_988_749_895;
-        let apart =
-            f64::from(self.rep(key.rep)) * GOLDEN + if key.purpose.is_empty() { 0.0 } else { 0.5 };
-        ((apart.fract() * len as f64) as u64 + key.index) % len
+        const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
+        let mut start = f64::from(self.rep(key.rep)) * GOLDEN_RATIO;
+        if key.purpose != Purpose::Measure {
+            start += 0.5;
+        }
+        ((start.fract() * len as f64) as u64 + key.index) % len
     }
 
-    pub fn draft(&self, key: PromptKey) -> Result<PromptSpec, String> {
+    pub fn spec(&self, key: PromptKey) -> Result<PromptSpec, PromptError> {
         let workload = &self.workload;
+        let size = match &workload.input_tokens {
+            Some(length) => Some(self.length(length, "input", key)),
+            None => (key.context > 0).then_some(key.context),
+        };
+        let max_tokens = workload
+            .max_tokens
+            .as_ref()
+            .map(|length| self.length(length, "output", key));
+        let mut spec = self.bare_spec(key, size, max_tokens);
+        if let Some(text) = workload
+            .filler
+            .as_ref()
+            .and_then(|filler| filler.insert.as_deref())
+        {
+            // Depths go on rotating when prompts do not, or a single stream would try only the first.
+            let depth = in_turn(workload.depths(), key.index + u64::from(key.rep));
+            spec.insert = Some(Insert {
+                text: self.templates.render(text, &spec.variables)?,
+                depth: depth.copied().unwrap_or(DEFAULT_DEPTH),
+            });
+        }
+        if let Some(mut messages) = self.given_messages(key)? {
+            if workload.dataset().is_some_and(|source| source.conversation) {
+                spec.follow_ups = split_off_follow_ups(&mut messages);
+            }
+            spec.opening = Opening::Given(messages);
+        }
+        for turn in &workload.turns {
+            let (text, is_tool_result) = match turn {
+                ValueOrTable::Plain(text) => (text, false),
+                ValueOrTable::Table(result) => (&result.tool, true),
+            };
+            let text = self.templates.render(text, &spec.variables)?;
+            spec.follow_ups.push(FollowUp {
+                text,
+                is_tool_result,
+            });
+        }
+        Ok(spec)
+    }
+
+    /// The spec of a request that a trace gives.
+    pub fn replayed_spec(&self, key: PromptKey, request: TraceRequest) -> PromptSpec {
+        let max_tokens = request
+            .max_tokens
+            .or(self.workload.max_tokens.as_ref().map(Length::max));
+        PromptSpec {
+            opening: Opening::Replayed(request.messages),
+            ..self.bare_spec(key, None, max_tokens)
+        }
+    }
+
+    fn bare_spec(&self, key: PromptKey, size: Option<u64>, max_tokens: Option<u64>) -> PromptSpec {
         let mut rng = self.rng("request", key);
-        let (chance, mut code) = (rng.bits(), String::new());
+        let random_seed = rng.bits();
+        let mut code = String::new();
         if self.uses_code {
             FILLER.expand(
                 FILLER.rule("code-word"),
@@ -225,287 +270,180 @@ impl PromptBuilder {
                 &mut code,
             );
         }
-        let draw = |what, length: &Option<Length>| {
-            length
-                .as_ref()
-                .map(|length| draw(length, || self.rng(what, key)))
+        let variables = Variables {
+            workload: &self.name,
+            code: &code,
+            index: key.index,
+            rep: self.rep(key.rep),
+            context: size.unwrap_or_default(),
+            max_tokens,
+            seed: self.seed,
+            random_seed,
         };
-        let size = draw("input", &workload.input_tokens)
-            .or(Some(key.context).filter(|context| *context > 0));
-        let max_tokens = draw("output", &workload.max_tokens);
-        let rep = self.rep(key.rep);
-        let turn = key.index + u64::from(rep);
-        let variables = variables(
-            workload,
-            turn,
-            context! { code => code.as_str(), index => key.index, rep, context => size.unwrap_or_default(), max_tokens, seed => self.seed, workload => self.name.as_str(), filler => "" },
-            chance,
-        );
-        let render = |text: &str| self.templates.render(text, &variables);
-        let insert = workload
-            .filler
-            .as_ref()
-            .and_then(|filler| filler.insert.as_deref())
-            .map(render)
-            .transpose()?;
-        // Depths go on rotating when prompts do not, or a single stream would try only the first.
-        let depth = insert.as_ref().map(|_| {
-            in_turn(workload.depths(), key.index + u64::from(key.rep))
-                .copied()
-                .unwrap_or(0.5)
-        });
-        let (literal, mut follow_ups) = self.literal(key)?;
-        for turn in &workload.turns {
-            follow_ups.push(match turn {
-                ValueOrTable::Plain(text) => FollowUp {
-                    text: render(text)?,
-                    is_tool_result: false,
-                },
-                ValueOrTable::Table(result) => FollowUp {
-                    text: render(&result.tool)?,
-                    is_tool_result: true,
-                },
-            });
-        }
-        Ok(PromptSpec {
+        PromptSpec {
             key,
             size,
             max_tokens,
+            variables: variables.with_vars_of(&self.workload),
             code: self.uses_code.then_some(code),
-            depth,
-            variables,
-            insert,
-            literal,
-            follow_ups,
-        })
+            insert: None,
+            follow_ups: Vec::new(),
+            opening: Opening::Template,
+        }
     }
 
-    /// A pool's or a dataset's opening messages, and the rest of a dataset's conversation.
-    fn literal(&self, key: PromptKey) -> Result<(Option<Vec<Value>>, Vec<FollowUp>), String> {
-        // A trace brings its own prompts, and needs others only to warm up.
-        let for_warmup = self
-            .trace
-            .as_ref()
-            .map(|_| vec![user(pool_prompt(crate::plan::Pool::Prose, key.index))]);
-        let Some(ValueOrTable::Table(source)) = &self.workload.prompts else {
-            return Ok((for_warmup, Vec::new()));
-        };
-        if let Some(pool) = source.builtin {
+    fn length(&self, length: &Length, stream: &str, key: PromptKey) -> u64 {
+        match length {
+            ValueOrTable::Plain(tokens) => *tokens,
+            ValueOrTable::Table(distribution) => draw(distribution, &mut self.rng(stream, key)),
+        }
+    }
+
+    /// A pool's or a dataset's messages.
+    fn given_messages(&self, key: PromptKey) -> Result<Option<Vec<Value>>, PromptError> {
+        if let Some(dataset) = &self.dataset {
+            return Ok(Some(dataset.messages(self.position(dataset.len(), key))?));
+        }
+        let text = if let Some(pool) = self.pool() {
+            let size = pool_size(pool);
             let order = Shuffle::new(
-                pool_size(pool),
+                size,
                 &mut Rng::named(&[&self.seed, &self.name, &"pool", &key.context]),
             );
-            return Ok((
-                Some(vec![user(pool_prompt(
-                    pool,
-                    order.at(self.position(pool_size(pool), key)),
-                ))]),
-                Vec::new(),
-            ));
-        }
-        let Some(dataset) = &self.dataset else {
-            return Ok((None, Vec::new()));
+            pool_prompt(pool, order.at(self.position(size, key)))
+        } else if self.trace.is_some() {
+            // A trace brings its own prompts, and needs others only to warm up.
+            pool_prompt(Pool::Prose, key.index)
+        } else {
+            return Ok(None);
         };
-        let mut messages = dataset.messages(self.position(dataset.len(), key))?;
-        let opening = messages
-            .iter()
-            .position(|message| message["role"] == "user")
-            .filter(|_| source.conversation);
-        let later = opening
-            .map(|at| messages.split_off(at + 1))
-            .unwrap_or_default();
-        let follow_up = |message: &Value| FollowUp {
-            text: text_of(&message["content"]).into(),
-            is_tool_result: message["role"] == "tool",
-        };
-        Ok((
-            Some(messages),
-            later
-                .iter()
-                .filter(|message| message["role"] == "user" || message["role"] == "tool")
-                .map(follow_up)
-                .collect(),
-        ))
+        Ok(Some(vec![user_message(text)]))
     }
 
     /// The filler for one request, or for the prefix that a group shares.
-    pub fn filler(&self, key: PromptKey) -> Result<FillerText<'_>, String> {
-        Ok(self
-            .filler
-            .as_ref()
-            .ok_or("the workload was loaded without filler")?
-            .text(self.rng("filler", key)))
+    pub fn filler(&self, key: PromptKey) -> FillerText<'_> {
+        self.filler.text(self.rng("filler", key))
+    }
+
+    fn prompt_template(&self, key: PromptKey) -> Option<&String> {
+        match &self.workload.prompts {
+            Some(ValueOrTable::Plain(list)) => in_turn(list, self.turn(key)),
+            _ => self.workload.prompt.as_ref(),
+        }
     }
 
     /// The opening messages, around `filler`.
-    pub fn messages(&self, draft: &PromptSpec, filler: &str) -> Result<Vec<Value>, String> {
-        let filler: Cow<str> = draft
-            .insert
-            .as_ref()
-            .zip(draft.depth)
-            .map_or(filler.into(), |(insert, depth)| {
-                filler::with_insert(filler, insert, depth).into()
-            });
-        let listed = if let Some(ValueOrTable::Plain(list)) = &self.workload.prompts {
-            &list[..]
-        } else {
-            &[]
+    pub fn messages(&self, spec: &PromptSpec, filler: &str) -> Result<Vec<Value>, PromptError> {
+        let given: &[Value] = match &spec.opening {
+            Opening::Template => &[],
+            Opening::Given(messages) => messages,
+            Opening::Replayed(messages) => return Ok(messages.clone()),
         };
-        let prompt = self.workload.prompt.as_ref().or(in_turn(
-            listed,
-            draft.key.index + u64::from(self.rep(draft.key.rep)),
-        ));
-        let is_placed = prompt
-            .into_iter()
-            .chain(&self.workload.system)
-            .any(|text| self.placing_filler.contains(text));
-        let variables = if is_placed {
-            context! { filler => &*filler, ..draft.variables.clone() }
-        } else {
-            draft.variables.clone()
+        let filler: Cow<str> = match &spec.insert {
+            Some(insert) => with_insert(filler, &insert.text, insert.depth).into(),
+            None => filler.into(),
         };
-        let render = |text: &String| self.templates.render(text, &variables);
-        let system = self
-            .workload
-            .system
-            .as_ref()
-            .map(render)
-            .transpose()?
-            .map(|text| message("system", text));
-        let opening = draft
-            .literal
-            .clone()
-            .unwrap_or_default()
+        let prompt = self.prompt_template(spec.key);
+        let system = self.workload.system.as_ref();
+        let places_filler = prompt
             .into_iter()
-            .chain(prompt.map(render).transpose()?.map(user));
-        let mut messages: Vec<Value> = system.into_iter().chain(opening).collect();
+            .chain(system)
+            .any(|text| self.templates_with_filler.contains(text));
+        let mut variables = spec.variables.clone();
+        if places_filler {
+            variables = context! { filler => &*filler, ..variables };
+        }
+
+        let mut messages = Vec::new();
+        if let Some(template) = system {
+            messages.push(message(
+                "system",
+                self.templates.render(template, &variables)?,
+            ));
+        }
+        messages.extend_from_slice(given);
+        if let Some(template) = prompt {
+            messages.push(user_message(self.templates.render(template, &variables)?));
+        }
         if let Some(first) = messages
             .iter_mut()
             .find(|message| message["role"] == "user")
         {
-            if !is_placed && !filler.is_empty() {
-                Self::lead_with(first, &[&filler, "\n\n"]);
+            if !places_filler && !filler.is_empty() {
+                prepend_text(first, &[&filler, "\n\n"]);
             }
-            self.attach_images(first, draft.key)?;
+            self.attach_images(first, spec.key)?;
         }
         Ok(messages)
     }
 
-    /// Puts text at the very start of a message.
-    pub fn lead_with(message: &mut Value, lead: &[&str]) {
-        match &mut message["content"] {
-            Value::Array(parts) => {
-                parts.insert(0, json!({ "type": "text", "text": lead.concat() }))
-            }
-            content => {
-                *content = [lead, &[content.as_str().unwrap_or_default()]]
-                    .concat()
-                    .concat()
-                    .into()
-            }
-        }
-    }
-
-    fn attach_images(&self, message: &mut Value, key: PromptKey) -> Result<(), String> {
+    fn attach_images(&self, message: &mut Value, key: PromptKey) -> Result<(), PromptError> {
         let Some(wanted) = &self.workload.images else {
             return Ok(());
         };
-        let (count, mut rng) = (
-            u64::from(wanted.count.unwrap_or(1)),
-            self.rng("images", key),
-        );
-        let mut parts = message["content"]
-            .as_array()
-            .cloned()
-            .unwrap_or_else(|| vec![json!({ "type": "text", "text": message["content"] })]);
+        let count = u64::from(wanted.count.unwrap_or(1));
+        let mut rng = self.rng("images", key);
         for number in 0..count {
-            let file = in_turn(
-                &self.images,
-                (key.index + u64::from(self.rep(key.rep))) * count + number,
-            )
-            .cloned();
-            let url = file.map_or_else(
-                || images::generate(wanted.size.unwrap_or([1, 1]), &mut rng),
-                Ok,
-            )?;
-            parts.push(json!({ "type": "image_url", "image_url": { "url": url } }));
+            let url = match in_turn(&self.images, self.turn(key) * count + number) {
+                Some(url) => url.clone(),
+                None => images::generate(wanted.size.unwrap_or([1, 1]), &mut rng)?,
+            };
+            append_image(message, url);
         }
-        message["content"] = parts.into();
         Ok(())
     }
 
-    pub fn expectation(&self, draft: &PromptSpec) -> Result<Option<Expectation>, String> {
-        let render = |text: &str| self.templates.render(text, &draft.variables);
-        self.workload
-            .expect
-            .as_ref()
-            .map(|expect| Expectation::new(expect, self.fixed_regex.as_ref(), render))
-            .transpose()
+    pub fn expectation(&self, spec: &PromptSpec) -> Result<Option<Expectation>, PromptError> {
+        let Some(expect) = &self.workload.expect else {
+            return Ok(None);
+        };
+        let render = |text: &str| self.templates.render(text, &spec.variables);
+        Ok(Some(Expectation::new(
+            expect,
+            self.fixed_regex.as_ref(),
+            render,
+        )?))
     }
 }
 
-fn message(role: &str, text: String) -> Value {
-    // `json!` would copy the text, which can be megabytes.
-    [("role", Value::from(role)), ("content", text.into())]
-        .into_iter()
-        .collect()
-}
-
-fn user(text: String) -> Value {
-    message("user", text)
-}
-
-fn in_turn<T>(items: &[T], turn: u64) -> Option<&T> {
-    items.get(turn.checked_rem(items.len() as u64)? as usize)
-}
-
-fn variables(
-    workload: &Workload,
-    turn: u64,
-    built_in: minijinja::Value,
-    chance: u64,
-) -> minijinja::Value {
-    let own = workload.vars.iter().map(|(name, value)| {
-        (
-            name.as_str(),
-            Serde(
-                value
-                    .as_array()
-                    .and_then(|list| in_turn(list, turn))
-                    .unwrap_or(value),
-            )
-            .into(),
-        )
-    });
-    let own = minijinja::Value::from_pairs(own.chain([(CHANCE, minijinja::Value::from(chance))]));
-    context! { ..built_in, ..own }
-}
-
-/// Variables like a real request's, for trying a template without reading any file.
-pub fn sample_variables(name: &str, workload: &Workload) -> minijinja::Value {
-    let max_tokens = workload.max_tokens.as_ref().map(Length::max);
-    variables(
-        workload,
-        0,
-        context! { code => "teal-otter-1000", index => 0, rep => 0, context => 1000, max_tokens, seed => 0, workload => name, filler => "" },
-        0,
-    )
-}
-
-fn draw(length: &Length, rng: impl FnOnce() -> Rng) -> u64 {
-    let ValueOrTable::Table(range) = length else {
-        return length.max();
+/// Leaves a recorded conversation's messages up to its first user turn, and returns the turns after that.
+fn split_off_follow_ups(messages: &mut Vec<Value>) -> Vec<FollowUp> {
+    let Some(first_turn) = messages
+        .iter()
+        .position(|message| message["role"] == "user")
+    else {
+        return Vec::new();
     };
-    let mut rng = rng();
-    let Some((mean, sd)) = range.mean.zip(range.sd) else {
-        return range.min + rng.below(range.max - range.min + 1);
+    let mut follow_ups = Vec::new();
+    for message in messages.drain(first_turn + 1..) {
+        let is_tool_result = message["role"] == "tool";
+        if is_tool_result || message["role"] == "user" {
+            follow_ups.push(FollowUp {
+                text: text_of(&message["content"]).into(),
+                is_tool_result,
+            });
+        }
+    }
+    follow_ups
+}
+
+fn draw(distribution: &Distribution, rng: &mut Rng) -> u64 {
+    let Distribution {
+        min,
+        max,
+        mean,
+        sd,
+        lognormal,
+    } = *distribution;
+    let Some((mean, sd)) = mean.zip(sd) else {
+        return min + rng.below(max - min + 1);
     };
-    // These make the log-normal's own mean and deviation the ones asked for.
-    let variance = (1.0 + (sd / mean).powi(2)).ln();
-    let drawn = if range.lognormal {
+    let drawn = if lognormal {
+        // This variance makes the log-normal's own mean and deviation the ones asked for.
+        let variance = (1.0 + (sd / mean).powi(2)).ln();
         mean * (variance.sqrt() * rng.normal() - variance / 2.0).exp()
     } else {
         mean + sd * rng.normal()
     };
-    (drawn.round() as u64).clamp(range.min, range.max)
+    (drawn.round() as u64).clamp(min, max)
 }

@@ -1,122 +1,133 @@
 //! Prompts from a file: bare text, OpenAI messages or ShareGPT conversations.
 
-use std::path::Path;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::records::{Record, Sample, TextUnit};
+use super::error::{PromptError, RecordError};
+use super::messages::user_message;
+use super::records::{RawRecord, RecordSample, TextUnit, field_of};
+use crate::plan::PromptSource;
 use crate::random::Rng;
-use crate::text::suggest;
 
 const USUAL_FIELDS: [&str; 4] = ["messages", "conversations", "prompt", "text"];
 
 pub struct Dataset {
-    records: Vec<Record>,
+    path: PathBuf,
+    records: Vec<RawRecord>,
     field: Option<String>,
     /// Whether the file has more records than were kept.
-    pub is_sampled: bool,
+    pub is_sample: bool,
 }
 
 impl Dataset {
-    pub fn load(path: &Path, field: Option<&str>, seed: u64) -> Result<Self, String> {
-        let mut sample = Sample::new(Rng::named(&[&seed, &"dataset"]));
+    fn load(path: &Path, field: Option<&str>, seed: u64) -> Result<Self, PromptError> {
         let columns = field.map_or(USUAL_FIELDS.to_vec(), |field| vec![field]);
-        sample
-            .read(path, &columns, TextUnit::Line)
-            .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-        let (seen, records) = (sample.seen, sample.shuffled());
+        let sample = RecordSample::read(
+            path,
+            &columns,
+            TextUnit::Line,
+            Rng::named(&[&seed, &"dataset"]),
+        )?;
         let dataset = Self {
-            is_sampled: seen > records.len() as u64,
-            records,
+            path: path.into(),
+            is_sample: sample.is_partial(),
+            records: sample.shuffled(),
             field: field.map(String::from),
         };
-        (0..dataset.len())
-            .try_for_each(|position| dataset.messages(position).map(drop))
-            .map_err(|why| format!("{}, {why}", path.display()))?;
-        if seen == 0 {
-            Err(format!("{} has no records", path.display()))
-        } else {
-            Ok(dataset)
+        if dataset.records.is_empty() {
+            return Err(PromptError::EmptyDataset(path.into()));
         }
+        // A bad record must show before any load, not in the middle of a run.
+        for position in 0..dataset.len() {
+            dataset.messages(position)?;
+        }
+        Ok(dataset)
     }
 
     pub fn len(&self) -> u64 {
         self.records.len() as u64
     }
 
-    pub fn messages(&self, position: u64) -> Result<Vec<Value>, String> {
-        let record = &self.records[position as usize];
-        record
-            .value()
-            .and_then(|value| messages_of(value, self.field.as_deref()))
-            .map_err(|why| format!("{}: {why}", record.place()))
+    pub fn messages(&self, position: u64) -> Result<Vec<Value>, PromptError> {
+        self.records[position as usize].parse(&self.path, |value| {
+            messages_of(value, self.field.as_deref())
+        })
     }
 }
 
-/// The named field of a record, which may be a dotted path, or else the first of the `usual` ones.
-pub fn field_of(mut record: Value, field: Option<&str>, usual: &[&str]) -> Result<Value, String> {
-    let Some(fields) = record.as_object_mut() else {
-        return Ok(record);
-    };
-    let names = field.as_ref().map_or(usual, std::slice::from_ref);
-    if let Some(value) = names.iter().find_map(|name| {
-        fields
-            .get_mut(*name)
-            .map(Value::take)
-            .filter(|value| !value.is_null())
-    }) {
-        return Ok(value);
+/// Where workloads' files are, and the datasets already read, which variants of a workload share.
+pub struct DatasetCache<'a> {
+    pub(super) folder: &'a Path,
+    pub(super) seed: u64,
+    /// By file and field.
+    loaded: HashMap<(String, Option<String>), Arc<Dataset>>,
+}
+
+impl<'a> DatasetCache<'a> {
+    pub fn new(folder: &'a Path, seed: u64) -> Self {
+        Self {
+            folder,
+            seed,
+            loaded: HashMap::new(),
+        }
     }
-    if let Some(name) = names.iter().find(|name| fields.contains_key(**name)) {
-        return Err(format!("its `{name}` is null"));
+
+    pub(super) fn get(&mut self, source: &PromptSource) -> Result<Arc<Dataset>, PromptError> {
+        let file = source.file.clone().unwrap_or_default();
+        let path = self.folder.join(&file);
+        let key = (file, source.field.clone());
+        if let Some(dataset) = self.loaded.get(&key) {
+            return Ok(dataset.clone());
+        }
+        let dataset = Arc::new(Dataset::load(&path, source.field.as_deref(), self.seed)?);
+        self.loaded.insert(key, dataset.clone());
+        Ok(dataset)
     }
-    let advice = suggest(field.unwrap_or_default(), fields.keys());
-    let nested =
-        field.and_then(|field| record.pointer_mut(&format!("/{}", field.replace('.', "/"))));
-    nested.map(Value::take).ok_or_else(|| {
-        format!(
-            "it has no `{}`; set `field`: {advice}",
-            names.join("` or `")
-        )
-    })
 }
 
 /// A record as chat messages that end where the model should speak.
-pub fn messages_of(record: Value, field: Option<&str>) -> Result<Vec<Value>, String> {
-    let mut messages = match field_of(record, field, &USUAL_FIELDS)? {
-        Value::String(text) if text.trim().is_empty() => return Err("its prompt is empty".into()),
-        Value::String(text) => return Ok(vec![json!({ "role": "user", "content": text })]),
-        Value::Array(turns) => turns
-            .into_iter()
-            .map(message_of)
-            .collect::<Result<Vec<_>, _>>()?,
-        _ => return Err("its prompt is neither text nor a list of messages".into()),
+pub fn messages_of(record: Value, field: Option<&str>) -> Result<Vec<Value>, RecordError> {
+    let turns = match field_of(record, field, &USUAL_FIELDS)? {
+        Value::String(text) if text.trim().is_empty() => return Err(RecordError::EmptyPrompt),
+        Value::String(text) => return Ok(vec![user_message(text)]),
+        Value::Array(turns) => turns,
+        _ => return Err(RecordError::NotAPrompt),
     };
+    let mut messages: Vec<Value> = turns
+        .into_iter()
+        .map(message_of)
+        .collect::<Result<_, _>>()?;
     while messages
-        .pop_if(|message| message["role"] == "assistant")
-        .is_some()
-    {}
-    if messages.iter().any(|message| message["role"] == "user") {
-        Ok(messages)
-    } else {
-        Err("it has no user message".into())
+        .last()
+        .is_some_and(|message| message["role"] == "assistant")
+    {
+        messages.pop();
     }
+    if !messages.iter().any(|message| message["role"] == "user") {
+        return Err(RecordError::NoUserMessage);
+    }
+    Ok(messages)
 }
 
-fn message_of(mut turn: Value) -> Result<Value, String> {
-    if let Some(role) = turn["role"].as_str().map(|role| role.trim().to_lowercase()) {
-        turn["role"] = role.into();
+fn message_of(mut turn: Value) -> Result<Value, RecordError> {
+    if let Value::String(text) = turn {
+        return Ok(user_message(text));
+    }
+    if let Some(role) = turn["role"].as_str() {
+        turn["role"] = role.trim().to_lowercase().into();
         return Ok(turn);
     }
-    if turn.is_string() {
-        return Ok(json!({ "role": "user", "content": turn }));
+    if !turn["value"].is_string() {
+        return Err(RecordError::BadMessage);
     }
-    // ShareGPT names a reply after whichever model gave it.
-    let role = match turn["from"].as_str().filter(|_| turn["value"].is_string()) {
-        Some("human" | "user") => "user",
-        Some("system") => "system",
-        Some(_) => "assistant",
-        None => return Err("a message needs `role` and `content`, or `from` and `value`".into()),
+    let role = match turn["from"].as_str().ok_or(RecordError::BadMessage)? {
+        "human" | "user" => "user",
+        "system" => "system",
+        // ShareGPT names a reply after whichever model gave it.
+        _ => "assistant",
     };
     Ok(json!({ "role": role, "content": turn["value"].take() }))
 }

@@ -3,65 +3,55 @@
 use std::path::Path;
 
 use minijinja::value::Serde;
+use serde_json::Value;
 
-use super::dataset::field_of;
+use super::error::{PromptError, RecordError};
 use super::grammar::FILLER;
-use super::records::{Sample, TextUnit};
-use super::template::{CHANCE, Templates};
+use super::records::{RecordSample, TextUnit, field_of};
+use super::template::{RANDOM_SEED, Templates};
 use crate::plan::{BuiltinFiller, Filler};
 use crate::random::{Rng, Shuffle};
 
-pub enum Source {
-    Prose(usize),
-    Records(usize),
-    Synthetic {
-        templates: Box<Templates>,
-        paragraph: String,
-        words: Vec<(String, Vec<minijinja::Value>)>,
-    },
+const USUAL_FIELDS: [&str; 2] = ["text", "content"];
+
+pub enum FillerSource {
+    Prose { rule: usize },
+    Records { rule: usize },
+    Synthetic(Box<Synthetic>),
     Corpus(Vec<String>),
 }
 
-impl Source {
-    pub fn load(filler: &Filler, folder: &Path, seed: u64) -> Result<Self, String> {
+/// A template that is rendered again and again.
+pub struct Synthetic {
+    templates: Templates,
+    paragraph: String,
+    word_lists: Vec<(String, Vec<minijinja::Value>)>,
+}
+
+impl FillerSource {
+    pub fn load(filler: &Filler, folder: &Path, seed: u64) -> Result<Self, PromptError> {
         if let Some(paragraph) = &filler.paragraph {
-            let mut templates = Box::<Templates>::default();
-            templates.add(paragraph)?;
-            let lines = |texts: &[String]| {
-                texts
-                    .iter()
-                    .flat_map(|text| text.lines())
-                    .map(str::trim)
-                    .filter(|word| !word.is_empty())
-                    .map(Into::into)
-                    .collect()
-            };
-            let words: Vec<(String, Vec<_>)> = filler
-                .words
-                .iter()
-                .map(|(name, texts)| (name.clone(), lines(texts)))
-                .collect();
-            return match words.iter().find(|(_, list)| list.is_empty()) {
-                Some((name, _)) => Err(format!("the word list `{name}` is empty")),
-                None => Ok(Self::Synthetic {
-                    templates,
-                    paragraph: paragraph.clone(),
-                    words,
-                }),
-            };
+            return Ok(Self::Synthetic(Box::new(Synthetic::new(
+                paragraph, filler,
+            )?)));
+        }
+        if !filler.file.is_empty() {
+            return Ok(Self::Corpus(read_corpus(filler, folder, seed)?));
         }
         Ok(match filler.builtin {
-            _ if !filler.file.is_empty() => Self::Corpus(corpus(filler, folder, seed)?),
-            Some(BuiltinFiller::Records) => Self::Records(FILLER.rule("record")),
-            Some(BuiltinFiller::Prose) | None => Self::Prose(FILLER.rule("paragraph")),
+            Some(BuiltinFiller::Records) => Self::Records {
+                rule: FILLER.rule("record"),
+            },
+            Some(BuiltinFiller::Prose) | None => Self::Prose {
+                rule: FILLER.rule("paragraph"),
+            },
         })
     }
 
     pub fn text(&self, mut rng: Rng) -> FillerText<'_> {
-        let documents = if let Self::Corpus(documents) = self {
-            documents.len() as u64
-        } else {
-            1
+        let documents = match self {
+            Self::Corpus(documents) => documents.len() as u64,
+            _ => 1,
         };
         FillerText {
             source: self,
@@ -73,148 +63,186 @@ impl Source {
     }
 }
 
-fn corpus(filler: &Filler, folder: &Path, seed: u64) -> Result<Vec<String>, String> {
-    const USUAL_FIELDS: [&str; 2] = ["text", "content"];
-    let (mut templates, mut documents) = (Templates::default(), Vec::new());
-    filler
-        .heading
-        .as_deref()
-        .map(|heading| templates.add(heading))
-        .transpose()?;
-    for path in filler.file.iter().map(|file| folder.join(file)) {
-        let (mut sample, field) = (
-            Sample::new(Rng::named(&[&seed, &"corpus"])),
-            filler.field.as_deref(),
-        );
-        let columns = field
-            .as_ref()
-            .map_or(&USUAL_FIELDS[..], std::slice::from_ref);
-        sample
-            .read(&path, columns, TextUnit::Paragraph)
-            .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+impl Synthetic {
+    fn new(paragraph: &str, filler: &Filler) -> Result<Self, PromptError> {
+        let mut templates = Templates::default();
+        templates.add(paragraph)?;
+        let mut word_lists = Vec::new();
+        for (name, texts) in &filler.words {
+            let lines = texts.iter().flat_map(|text| text.lines()).map(str::trim);
+            let words: Vec<_> = lines
+                .filter(|word| !word.is_empty())
+                .map(Into::into)
+                .collect();
+            if words.is_empty() {
+                return Err(PromptError::EmptyWordList(name.clone()));
+            }
+            word_lists.push((name.clone(), words));
+        }
+        Ok(Self {
+            templates,
+            paragraph: paragraph.into(),
+            word_lists,
+        })
+    }
+
+    fn push_paragraph(
+        &self,
+        number: u64,
+        rng: &mut Rng,
+        text: &mut String,
+    ) -> Result<(), PromptError> {
+        let random_seed = rng.bits();
+        let mut variables = Vec::new();
+        for (name, words) in &self.word_lists {
+            variables.push((name.as_str(), rng.pick(words).clone()));
+        }
+        variables.push(("n", number.into()));
+        variables.push((RANDOM_SEED, random_seed.into()));
+        let rendered = self
+            .templates
+            .render(&self.paragraph, &minijinja::Value::from_pairs(variables))?;
+        if rendered.trim().is_empty() {
+            return Err(PromptError::EmptyParagraph);
+        }
+        text.push_str(rendered.trim());
+        Ok(())
+    }
+}
+
+fn read_corpus(filler: &Filler, folder: &Path, seed: u64) -> Result<Vec<String>, PromptError> {
+    let mut templates = Templates::default();
+    if let Some(heading) = &filler.heading {
+        templates.add(heading)?;
+    }
+    let field = filler.field.as_deref();
+    let document_of = |record: Value| {
+        let mut document = String::new();
+        if let Some(heading) = &filler.heading {
+            document = templates.render(heading, &Serde(&record).into())? + "\n";
+        }
+        let text = field_of(record, field, &USUAL_FIELDS)?;
+        Ok(document + text.as_str().ok_or(RecordError::NotADocument)?.trim())
+    };
+    let columns = field.map_or(USUAL_FIELDS.to_vec(), |field| vec![field]);
+    let mut documents = Vec::new();
+    for file in filler.file.iter() {
+        let path = folder.join(file);
+        let sample = RecordSample::read(
+            &path,
+            &columns,
+            TextUnit::Paragraph,
+            Rng::named(&[&seed, &"corpus"]),
+        )?;
         for record in sample.shuffled() {
-            let document = record.value().and_then(|fields| {
-                let heading = filler
-                    .heading
-                    .as_ref()
-                    .map(|heading| templates.render(heading, &Serde(&fields).into()))
-                    .transpose()?;
-                let text = field_of(fields, field, &USUAL_FIELDS)?;
-                let text = text.as_str().ok_or("its document is not text")?.trim();
-                Ok(heading.map_or(text.into(), |heading| format!("{heading}\n{text}")))
-            });
-            documents.push(
-                document.map_err(|why| format!("{}, {}: {why}", path.display(), record.place()))?,
-            );
+            documents.push(record.parse(&path, document_of)?);
         }
     }
     if documents.is_empty() {
-        Err("the corpus has no documents".into())
-    } else {
-        Ok(documents)
+        return Err(PromptError::EmptyCorpus);
     }
+    Ok(documents)
 }
 
 /// One request's filler. It is made as far as it is needed, and a shorter one is the start of a longer one.
 pub struct FillerText<'a> {
-    source: &'a Source,
+    source: &'a FillerSource,
     rng: Rng,
     order: Shuffle,
     text: String,
+    /// The paragraphs, records or documents so far.
     pieces: u64,
 }
 
 impl FillerText<'_> {
     /// At most `len` bytes, ending with a whole word where there are words. Less only when a corpus runs out.
-    pub fn take(&mut self, len: usize) -> Result<&str, String> {
-        const LONGEST_WORD: usize = 12;
+    pub fn take(&mut self, len: usize) -> Result<&str, PromptError> {
+        const MAX_WORD_BYTES: usize = 12;
         self.text
             .reserve((len + 4096).saturating_sub(self.text.len()));
-        while len > 0 && self.text.len() <= len && self.grow()? {}
-        let end = self.text.floor_char_boundary(len);
-        let near = end.saturating_sub(LONGEST_WORD)..(end + 1).min(self.text.len());
-        let space = self.text.as_bytes()[near.clone()]
+        while len > 0 && self.text.len() <= len && self.limit().is_none() {
+            self.push_piece()?;
+        }
+        let mut end = self.text.floor_char_boundary(len);
+        let last_word = end.saturating_sub(MAX_WORD_BYTES)..(end + 1).min(self.text.len());
+        if let Some(space) = self.text.as_bytes()[last_word.clone()]
             .iter()
-            .rposition(u8::is_ascii_whitespace);
-        Ok(self.text[..space.map_or(end, |at| near.start + at)].trim_end())
+            .rposition(u8::is_ascii_whitespace)
+        {
+            end = last_word.start + space;
+        }
+        Ok(self.text[..end].trim_end())
     }
 
     /// The length of the whole text, once it is known to have an end.
     pub fn limit(&self) -> Option<usize> {
-        matches!(self.source, Source::Corpus(documents) if self.pieces >= documents.len() as u64)
-            .then_some(self.text.len())
+        match self.source {
+            FillerSource::Corpus(documents) if self.pieces >= documents.len() as u64 => {
+                Some(self.text.len())
+            }
+            _ => None,
+        }
     }
 
-    fn grow(&mut self) -> Result<bool, String> {
-        if self.limit().is_some() {
-            return Ok(false);
-        }
+    fn push_piece(&mut self) -> Result<(), PromptError> {
         let Self {
-            rng, text, pieces, ..
+            source,
+            rng,
+            order,
+            text,
+            pieces,
         } = self;
         *pieces += 1;
-        let mut choose = |choices| rng.below(choices);
-        match self.source {
-            Source::Prose(rule) => FILLER.expand(*rule, &mut choose, text),
-            Source::Records(rule) => {
+        let mut separator = "\n\n";
+        match source {
+            FillerSource::Prose { rule } => {
+                FILLER.expand(*rule, &mut |choices| rng.below(choices), text)
+            }
+            FillerSource::Records { rule } => {
                 text.push_str(&format!("Entry {pieces}. "));
-                FILLER.expand(*rule, &mut choose, text);
+                FILLER.expand(*rule, &mut |choices| rng.below(choices), text);
+                separator = "\n";
             }
-            Source::Corpus(documents) => {
-                text.push_str(&documents[self.order.at(*pieces - 1) as usize])
+            FillerSource::Corpus(documents) => {
+                text.push_str(&documents[order.at(*pieces - 1) as usize])
             }
-            Source::Synthetic {
-                templates,
-                paragraph,
-                words,
-            } => {
-                let fixed = [("n", (*pieces).into()), (CHANCE, rng.bits().into())];
-                let variables = minijinja::Value::from_pairs(
-                    words
-                        .iter()
-                        .map(|(name, list)| (name.as_str(), rng.pick(list).clone()))
-                        .chain(fixed),
-                );
-                let rendered = templates.render(paragraph, &variables)?;
-                text.push_str(
-                    Some(rendered.trim())
-                        .filter(|text| !text.is_empty())
-                        .ok_or("the filler's `paragraph` is empty")?,
-                );
-            }
+            FillerSource::Synthetic(synthetic) => synthetic.push_paragraph(*pieces, rng, text)?,
         }
-        text.push_str(if matches!(self.source, Source::Records(_)) {
-            "\n"
-        } else {
-            "\n\n"
-        });
-        Ok(true)
+        text.push_str(separator);
+        Ok(())
     }
 }
 
 /// `filler` with `insert` at the start of the first sentence after `depth`.
 pub fn with_insert(filler: &str, insert: &str, depth: f64) -> String {
-    const LONGEST_SENTENCE: usize = 300;
-    let from = filler.floor_char_boundary((filler.len() as f64 * depth) as usize);
-    let near = &filler[from..filler.floor_char_boundary(from + LONGEST_SENTENCE)];
-    let sentence = [". ", "\n"]
-        .iter()
-        .filter_map(|end| Some(near.find(end)? + end.len()))
-        .min();
-    let (before, after) = filler.split_at(if from == 0 {
+    let at_depth = filler.floor_char_boundary((filler.len() as f64 * depth) as usize);
+    let split = if at_depth == 0 {
         0
     } else {
-        from + sentence.or(near.find(' ').map(|at| at + 1)).unwrap_or(0)
-    });
-    let gap = |needed: bool| if needed { " " } else { "" };
-    [
-        before,
-        gap(before.ends_with(|c: char| !c.is_whitespace())),
-        insert,
-        gap(after.starts_with(|c: char| !c.is_whitespace())),
-        after,
-    ]
-    .concat()
+        at_depth + next_sentence(&filler[at_depth..])
+    };
+    let (before, after) = filler.split_at(split);
+    let is_not_space = |c: char| !c.is_whitespace();
+    let space_before = if before.ends_with(is_not_space) {
+        " "
+    } else {
+        ""
+    };
+    let space_after = if after.starts_with(is_not_space) {
+        " "
+    } else {
+        ""
+    };
+    [before, space_before, insert, space_after, after].concat()
+}
+
+/// Where the next sentence starts, or if none is near, the next word.
+fn next_sentence(text: &str) -> usize {
+    const MAX_SENTENCE_BYTES: usize = 300;
+    let near = &text[..text.floor_char_boundary(MAX_SENTENCE_BYTES)];
+    let after = |ending: &str| Some(near.find(ending)? + ending.len());
+    let sentence = after(". ").into_iter().chain(after("\n")).min();
+    sentence.or(after(" ")).unwrap_or(0)
 }
 
 #[cfg(test)]
@@ -226,22 +254,18 @@ mod tests {
     #[test]
     fn a_million_tokens_of_built_in_filler_have_no_cycle() {
         for builtin in [BuiltinFiller::Prose, BuiltinFiller::Records] {
-            let source = Source::load(
-                &Filler {
-                    builtin: Some(builtin),
-                    ..Filler::default()
-                },
-                Path::new(""),
-                0,
-            )
-            .unwrap();
+            let filler = Filler {
+                builtin: Some(builtin),
+                ..Filler::default()
+            };
+            let source = FillerSource::load(&filler, Path::new(""), 0).unwrap();
             let mut text = source.text(Rng::named(&[&"test"]));
             let words: Vec<&str> = text.take(4_500_000).unwrap().split_whitespace().collect();
-            let stretches: HashSet<_> = words.windows(20).collect();
+            let phrases: HashSet<_> = words.windows(20).collect();
             assert!(
-                stretches.len() + 25 >= words.len(),
+                phrases.len() + 25 >= words.len(),
                 "{builtin:?}: {} of {}",
-                stretches.len(),
+                phrases.len(),
                 words.len()
             );
         }

@@ -4,12 +4,16 @@
 
 use std::ops::RangeInclusive;
 
-const MAX_COUNTS: usize = 40;
-/// After this many counts the text is too uneven for a slope to help, and the search halves its bracket.
-const MAX_SLOPE_STEPS: usize = 7;
+const MAX_TRIALS: usize = 40;
+/// After this many trials the text is too uneven for a slope to help, and the search halves its bracket.
+const MAX_SLOPE_TRIALS: usize = 7;
+/// This much more text must add a token, unless the server is cutting the prompt.
+const BYTES_THAT_MUST_COUNT: usize = 64;
+/// Two trials this many tokens apart give the filler's own slope, free of the chat template's tokens.
+const MIN_SECANT_TOKENS: u64 = 50;
 
 #[derive(Debug, PartialEq)]
-pub enum Next {
+pub enum FitStep {
     /// Count the prompt with this many bytes of filler.
     Count(usize),
     /// This many bytes fit.
@@ -24,20 +28,25 @@ pub enum Next {
     Stuck,
 }
 
+#[derive(Clone, Copy)]
+struct Trial {
+    len: usize,
+    tokens: u64,
+}
+
 pub struct Fit {
     window: RangeInclusive<u64>,
     /// The bytes in the prompt besides the filler.
-    fixed: usize,
-    /// Each length tried, with its count.
-    counts: Vec<(usize, u64)>,
+    fixed_bytes: usize,
+    trials: Vec<Trial>,
 }
 
 impl Fit {
-    pub fn new(window: RangeInclusive<u64>, fixed: usize) -> Self {
+    pub fn new(window: RangeInclusive<u64>, fixed_bytes: usize) -> Self {
         Self {
             window,
-            fixed,
-            counts: Vec::new(),
+            fixed_bytes,
+            trials: Vec::new(),
         }
     }
 
@@ -45,61 +54,76 @@ impl Fit {
         (self.window.start() + self.window.end()) as f64 / 2.0
     }
 
-    pub fn first(&self, bytes_per_token: f64) -> Next {
-        Next::Count((self.aim() * bytes_per_token - self.fixed as f64) as usize)
+    fn is_short(&self, trial: Trial) -> bool {
+        trial.tokens < *self.window.start()
+    }
+
+    pub fn first(&self, bytes_per_token: f64) -> FitStep {
+        FitStep::Count((self.aim() * bytes_per_token - self.fixed_bytes as f64) as usize)
     }
 
     /// Takes the count for `len` bytes of a filler that may end at `limit`.
-    pub fn counted(&mut self, len: usize, tokens: u64, limit: Option<usize>) -> Next {
-        let len = limit.map_or(len, |limit| len.min(limit));
-        let previous = self.counts.last().copied();
-        self.counts.push((len, tokens));
-        let is_short = tokens < *self.window.start();
-        match previous {
-            _ if self.window.contains(&tokens) => Next::Done(len),
-            _ if !is_short && len == 0 => Next::TooLong(tokens),
-            _ if is_short && Some(len) == limit => Next::TooShort(tokens),
-            Some((before, count)) if is_short && tokens <= count && len > before + 64 => {
-                Next::Truncated(len)
+    pub fn next(&mut self, len: usize, tokens: u64, limit: Option<usize>) -> FitStep {
+        let len = len.min(limit.unwrap_or(usize::MAX));
+        let trial = Trial { len, tokens };
+        let previous = self.trials.last().copied();
+        self.trials.push(trial);
+        if self.window.contains(&tokens) {
+            return FitStep::Done(len);
+        }
+        if self.is_short(trial) {
+            if Some(len) == limit {
+                return FitStep::TooShort(tokens);
             }
-            _ => self
-                .guess(len, tokens, previous)
-                .filter(|_| self.counts.len() < MAX_COUNTS)
-                .map_or(Next::Stuck, Next::Count),
+            if previous.is_some_and(|before| {
+                tokens <= before.tokens && len > before.len + BYTES_THAT_MUST_COUNT
+            }) {
+                return FitStep::Truncated(len);
+            }
+        } else if len == 0 {
+            return FitStep::TooLong(tokens);
+        }
+        self.guess(trial, previous)
+    }
+
+    fn guess(&self, last: Trial, previous: Option<Trial>) -> FitStep {
+        // The answer lies above every length that was short, and below every one that was long.
+        let mut low = 0;
+        let mut high = usize::MAX;
+        for &trial in &self.trials {
+            if self.is_short(trial) {
+                low = low.max(trial.len + 1);
+            } else {
+                high = high.min(trial.len.saturating_sub(1));
+            }
+        }
+        if low > high || self.trials.len() >= MAX_TRIALS {
+            return FitStep::Stuck;
+        }
+        let missing_tokens = self.aim() - last.tokens as f64;
+        let by_slope =
+            (last.len as f64 + missing_tokens * self.bytes_per_token(last, previous)) as usize;
+        let is_slope_useful =
+            self.trials.len() < MAX_SLOPE_TRIALS && (low..=high).contains(&by_slope);
+        if high == usize::MAX || is_slope_useful {
+            FitStep::Count(by_slope.max(low))
+        } else {
+            FitStep::Count(low.midpoint(high))
         }
     }
 
-    fn guess(&self, len: usize, tokens: u64, previous: Option<(usize, u64)>) -> Option<usize> {
-        let lengths = |short: bool| {
-            self.counts
-                .iter()
-                .filter(move |(_, count)| (count < self.window.start()) == short)
-                .map(|(len, _)| *len)
-        };
-        let (least, most) = (
-            lengths(true).max().map_or(0, |len| len + 1),
-            lengths(false)
-                .min()
-                .map_or(usize::MAX, |len| len.saturating_sub(1)),
-        );
-        // Two counts far apart give the filler's own slope, free of the chat template's tokens.
-        let secant = previous
-            .filter(|(_, count)| count.abs_diff(tokens) > 50)
-            .map(|(before, count)| (len as f64 - before as f64) / (tokens as f64 - count as f64));
-        let slope = secant
-            .filter(|slope| *slope > 0.0)
-            .unwrap_or((len + self.fixed) as f64 / tokens.max(1) as f64)
-            .clamp(1.0, 8.0);
-        let guess = (len as f64 + (self.aim() - tokens as f64) * slope) as usize;
-        let trusts_slope = most == usize::MAX
-            || (self.counts.len() < MAX_SLOPE_STEPS && (least..=most).contains(&guess));
-        (least <= most).then(|| {
-            if trusts_slope {
-                guess.max(least)
-            } else {
-                least.midpoint(most)
+    fn bytes_per_token(&self, last: Trial, previous: Option<Trial>) -> f64 {
+        let mut slope = (last.len + self.fixed_bytes) as f64 / last.tokens.max(1) as f64;
+        if let Some(before) = previous
+            && before.tokens.abs_diff(last.tokens) > MIN_SECANT_TOKENS
+        {
+            let secant =
+                (last.len as f64 - before.len as f64) / (last.tokens as f64 - before.tokens as f64);
+            if secant > 0.0 {
+                slope = secant;
             }
-        })
+        }
+        slope.clamp(1.0, 8.0)
     }
 }
 
@@ -108,13 +132,14 @@ mod tests {
     use super::*;
     use crate::random::Rng;
 
-    fn fit(target: u64, count: impl Fn(usize) -> u64) -> (Next, usize) {
+    /// The last step, and how many counts it took.
+    fn fit(target: u64, count: impl Fn(usize) -> u64) -> (FitStep, usize) {
         let mut fit = Fit::new(target - 16..=target - 10, 40);
-        let mut next = fit.first(4.3);
-        while let Next::Count(len) = next {
-            next = fit.counted(len, count(len), None);
+        let mut step = fit.first(4.3);
+        while let FitStep::Count(len) = step {
+            step = fit.next(len, count(len), None);
         }
-        (next, fit.counts.len())
+        (step, fit.trials.len())
     }
 
     #[test]
@@ -130,14 +155,14 @@ mod tests {
         ]
         .repeat(8)
         {
-            let ends: Vec<usize> = (0..target * 5)
-                .scan(0, |end, _| {
-                    *end += 1 + rng.below(longest_token) as usize;
-                    Some(*end)
-                })
-                .collect();
-            let count = |len| 35 + ends.partition_point(|end| *end <= len) as u64;
-            let (Next::Done(len), used) = fit(target, count) else {
+            let mut token_ends = Vec::new();
+            let mut end = 0;
+            for _ in 0..target * 5 {
+                end += 1 + rng.below(longest_token) as usize;
+                token_ends.push(end);
+            }
+            let count = |len| 35 + token_ends.partition_point(|end| *end <= len) as u64;
+            let (FitStep::Done(len), used) = fit(target, count) else {
                 panic!("no fit for {target}")
             };
             assert!((target - 16..=target - 10).contains(&count(len)));
@@ -148,10 +173,13 @@ mod tests {
 
     #[test]
     fn a_long_instruction_and_a_truncating_server_are_told_apart() {
-        assert_eq!(fit(100, |len| 500 + len as u64 / 4).0, Next::TooLong(500));
+        assert_eq!(
+            fit(100, |len| 500 + len as u64 / 4).0,
+            FitStep::TooLong(500)
+        );
         assert!(matches!(
             fit(8000, |len| (len as u64 / 4).min(2048)).0,
-            Next::Truncated(_)
+            FitStep::Truncated(_)
         ));
     }
 }

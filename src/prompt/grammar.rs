@@ -31,45 +31,50 @@ impl Grammar {
             rules: Vec::new(),
         };
         for line in text.lines().filter(|line| !line.is_empty()) {
+            if heading(line).is_some() {
+                grammar.rules.push(Vec::new());
+                continue;
+            }
             let alternatives: Vec<_> = line
                 .split(" | ")
                 .map(|alternative| grammar.pieces(alternative))
                 .collect();
-            match grammar.rules.last_mut().filter(|_| heading(line).is_none()) {
-                Some(rule) => rule.extend(alternatives),
-                None => grammar.rules.push(Vec::new()),
-            }
+            grammar
+                .rules
+                .last_mut()
+                .expect("a grammar begins with a heading")
+                .extend(alternatives);
         }
         grammar
     }
 
     fn pieces(&self, alternative: &'static str) -> Vec<Piece> {
-        let slot = |name: &str| match name
-            .split_once('-')
-            .and_then(|(low, high)| low.parse().ok().zip(high.parse::<u64>().ok()))
+        let mut pieces = Vec::new();
+        // The parts alternate between text and what is in angle brackets.
+        for (position, part) in alternative.split(['<', '>']).enumerate() {
+            if position % 2 == 1 {
+                pieces.push(self.slot(part));
+            } else if !part.is_empty() {
+                pieces.push(Piece::Text(part));
+            }
+        }
+        pieces
+    }
+
+    fn slot(&self, name: &str) -> Piece {
+        if let Some((low, high)) = name.split_once('-')
+            && let Ok(low) = low.parse::<u64>()
+            && let Ok(high) = high.parse::<u64>()
         {
-            Some((low, high)) => Piece::Number {
+            return Piece::Number {
                 low,
                 count: high - low + 1,
-            },
-            None => Piece::Rule {
-                rule: self.rule(name.trim_start_matches('^')),
-                capital: name.starts_with('^'),
-            },
-        };
-        let parts = alternative
-            .split(['<', '>'])
-            .enumerate()
-            .filter(|(_, part)| !part.is_empty());
-        parts
-            .map(|(position, part)| {
-                if position % 2 == 0 {
-                    Piece::Text(part)
-                } else {
-                    slot(part)
-                }
-            })
-            .collect()
+            };
+        }
+        Piece::Rule {
+            rule: self.rule(name.trim_start_matches('^')),
+            capital: name.starts_with('^'),
+        }
     }
 
     pub fn rule(&self, name: &str) -> usize {
@@ -89,8 +94,9 @@ impl Grammar {
                 Piece::Rule { rule, capital } => {
                     let start = text.len();
                     self.expand(rule, choose, text);
-                    text.get_mut(start..start + usize::from(capital))
-                        .map(str::make_ascii_uppercase);
+                    if capital && let Some(first_letter) = text.get_mut(start..start + 1) {
+                        first_letter.make_ascii_uppercase();
+                    }
                 }
             }
         }

@@ -3,21 +3,27 @@
 //! A prompt is a pure function of the seed, the workload, the context, the repetition and the request's index.
 
 mod builder;
-mod check;
 mod dataset;
+mod error;
 mod expect;
 mod filler;
 mod fit;
 mod grammar;
 mod images;
+mod key;
+mod messages;
 mod records;
 mod template;
 mod trace;
+mod variables;
 
-pub use builder::{DatasetCache, FollowUp, PromptBuilder, PromptKey, PromptSpec};
-pub use check::problems;
-pub use expect::{Expectation, codes_in};
-pub use filler::FillerText;
-pub use fit::{Fit, Next};
-pub use template::ChatTemplate;
-pub use trace::{TraceFile, TraceRequest};
+pub use builder::{FollowUp, PromptBuilder, PromptSpec, Supply};
+pub use dataset::DatasetCache;
+pub use error::PromptError;
+pub use expect::{Expectation, Mismatch, code_words_in};
+pub use fit::{Fit, FitStep};
+pub use key::{PromptKey, Purpose};
+pub use messages::{message, prepend_text, user_message};
+pub use template::{ChatTemplate, TemplateError, Templates};
+pub use trace::{LargestRequest, TraceRequest};
+pub use variables::{BUILT_IN_VARIABLES, EXPECT_REGEX_KEY, Variables, templates_of};

@@ -14,36 +14,35 @@ use crate::random::Rng;
 const FUEL: u64 = 20_000_000;
 const MAX_OUTPUT_MIB: usize = 128;
 
-/// Templates, each known by its own text.
-pub struct Templates(Environment<'static>);
+/// The variable that seeds a rendering's `number()` and `date()`.
+pub const RANDOM_SEED: &str = "_chance";
 
-impl Default for Templates {
-    fn default() -> Self {
-        let mut engine = engine(SyntaxConfig::builder().keep_trailing_newline(true).build());
-        engine.set_undefined_behavior(UndefinedBehavior::Strict);
-        engine.add_function("number", |state: &mut State, low: i64, high: i64| {
-            low.saturating_add_unsigned(rng(state).below(high.abs_diff(low).saturating_add(1)))
-                .min(high.max(low))
-        });
-        engine.add_function("date", |state: &mut State| {
-            let rng = rng(state);
-            format!(
-                "{}-{:02}-{:02}",
-                1990 + rng.below(40),
-                1 + rng.below(12),
-                1 + rng.below(28)
-            )
-        });
-        Self(engine)
-    }
+/// minijinja's own errors quote the template, which may be private. These do not.
+#[derive(Debug, thiserror::Error)]
+pub enum TemplateError {
+    #[error("the template does too much work")]
+    OutOfFuel,
+    #[error("the template's output is over the limit of {MAX_OUTPUT_MIB} MiB")]
+    TooMuchOutput,
+    #[error("{what} on line {line} of the template")]
+    Invalid { what: String, line: usize },
+    #[error("the chat template failed: {0}")]
+    InChatTemplate(Box<Self>),
 }
 
-/// The variable that seeds a rendering's `number()` and `date()`.
-pub const CHANCE: &str = "_chance";
-
-fn rng<'a>(state: &'a mut State) -> &'a mut Rng {
-    let seed = state.lookup(CHANCE).unwrap_or_default();
-    state.get_or_insert_extension_with(|| Rng::named(&[&seed]))
+impl From<Error> for TemplateError {
+    fn from(error: Error) -> Self {
+        let what = match (error.kind(), error.detail()) {
+            (ErrorKind::OutOfFuel, _) => return Self::OutOfFuel,
+            (ErrorKind::WriteFailure, _) => return Self::TooMuchOutput,
+            (kind, Some(detail)) => format!("{kind}: {detail}"),
+            (kind, None) => kind.to_string(),
+        };
+        Self::Invalid {
+            what,
+            line: error.line().unwrap_or(1),
+        }
+    }
 }
 
 fn engine(syntax: Result<SyntaxConfig, Error>) -> Environment<'static> {
@@ -54,32 +53,14 @@ fn engine(syntax: Result<SyntaxConfig, Error>) -> Environment<'static> {
     engine
 }
 
-/// The error's own words. Its usual form would quote the template, which may be private.
-fn words(error: Error) -> String {
-    match (error.kind(), error.detail()) {
-        (ErrorKind::OutOfFuel, _) => "the template does too much work".into(),
-        (ErrorKind::WriteFailure, _) => {
-            format!("the template's output is over the limit of {MAX_OUTPUT_MIB} MiB")
-        }
-        (kind, detail) => format!(
-            "{kind}{} on line {} of the template",
-            detail
-                .map(|detail| format!(": {detail}"))
-                .unwrap_or_default(),
-            error.line().unwrap_or(1)
-        ),
-    }
-}
+struct BoundedOutput(Vec<u8>);
 
-struct Bounded(Vec<u8>);
-
-impl Write for Bounded {
+impl Write for BoundedOutput {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.0.len() + bytes.len() > MAX_OUTPUT_MIB << 20 {
-            Err(io::ErrorKind::FileTooLarge.into())
-        } else {
-            self.0.write(bytes)
+            return Err(io::ErrorKind::FileTooLarge.into());
         }
+        self.0.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -87,39 +68,67 @@ impl Write for Bounded {
     }
 }
 
-fn render(engine: &Environment, name: &str, variables: minijinja::Value) -> Result<String, String> {
-    let mut output = Bounded(Vec::new());
+fn render(
+    engine: &Environment,
+    name: &str,
+    variables: minijinja::Value,
+) -> Result<String, TemplateError> {
+    let mut output = BoundedOutput(Vec::new());
     engine
-        .get_template(name)
-        .and_then(|template| {
-            template
-                .render_captured_to(variables, &mut output)
-                .map(drop)
-        })
-        .map_err(words)?;
-    String::from_utf8(output.0).map_err(|error| error.to_string())
+        .get_template(name)?
+        .render_captured_to(variables, &mut output)?;
+    Ok(String::from_utf8(output.0).expect("the engine writes only text"))
+}
+
+/// Templates, each known by its own text.
+pub struct Templates(Environment<'static>);
+
+impl Default for Templates {
+    fn default() -> Self {
+        let mut engine = engine(SyntaxConfig::builder().keep_trailing_newline(true).build());
+        engine.set_undefined_behavior(UndefinedBehavior::Strict);
+        engine.add_function("number", random_number);
+        engine.add_function("date", random_date);
+        Self(engine)
+    }
+}
+
+fn rng<'a>(state: &'a mut State) -> &'a mut Rng {
+    let seed = state.lookup(RANDOM_SEED).unwrap_or_default();
+    state.get_or_insert_extension_with(|| Rng::named(&[&seed]))
+}
+
+fn random_number(state: &mut State, low: i64, high: i64) -> i64 {
+    let choices = high.abs_diff(low).saturating_add(1);
+    let number = low.saturating_add_unsigned(rng(state).below(choices));
+    number.min(high.max(low))
+}
+
+fn random_date(state: &mut State) -> String {
+    let rng = rng(state);
+    let year = 1990 + rng.below(40);
+    let month = 1 + rng.below(12);
+    let day = 1 + rng.below(28);
+    format!("{year}-{month:02}-{day:02}")
 }
 
 impl Templates {
     /// Compiles a template, and returns the variables that it needs.
-    pub fn add(&mut self, text: &str) -> Result<Vec<String>, String> {
+    pub fn add(&mut self, text: &str) -> Result<Vec<String>, TemplateError> {
         self.0
-            .add_template_owned(text.to_owned(), text.to_owned())
-            .map_err(words)?;
-        let mut needed: Vec<String> = self
-            .0
-            .get_template(text)
-            .map_err(words)?
-            .undeclared_variables(false)
-            .into_iter()
-            .collect();
+            .add_template_owned(text.to_owned(), text.to_owned())?;
+        let mut needed = Vec::from_iter(self.0.get_template(text)?.undeclared_variables(false));
         needed.retain(|name| self.0.globals().all(|(global, _)| global != name));
         needed.sort();
         Ok(needed)
     }
 
     /// Renders a template that was added.
-    pub fn render(&self, text: &str, variables: &minijinja::Value) -> Result<String, String> {
+    pub fn render(
+        &self,
+        text: &str,
+        variables: &minijinja::Value,
+    ) -> Result<String, TemplateError> {
         render(&self.0, text, variables.clone())
     }
 }
@@ -128,7 +137,7 @@ impl Templates {
 pub struct ChatTemplate(Environment<'static>);
 
 impl ChatTemplate {
-    pub fn new(text: &str) -> Result<Self, String> {
+    pub fn new(text: &str) -> Result<Self, TemplateError> {
         let mut engine = engine(
             SyntaxConfig::builder()
                 .trim_blocks(true)
@@ -139,26 +148,21 @@ impl ChatTemplate {
         engine.add_function("raise_exception", |why: String| {
             Err::<(), _>(Error::new(ErrorKind::InvalidOperation, why))
         });
-        engine
-            .add_template_owned("chat", text.to_owned())
-            .map_err(words)?;
+        engine.add_template_owned("chat", text.to_owned())?;
         Ok(Self(engine))
     }
 
-    pub fn render(&self, ask: &GenerationRequest) -> Result<String, String> {
-        let mut variables = ask.template_fields();
-        for arguments in [
-            variables["chat_template_kwargs"].clone(),
-            ask.extra["chat_template_kwargs"].clone(),
-        ]
-        .iter()
-        .filter(|given| given.is_object())
-        {
-            crate::json::merge(&mut variables, arguments);
+    pub fn render(&self, request: &GenerationRequest) -> Result<String, TemplateError> {
+        let mut variables = request.template_fields();
+        let own_arguments = variables["chat_template_kwargs"].clone();
+        for arguments in [&own_arguments, &request.extra["chat_template_kwargs"]] {
+            if arguments.is_object() {
+                crate::json::merge(&mut variables, arguments);
+            }
         }
-        variables["messages"] = Value::from(ask.messages.clone());
+        variables["messages"] = Value::from(request.messages.clone());
         variables["add_generation_prompt"] = true.into();
         render(&self.0, "chat", Serde(&variables).into())
-            .map_err(|why| format!("the chat template failed: {why}"))
+            .map_err(|error| TemplateError::InChatTemplate(Box::new(error)))
     }
 }

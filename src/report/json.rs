@@ -1,20 +1,24 @@
 //! JSON, for scripts.
 
-use std::fmt::Write;
-
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::analysis::{Capacity, CellRuns, by_cell, capacities};
 use crate::json::Object;
+use crate::metric::Figure;
 use crate::results::{End, GateVerdict, Header, Results, Run};
 use crate::text::is_control;
 
 #[derive(Serialize)]
-struct File<'a> {
+struct JsonReport<'a> {
+    files: Vec<FileReport<'a>>,
+}
+
+#[derive(Serialize)]
+struct FileReport<'a> {
     path: String,
     header: &'a Header,
-    cells: Vec<Cell<'a>>,
+    cells: Vec<CellReport<'a>>,
     runs: Vec<&'a Run>,
     capacity: Vec<Capacity>,
     gates: &'a [GateVerdict],
@@ -22,40 +26,45 @@ struct File<'a> {
 }
 
 #[derive(Serialize)]
-struct Cell<'a> {
+struct CellReport<'a> {
     cell: &'a Object,
     runs: usize,
     valid_runs: usize,
     /// Each figure over the valid runs, as tables and gates see it.
-    metrics: IndexMap<String, Option<f64>>,
+    metrics: IndexMap<Figure, Option<f64>>,
 }
 
 pub fn render(files: &[Results]) -> String {
-    fn cell(cell: CellRuns) -> Cell {
-        let figures: IndexSet<String> =
-            cell.valid().flat_map(|run| run.metrics.figures()).collect();
-        let metrics = figures
-            .into_iter()
-            .map(|figure| (cell.value(&figure, None), figure))
-            .map(|(value, figure)| (figure, value))
-            .collect();
-        Cell {
-            cell: cell.axes,
-            runs: cell.runs.len(),
-            valid_runs: cell.valid().count(),
-            metrics,
-        }
-    }
-    let files = files.iter().map(|file| File {
+    pretty(&JsonReport {
+        files: files.iter().map(file_report).collect(),
+    })
+}
+
+fn file_report(file: &Results) -> FileReport<'_> {
+    FileReport {
         path: file.path.display().to_string(),
         header: &file.header,
-        cells: by_cell(file).into_values().map(cell).collect(),
+        cells: by_cell(file).into_values().map(cell_report).collect(),
         runs: file.runs.values().collect(),
         capacity: capacities(file),
         gates: &file.gates,
         end: &file.end,
-    });
-    pretty(&IndexMap::from([("files", files.collect::<Vec<_>>())]))
+    }
+}
+
+fn cell_report(cell: CellRuns) -> CellReport {
+    let mut metrics = IndexMap::new();
+    for figure in cell.valid().flat_map(|run| run.metrics.figures()) {
+        metrics
+            .entry(figure)
+            .or_insert_with_key(|figure| cell.value(figure, None));
+    }
+    CellReport {
+        cell: cell.axes,
+        runs: cell.runs.len(),
+        valid_runs: cell.valid().count(),
+        metrics,
+    }
 }
 
 /// JSON escapes only the low control characters. A terminal obeys the others too.
@@ -64,12 +73,13 @@ pub fn pretty(value: &impl Serialize) -> String {
     if json.bytes().all(|byte| byte < 0x7f) {
         return json;
     }
-    json.chars().fold(String::new(), |mut safe, c| {
-        let _ = if is_control(c) && c != '\n' {
-            write!(safe, "\\u{:04x}", u32::from(c))
+    let mut safe = String::with_capacity(json.len());
+    for c in json.chars() {
+        if is_control(c) && c != '\n' {
+            safe += &format!("\\u{:04x}", u32::from(c));
         } else {
-            safe.write_char(c)
-        };
-        safe
-    })
+            safe.push(c);
+        }
+    }
+    safe
 }

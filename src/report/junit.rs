@@ -2,13 +2,21 @@
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
-use super::summary::verdict_words;
-use crate::analysis::by_cell;
-use crate::planner::{describe, varying_axes};
-use crate::results::{Results, Status, Verdict};
+use super::sections::describe_cell_verdict;
+use crate::analysis::{CellRuns, by_cell};
+use crate::results::{Results, Status, Verdict, describe_cell, varying_axes};
 use crate::text::printable;
 
+fn failure() -> TestCaseStatus {
+    TestCaseStatus::non_success(NonSuccessKind::Failure)
+}
+
+fn error() -> TestCaseStatus {
+    TestCaseStatus::non_success(NonSuccessKind::Error)
+}
+
 fn case(class: &str, name: &str, mut status: TestCaseStatus, message: &str) -> TestCase {
+    // XML cannot hold these two at all.
     let clean = |text| printable(text).replace(['\u{fffe}', '\u{ffff}'], " ");
     status.set_message(clean(message));
     let mut case = TestCase::new(clean(name), status);
@@ -17,77 +25,82 @@ fn case(class: &str, name: &str, mut status: TestCaseStatus, message: &str) -> T
 }
 
 pub fn render(files: &[Results]) -> String {
-    // What is not a pass must not look like one, so an inconclusive gate is an error and not a skip.
-    let (failure, error) = (
-        || TestCaseStatus::non_success(NonSuccessKind::Failure),
-        || TestCaseStatus::non_success(NonSuccessKind::Error),
-    );
     let mut report = Report::new("inferplan");
     for file in files {
-        let axes = varying_axes(file.runs.values().map(|run| &run.cell));
-        let mut suite = TestSuite::new(printable(&format!(
-            "{}{}",
-            file.name(),
-            if file.header.simulated {
-                " (simulated)"
-            } else {
-                ""
-            }
-        )));
-        for cell in by_cell(file).values() {
-            let spoiled = cell.runs.iter().find(|run| !run.status.is_settled());
-            let (status, message) = match (
-                spoiled,
-                cell.runs
-                    .iter()
-                    .find_map(|run| run.mismatches.keys().next()),
-            ) {
-                (Some(run), _) => (
-                    error(),
-                    format!("{}: {}", run.status.name(), run.reasons.join("; ")),
-                ),
-                (None, Some(mismatch)) => (failure(), mismatch.clone()),
-                _ if cell.runs.iter().all(|run| run.status == Status::Skipped) => {
-                    (TestCaseStatus::skipped(), cell.runs[0].reasons.join("; "))
-                }
-                _ => (TestCaseStatus::success(), String::new()),
-            };
-            suite.add_test_case(case("runs", &describe(cell.axes, &axes), status, &message));
-        }
-        for (gate, cell) in file
-            .gates
-            .iter()
-            .flat_map(|gate| gate.cells.iter().map(move |cell| (gate, cell)))
-        {
+        report.add_test_suite(suite(file));
+    }
+    report.to_string().unwrap_or_default()
+}
+
+fn suite(file: &Results) -> TestSuite {
+    let axes = varying_axes(file.runs.values().map(|run| &run.cell));
+    let simulated = if file.header.simulated {
+        " (simulated)"
+    } else {
+        ""
+    };
+    let mut suite = TestSuite::new(printable(&file.name()) + simulated);
+    for cell in by_cell(file).values() {
+        suite.add_test_case(runs_case(cell, &describe_cell(cell.axes, &axes)));
+    }
+    for gate in &file.gates {
+        for cell in &gate.cells {
             let status = match cell.status {
                 Verdict::Pass => TestCaseStatus::success(),
                 Verdict::Skipped => TestCaseStatus::skipped(),
+                // What is not a pass must not look like one, so this is an error and not a skip.
                 Verdict::Inconclusive => error(),
                 Verdict::Fail => failure(),
             };
             let message = format!(
                 "{}: {} {}; {}",
-                cell.status.name(),
+                cell.status,
                 gate.metric,
                 gate.rule,
-                verdict_words(gate, cell)
+                describe_cell_verdict(gate, cell)
             );
             suite.add_test_case(case(
                 &format!("gate.{}", gate.name),
-                &describe(&cell.cell, &axes),
+                &describe_cell(&cell.cell, &axes),
                 status,
                 &message,
             ));
         }
-        if !file.is_finished() {
-            suite.add_test_case(case(
-                "runs",
-                "the plan ran to its end",
-                error(),
-                "the file is unfinished",
-            ));
-        }
-        report.add_test_suite(suite);
     }
-    report.to_string().unwrap_or_default()
+    if !file.is_finished() {
+        suite.add_test_case(case(
+            "runs",
+            "the plan ran to its end",
+            error(),
+            "the file is unfinished",
+        ));
+    }
+    suite
+}
+
+fn runs_case(cell: &CellRuns, name: &str) -> TestCase {
+    if let Some(run) = cell.runs.iter().find(|run| !run.status.is_settled()) {
+        return case(
+            "runs",
+            name,
+            error(),
+            &format!("{}: {}", run.status, run.reasons.join("; ")),
+        );
+    }
+    if let Some(mismatch) = cell
+        .runs
+        .iter()
+        .find_map(|run| run.mismatches.keys().next())
+    {
+        return case("runs", name, failure(), mismatch);
+    }
+    if cell.runs.iter().all(|run| run.status == Status::Skipped) {
+        return case(
+            "runs",
+            name,
+            TestCaseStatus::skipped(),
+            &cell.runs[0].reasons.join("; "),
+        );
+    }
+    case("runs", name, TestCaseStatus::success(), "")
 }

@@ -1,74 +1,72 @@
 //! Markdown, fit for a pull-request comment or a job summary.
 
-use super::document::{Block, Document, Tone};
+use itertools::Itertools;
+
+use super::document::{Block, Document, Table, Tone};
 use crate::text::printable;
 
 pub fn render(document: &Document) -> String {
-    let block = |block: &Block| match block {
+    document.blocks.iter().map(render_block).join("\n")
+}
+
+fn render_block(block: &Block) -> String {
+    match block {
         Block::Heading(text) => format!("### {}\n", escape(text)),
-        Block::Line(Tone::Plain | Tone::Quiet, text) => format!("{}\n", escape(text)),
-        Block::Line(tone, text) => format!(
-            "{} {}\n",
-            if *tone == Tone::Good {
-                "✅"
-            } else if *tone == Tone::Bad {
-                "❌"
-            } else {
-                "⚠️"
-            },
-            escape(text)
-        ),
-        Block::Table(table) => {
-            let row = |cells: &[String]| {
-                format!(
-                    "| {} |\n",
-                    cells
-                        .iter()
-                        .map(|cell| escape(cell))
-                        .collect::<Vec<_>>()
-                        .join(" | ")
-                )
+        Block::Line(tone, text) => {
+            let mark = match tone {
+                Tone::Plain | Tone::Quiet => "",
+                Tone::Good => "✅ ",
+                Tone::Doubtful => "⚠️ ",
+                Tone::Bad => "❌ ",
             };
-            let rule: String = (0..table.header.len())
-                .map(|column| if column < table.keys { "---|" } else { "--:|" })
-                .collect();
-            format!(
-                "{}|{rule}\n{}",
-                row(&table.header),
-                table
-                    .rows
-                    .iter()
-                    .map(|cells| row(cells))
-                    .collect::<String>()
-            )
+            format!("{mark}{}\n", escape(text))
         }
+        Block::Table(table) => render_table(table),
+    }
+}
+
+fn render_table(table: &Table) -> String {
+    let row = |cells: &[String]| {
+        format!(
+            "| {} |\n",
+            cells.iter().map(|cell| escape(cell)).join(" | ")
+        )
     };
-    document.0.iter().map(block).collect::<Vec<_>>().join("\n")
+    let mut text = row(&table.header);
+    for column in 0..table.header.len() {
+        text += if column < table.key_columns {
+            "|---"
+        } else {
+            "|--:"
+        };
+    }
+    text += "|\n";
+    for cells in &table.rows {
+        text += &row(cells);
+    }
+    text
 }
 
 /// Text that makes no markup, link, image or mention.
 fn escape(text: &str) -> String {
     let characters: Vec<char> = printable(text).trim().chars().collect();
     let mut escaped = String::new();
-    for (at, &c) in characters.iter().enumerate() {
-        let is_word = |at: Option<usize>| {
-            at.and_then(|at| characters.get(at))
-                .is_some_and(|c| c.is_alphanumeric())
-        };
+    for (index, &c) in characters.iter().enumerate() {
+        let previous = characters[..index].last();
+        let next = characters.get(index + 1);
+        let is_inside_word = previous.is_some_and(|c| c.is_alphanumeric())
+            && next.is_some_and(|c| c.is_alphanumeric());
+        let could_open_list_or_rule = previous.is_none() && matches!(next, Some(' ' | '-' | '='));
         match c {
             '<' => escaped += "&lt;",
             '>' => escaped += "&gt;",
             '&' => escaped += "&amp;",
             // GitHub finds mentions and bare links after it has read escapes, so these are broken with a word joiner.
             '@' => escaped += "@&#8288;",
-            ':' if characters.get(at + 1) == Some(&'/') => escaped += ":&#8288;",
-            '_' if is_word(at.checked_sub(1)) && is_word(Some(at + 1)) => escaped.push(c),
-            '-' | '+' | '=' if at > 0 || !matches!(characters.get(1), Some(' ' | '-' | '=')) => {
-                escaped.push(c)
-            }
-            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '#' | '~' | '$' | '!' | '-' | '+' | '=' => {
-                escaped.extend(['\\', c])
-            }
+            ':' if next == Some(&'/') => escaped += ":&#8288;",
+            '_' if !is_inside_word => escaped.extend(['\\', c]),
+            '-' | '+' | '=' if could_open_list_or_rule => escaped.extend(['\\', c]),
+            '\\' | '`' | '*' | '[' | ']' | '|' | '#' | '~' | '$' | '!' => escaped.extend(['\\', c]),
             _ => escaped.push(c),
         }
     }

@@ -1,20 +1,17 @@
-//! One file for each output format. Text, Markdown and HTML render the same `Document`.
+//! One file for each output format. Text, Markdown and HTML render the same `Document`, which `sections` fills.
 
-mod columns;
-pub mod comparison;
 mod csv;
 mod document;
 mod html;
 mod json;
 mod junit;
 mod markdown;
-pub mod review;
-pub mod summary;
+mod sections;
 mod text;
 
-pub use columns::for_comparison;
-pub use document::{Document, Tone};
+pub use sections::{PlanReview, comparison_document, figures_to_compare};
 
+use self::document::Document;
 use crate::results::{ReadError, Results};
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -30,38 +27,38 @@ pub enum Format {
 
 /// The formats of everything that is not a results file.
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-pub enum Style {
+pub enum DocumentFormat {
     #[default]
     Text,
     Markdown,
     Json,
 }
 
-impl Style {
-    pub fn render<T: serde::Serialize>(
+impl DocumentFormat {
+    pub fn render(
         self,
-        data: impl FnOnce() -> T,
+        data: &impl serde::Serialize,
         document: impl FnOnce() -> Document,
     ) -> String {
         match self {
             Self::Text => text::render(&document()),
             Self::Markdown => markdown::render(&document()),
-            Self::Json => json::pretty(&data()),
+            Self::Json => json::pretty(data),
         }
     }
 }
 
 pub fn render(format: Format, files: &[Results]) -> Result<String, ReadError> {
-    let each = |render: fn(&Document) -> String| {
-        files
+    let each_file = |render: fn(&Document) -> String| {
+        let reports: Vec<String> = files
             .iter()
-            .map(|file| render(&summary::of(file)))
-            .collect::<Vec<_>>()
-            .join("\n")
+            .map(|file| render(&sections::summary(file)))
+            .collect();
+        reports.join("\n")
     };
     Ok(match format {
-        Format::Text => each(text::render),
-        Format::Markdown => each(markdown::render),
+        Format::Text => each_file(text::render),
+        Format::Markdown => each_file(markdown::render),
         Format::Html => html::render(files)?,
         Format::Csv => csv::render(files),
         Format::Json => json::render(files),

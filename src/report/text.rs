@@ -1,120 +1,114 @@
 //! Plain text, at most 100 columns wide.
 
-use unicode_width::UnicodeWidthStr;
+use comfy_table::{CellAlignment, presets};
+use textwrap::{Options, WordSeparator, WordSplitter};
 
 use super::document::{Block, Document, Table, Tone};
 use crate::text::{printable, truncated};
 
 const WIDTH: usize = 100;
-const GAP: &str = "  ";
+const COLUMN_GAP: u16 = 2;
+const MAX_CELL_CHARS: usize = 40;
 
 pub fn render(document: &Document) -> String {
-    let mut lines = Vec::new();
-    for (position, block) in document.0.iter().enumerate() {
-        let after = position.checked_sub(1).map(|before| &document.0[before]);
-        match block {
-            Block::Heading(text) => {
-                lines.extend(after.map(|_| String::new()).into_iter().chain(wrap(text)))
+    let mut text = String::new();
+    let mut previous = None;
+    for block in &document.blocks {
+        let needs_space = match (previous, block) {
+            (None, _) | (Some(&Block::Heading(_)), Block::Table(_)) => false,
+            (Some(_), Block::Heading(_) | Block::Table(_)) => true,
+            // A quiet line under a table is its footnote.
+            (Some(previous), Block::Line(tone, _)) => {
+                matches!(previous, Block::Table(_)) && *tone != Tone::Quiet
             }
-            Block::Line(tone, text) => {
-                lines.extend(
-                    (matches!(after, Some(Block::Table(_))) && *tone != Tone::Quiet)
-                        .then(String::new),
-                );
-                lines.extend(wrap(text));
-            }
-            Block::Table(table) => {
-                lines.extend(
-                    after
-                        .filter(|block| !matches!(block, Block::Heading(_)))
-                        .map(|_| String::new()),
-                );
-                lines.extend(align(table));
-            }
+        };
+        if needs_space {
+            text.push('\n');
         }
+        match block {
+            Block::Heading(line) | Block::Line(_, line) => text += &wrapped(line),
+            Block::Table(table) => text += &aligned(table),
+        }
+        text.push('\n');
+        previous = Some(block);
     }
-    lines
-        .iter()
-        .flat_map(|line| [line.trim_end(), "\n"])
-        .collect()
+    text
 }
 
-fn wrap(text: &str) -> Vec<String> {
-    let mut lines = vec![String::new()];
-    for word in printable(text).split_inclusive(' ') {
-        match lines.last_mut().filter(|line| {
-            line.trim().is_empty() || line.width() + word.trim_end().width() <= WIDTH
-        }) {
-            Some(line) => line.push_str(word),
-            None => lines.push(format!("    {word}")),
-        }
-    }
-    lines
+/// Lines break only at spaces, so that a URL or a flag can be copied whole.
+fn wrapped(text: &str) -> String {
+    let options = Options::new(WIDTH)
+        .subsequent_indent("    ")
+        .break_words(false)
+        .word_separator(WordSeparator::AsciiSpace)
+        .word_splitter(WordSplitter::NoHyphenation);
+    textwrap::fill(&printable(text), options)
 }
 
 /// A table that is too wide continues below, with its keys repeated.
-fn align(table: &Table) -> Vec<String> {
-    // `ttft_ms.p50` takes two lines, to keep its column narrow.
-    let split = |(column, name): (usize, &String)| match name
-        .rsplit_once('.')
-        .filter(|_| column >= table.keys)
-    {
-        Some((metric, statistic)) => (metric.to_owned(), statistic.to_owned()),
-        None => (name.clone(), String::new()),
-    };
-    let (upper, lower): (Vec<_>, Vec<_>) = table.header.iter().enumerate().map(split).unzip();
-    let header = [&upper, &lower]
-        .into_iter()
-        .filter(|line| line.iter().any(|name| !name.is_empty()));
-    let rows: Vec<Vec<String>> = header
-        .chain(&table.rows)
-        .map(|row| {
-            row.iter()
-                .map(|text| truncated(&printable(text), 40))
-                .collect()
-        })
-        .collect();
-    let widths: Vec<usize> = (0..upper.len())
-        .map(|column| {
-            rows.iter()
-                .map(|row| row[column].width())
-                .max()
-                .unwrap_or_default()
-        })
-        .collect();
-    let room = |columns: &[usize]| {
+fn aligned(table: &Table) -> String {
+    let rows = rows_with_header(table);
+    let all_columns: Vec<usize> = (0..table.header.len()).collect();
+    let widths = layout(&rows, &all_columns, table.key_columns).column_max_content_widths();
+    let width_of = |columns: &[usize]| -> usize {
         columns
             .iter()
-            .map(|column| widths[*column] + GAP.len())
-            .sum::<usize>()
+            .map(|column| usize::from(widths[*column] + COLUMN_GAP))
+            .sum()
     };
-    let mut pages = vec![(0..table.keys).collect::<Vec<_>>()];
-    for column in table.keys..upper.len() {
-        match pages
-            .last_mut()
-            .filter(|page| page.len() == table.keys || room(page) + room(&[column]) <= WIDTH)
-        {
-            Some(page) => page.push(column),
-            None => pages.push((0..table.keys).chain([column]).collect()),
+
+    let (keys, figures) = all_columns.split_at(table.key_columns);
+    let mut pages = Vec::new();
+    let mut page = keys.to_vec();
+    for &column in figures {
+        if page.len() > keys.len() && width_of(&page) + width_of(&[column]) > WIDTH {
+            pages.push(std::mem::replace(&mut page, keys.to_vec()));
+        }
+        page.push(column);
+    }
+    pages.push(page);
+    let pages: Vec<String> = pages
+        .iter()
+        .map(|columns| layout(&rows, columns, table.key_columns).trim_fmt())
+        .collect();
+    pages.join("\n\n")
+}
+
+/// A heading such as `ttft_ms.p50` takes two rows, to keep its column narrow.
+fn rows_with_header(table: &Table) -> Vec<Vec<String>> {
+    let mut upper = Vec::new();
+    let mut lower = Vec::new();
+    for (column, name) in table.header.iter().enumerate() {
+        let split = if column < table.key_columns {
+            None
+        } else {
+            name.rsplit_once('.')
+        };
+        let (metric, statistic) = split.unwrap_or((name, ""));
+        upper.push(metric.to_owned());
+        lower.push(statistic.to_owned());
+    }
+    let header = [&upper, &lower]
+        .into_iter()
+        .filter(|row| row.iter().any(|name| !name.is_empty()));
+    let clean = |text: &String| truncated(&printable(text), MAX_CELL_CHARS);
+    header
+        .chain(&table.rows)
+        .map(|row| row.iter().map(clean).collect())
+        .collect()
+}
+
+fn layout(rows: &[Vec<String>], columns: &[usize], key_columns: usize) -> comfy_table::Table {
+    let mut layout = comfy_table::Table::new();
+    layout.load_style(presets::NOTHING);
+    for row in rows {
+        layout.add_row(columns.iter().map(|column| &row[*column]));
+    }
+    for column in layout.column_iter_mut() {
+        column.set_padding((COLUMN_GAP, 0));
+        if column.index >= key_columns {
+            column.set_cell_alignment(CellAlignment::Right);
         }
     }
-    let line = |page: &[usize], row: &[String]| {
-        page.iter().fold(String::new(), |line, &column| {
-            let (text, padding) = (
-                &row[column],
-                " ".repeat(widths[column] - row[column].width()),
-            );
-            line + GAP
-                + &if column < table.keys {
-                    format!("{text}{padding}")
-                } else {
-                    padding + text
-                }
-        })
-    };
-    pages
-        .iter()
-        .map(|page| rows.iter().map(|row| line(page, row)).collect::<Vec<_>>())
-        .collect::<Vec<_>>()
-        .join(&String::new())
+    layout
 }

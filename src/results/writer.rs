@@ -4,7 +4,7 @@ use std::fs::{File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use super::Record;
+use super::records::Record;
 
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
@@ -15,7 +15,9 @@ pub enum WriteError {
     #[error("another inferplan is writing to {0}")]
     InUse(PathBuf),
     #[error("cannot write {0}: {1}")]
-    Io(PathBuf, io::Error),
+    Open(PathBuf, io::Error),
+    #[error("cannot write {0}: {1}")]
+    Write(PathBuf, io::Error),
 }
 
 pub struct Writer {
@@ -28,28 +30,25 @@ pub struct Writer {
 
 impl Writer {
     pub fn create(path: &Path) -> Result<Self, WriteError> {
-        let failed = |error| WriteError::Io(path.into(), error);
-        path.parent()
-            .map(std::fs::create_dir_all)
-            .transpose()
-            .map_err(failed)?;
+        if let Some(folder) = path.parent() {
+            std::fs::create_dir_all(folder)
+                .map_err(|error| WriteError::Open(path.into(), error))?;
+        }
         match OpenOptions::new().append(true).create_new(true).open(path) {
+            Ok(file) => Self::lock(path, file),
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 Err(WriteError::Exists(path.into()))
             }
-            opened => Self::lock(path, opened.map_err(failed)?),
+            Err(error) => Err(WriteError::Open(path.into(), error)),
         }
     }
 
-    /// Opens a file to go on with. Call `keep` before writing.
+    /// Opens a file to go on with. Call `continue_at` before writing.
     pub fn reopen(path: &Path) -> Result<Self, WriteError> {
-        Self::lock(
-            path,
-            OpenOptions::new()
-                .append(true)
-                .open(path)
-                .map_err(|error| WriteError::Io(path.into(), error))?,
-        )
+        match OpenOptions::new().append(true).open(path) {
+            Ok(file) => Self::lock(path, file),
+            Err(error) => Err(WriteError::Open(path.into(), error)),
+        }
     }
 
     fn lock(path: &Path, file: File) -> Result<Self, WriteError> {
@@ -65,17 +64,15 @@ impl Writer {
         }
     }
 
-    /// Keeps the first `len` bytes, which drops a torn last line. `unended` adds the line end that the last record lacks.
-    pub fn keep(&mut self, len: u64, unended: bool) -> Result<(), WriteError> {
+    /// Keeps the first `len` bytes, which drops a torn last line.
+    pub fn continue_at(&mut self, len: u64, lacks_line_end: bool) -> Result<(), WriteError> {
         self.len = len;
-        self.pending.extend(unended.then_some(b'\n'));
+        if lacks_line_end {
+            self.pending.push(b'\n');
+        }
         self.file
             .set_len(len)
-            .map_err(|error| WriteError::Io(self.path.clone(), error))
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
+            .map_err(|error| WriteError::Open(self.path.clone(), error))
     }
 
     /// Where the next record will begin.
@@ -94,32 +91,35 @@ impl Writer {
         self.pending.push(b'\n');
     }
 
+    pub fn queued_bytes(&self) -> usize {
+        self.pending.len()
+    }
+
     pub fn flush(&mut self) -> Result<(), WriteError> {
         let written = self.file.write_all(&self.pending);
-        let whole = match written {
-            Ok(()) => self.pending.len(),
-            // A full disk takes part of a write. Keep the whole records in that part.
-            Err(_) => {
-                let taken = self
-                    .file
-                    .metadata()
-                    .map_or(0, |file| file.len().saturating_sub(self.len))
-                    as usize;
-                let whole = memchr::memrchr(b'\n', &self.pending[..taken.min(self.pending.len())])
-                    .map_or(0, |end| end + 1);
-                let _ = self.file.set_len(self.len + whole as u64);
-                whole
-            }
-        };
-        self.len += whole as u64;
+        match written {
+            Ok(()) => self.len += self.pending.len() as u64,
+            Err(_) => self.keep_whole_records(),
+        }
         self.pending.clear();
-        written.map_err(|error| WriteError::Io(self.path.clone(), error))
+        written.map_err(|error| WriteError::Write(self.path.clone(), error))
+    }
+
+    /// A full disk takes part of a write. This keeps the whole records in that part.
+    fn keep_whole_records(&mut self) {
+        let file_len = self.file.metadata().map_or(0, |file| file.len());
+        let taken = (file_len.saturating_sub(self.len) as usize).min(self.pending.len());
+        if let Some(last_line_end) = memchr::memrchr(b'\n', &self.pending[..taken]) {
+            self.len += last_line_end as u64 + 1;
+        }
+        let _ = self.file.set_len(self.len);
     }
 
     /// Makes what has been written survive a power cut.
     pub fn sync(&mut self) -> Result<(), WriteError> {
+        self.flush()?;
         self.file
             .sync_data()
-            .map_err(|error| WriteError::Io(self.path.clone(), error))
+            .map_err(|error| WriteError::Write(self.path.clone(), error))
     }
 }

@@ -3,14 +3,15 @@
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::{
-    CacheControl, Family, Http, Isolation, MetricsPage, SeriesNames, ServerInfo, Tokens, allowed,
-    post_tokenize, tokenize_request,
-};
-use crate::api::GenerationRequest;
-use crate::plan::Api;
-use crate::plan::PromptFormat;
+use super::control_client::ControlClient;
+use super::counters::SeriesNames;
+use super::family::{CacheControl, CacheField, Family, salt_and_running_count};
+use super::tokenize::{TokenizeRequest, Tokens};
+use crate::json::pick;
+use crate::plan::{Api, PromptFormat};
+use crate::prometheus::MetricsPage;
 use crate::request_error::RequestError;
+use crate::results::{Counter, ServerInfo};
 
 /// Speculation is not here: SGLang counts no drafts, so it comes from each request's own fields.
 const SERIES: SeriesNames = SeriesNames {
@@ -18,10 +19,10 @@ const SERIES: SeriesNames = SeriesNames {
     waiting: "sglang:num_queue_reqs",
     kv_usage: Some("sglang:token_usage"),
     counters: &[
-        ("prompt_tokens", "sglang:prompt_tokens_total"),
-        ("output_tokens", "sglang:generation_tokens_total"),
-        ("cached_tokens", "sglang:cached_tokens_total"),
-        ("preemptions", "sglang:num_retracted_requests_total"),
+        (Counter::PromptTokens, "sglang:prompt_tokens_total"),
+        (Counter::OutputTokens, "sglang:generation_tokens_total"),
+        (Counter::CachedTokens, "sglang:cached_tokens_total"),
+        (Counter::Preemptions, "sglang:num_retracted_requests_total"),
     ],
     accepted_by_position: None,
 };
@@ -54,33 +55,31 @@ pub struct Sglang;
 
 #[async_trait]
 impl Family for Sglang {
-    async fn recognises(&self, _: &Http, model: &Value) -> bool {
+    async fn recognises(&self, _: &ControlClient, model: &Value) -> bool {
         model["owned_by"] == "sglang"
     }
 
     async fn describe(
         &self,
-        http: &Http,
+        client: &ControlClient,
         model: &Value,
         page: Option<&MetricsPage>,
-        facts: &mut ServerInfo,
+        info: &mut ServerInfo,
     ) {
-        let info = match http.get("/server_info").await {
-            Ok(info) => info,
-            Err(_) => http.get("/get_server_info").await.unwrap_or_default(),
+        let reply = match client.get("/server_info").await {
+            Ok(reply) => reply,
+            Err(_) => client.get("/get_server_info").await.unwrap_or_default(),
         };
-        facts.version = info["version"].as_str().map(String::from);
-        let listed = model["max_model_len"]
+        info.version = reply["version"].as_str().map(String::from);
+        let listed_limit = model["max_model_len"]
             .as_u64()
             .map(|limit| limit.saturating_sub(RESERVED_TOKENS));
-        facts.max_context = listed
-            .into_iter()
-            .chain(info["max_req_input_len"].as_u64())
-            .min();
-        facts.cache_block = info["page_size"].as_u64();
-        facts.shows_cache_hits = info["enable_cache_report"] == true
-            || (info["enable_metrics"] == true && page.is_some());
-        facts.settings = allowed(&info, &SETTINGS);
+        let input_limit = reply["max_req_input_len"].as_u64();
+        info.max_context = listed_limit.into_iter().chain(input_limit).min();
+        info.cache_block = reply["page_size"].as_u64();
+        let has_counters = reply["enable_metrics"] == true && page.is_some();
+        info.shows_cache_hits = reply["enable_cache_report"] == true || has_counters;
+        info.settings = pick(&reply, &SETTINGS);
     }
 
     fn series(&self) -> Option<&'static SeriesNames> {
@@ -89,41 +88,35 @@ impl Family for Sglang {
 
     async fn tokenize(
         &self,
-        http: &Http,
-        ask: &GenerationRequest,
-        input: PromptFormat,
-        want_ids: bool,
+        client: &ControlClient,
+        request: TokenizeRequest,
     ) -> Result<Option<Tokens>, RequestError> {
-        post_tokenize(http, &tokenize_request(ask, input), want_ids).await
+        request.post(client).await
     }
 
-    async fn busy(&self, http: &Http) -> Option<f64> {
-        let reply = http.get("/v1/loads").await.ok()?;
-        let of_rank = |rank: &Value| {
-            Some(rank["num_running_reqs"].as_f64()? + rank["num_waiting_reqs"].as_f64()?)
-        };
-        reply["loads"].as_array()?.iter().map(of_rank).sum()
-    }
-
-    fn isolation(&self, api: Api) -> Isolation {
-        if api.prompt_format() == PromptFormat::Batch {
-            Isolation::None
-        } else {
-            Isolation::Salt
+    async fn busy(&self, client: &ControlClient) -> Option<f64> {
+        let reply = client.get("/v1/loads").await.ok()?;
+        let mut busy = 0.0;
+        for rank in reply["loads"].as_array()? {
+            busy += rank["num_running_reqs"].as_f64()? + rank["num_waiting_reqs"].as_f64()?;
         }
+        Some(busy)
     }
 
-    fn request_fields(&self, api: Api, stream: bool, cache: CacheControl) -> Value {
-        let mut fields = super::vllm::salt_and_running_count(api, stream, cache);
-        if matches!(api, Api::Chat | Api::Completions) {
+    fn cache_field(&self, api: Api) -> Option<CacheField> {
+        (api.prompt_format() != PromptFormat::Batch).then_some(CacheField::Salt)
+    }
+
+    fn request_fields(&self, api: Api, stream: bool, cache: &CacheControl) -> Value {
+        let mut fields = salt_and_running_count(api, stream, cache);
+        if api.has_openai_chunks() {
             fields["return_spec_tokens_details"] = true.into();
         }
         fields
     }
 
-    async fn flush(&self, http: &Http) -> Result<(), RequestError> {
-        http.post("/flush_cache?timeout=30", &json!({}))
-            .await
-            .map(drop)
+    async fn flush(&self, client: &ControlClient) -> Result<(), RequestError> {
+        client.post("/flush_cache?timeout=30", &json!({})).await?;
+        Ok(())
     }
 }

@@ -1,19 +1,22 @@
 //! The shell commands that read a host, and the parsing of what they print.
 
-use super::{Host, Sample};
-use crate::text::truncated;
+use indexmap::IndexMap;
 
-/// `nvidia-smi`'s name for each reading, then ours.
-const GPU: [(&str, &str); 5] = [
-    ("temperature.gpu", "temp_c"),
-    ("clocks.sm", "clock_mhz"),
-    ("power.draw", "power_w"),
-    ("memory.used", "memory_mb"),
-    ("utilization.gpu", "utilization_percent"),
+use crate::plan::TelemetryHost;
+use crate::results::Sensor;
+use crate::text::{shell_quoted, truncated};
+
+/// `nvidia-smi`'s name for each reading.
+const GPU_FIELDS: [(&str, Sensor); 5] = [
+    ("temperature.gpu", Sensor::TempC),
+    ("clocks.sm", Sensor::ClockMhz),
+    ("power.draw", Sensor::PowerW),
+    ("memory.used", Sensor::MemoryMb),
+    ("utilization.gpu", Sensor::UtilizationPercent),
 ];
 
 /// Each column of `/proc/net/dev` that is kept.
-const NIC: [(usize, &str); 6] = [
+const NIC_COLUMNS: [(usize, &str); 6] = [
     (0, "rx_bytes"),
     (2, "rx_errors"),
     (3, "rx_drops"),
@@ -22,49 +25,33 @@ const NIC: [(usize, &str); 6] = [
     (11, "tx_drops"),
 ];
 
+/// Fields of `/proc/PID/stat`, as proc(5) numbers them.
+const FIRST_FIELD_AFTER_NAME: usize = 3;
+const MAJOR_FAULTS_FIELD: usize = 12;
+const RESIDENT_PAGES_FIELD: usize = 24;
+
 /// A line `@name` opens each section of the output.
-pub fn script(host: &Host) -> String {
-    let query = format!(
-        "nvidia-smi --query-gpu=index,{} --format=csv,noheader,nounits",
-        GPU.map(|(theirs, _)| theirs).join(",")
-    );
+pub fn script(host: &TelemetryHost) -> String {
     let mut script = String::from("echo @memory; cat /proc/meminfo\n");
-    script += &match host.gpu {
-        Some(false) => String::new(),
-        Some(true) => format!("echo @gpu; {query}\n"),
-        None => format!("if command -v nvidia-smi >/dev/null; then echo @gpu; {query}; fi\n"),
-    };
+    let fields = GPU_FIELDS.map(|(field, _)| field).join(",");
+    let gpus =
+        format!("echo @gpu; nvidia-smi --query-gpu=index,{fields} --format=csv,noheader,nounits");
+    match host.gpu {
+        Some(false) => {}
+        Some(true) => script += &format!("{gpus}\n"),
+        None => script += &format!("if command -v nvidia-smi >/dev/null; then {gpus}; fi\n"),
+    }
     if !host.nics.is_empty() {
         script += "echo @nics; cat /proc/net/dev\n";
     }
     for (index, pattern) in host.processes.iter().enumerate() {
-        let pattern = shlex::try_quote(pattern).unwrap_or("''".into());
+        let pattern = shell_quoted(pattern);
+        script += &format!("echo @process {index} $(getconf PAGESIZE); ");
         script += &format!(
-            "echo @process {index} $(getconf PAGESIZE); for pid in $(pgrep -f -- {pattern}); do cat /proc/$pid/stat 2>/dev/null; done\n"
+            "for pid in $(pgrep -f -- {pattern}); do cat /proc/$pid/stat 2>/dev/null; done\n"
         );
     }
     script
-}
-
-pub fn parse(host: &Host, output: &str, sample: &mut Sample) {
-    for section in format!("\n{output}").split("\n@").skip(1) {
-        let (heading, body) = section.split_once('\n').unwrap_or((section, ""));
-        match heading.split(' ').collect::<Vec<_>>()[..] {
-            ["memory"] => memory(body, sample),
-            ["gpu"] => gpus(body, sample),
-            ["nics"] => host.nics.iter().for_each(|name| nic(name, body, sample)),
-            ["process", index, page] => {
-                let pattern = index
-                    .parse()
-                    .ok()
-                    .and_then(|index: usize| host.processes.get(index));
-                pattern
-                    .into_iter()
-                    .for_each(|pattern| processes(pattern, page.parse().ok(), body, sample));
-            }
-            _ => {}
-        }
-    }
 }
 
 fn number(text: &str) -> Option<f64> {
@@ -74,87 +61,120 @@ fn number(text: &str) -> Option<f64> {
         .filter(|number: &f64| number.is_finite())
 }
 
-fn memory(meminfo: &str, sample: &mut Sample) {
-    let mib = |name: &str| {
-        meminfo
-            .lines()
-            .find_map(|line| number(line.strip_prefix(name)?.trim_end_matches("kB")))
-            .map(|kib| (kib / 1024.0).round())
-    };
-    sample
-        .values
-        .insert("memory.available_mb".into(), mib("MemAvailable:"));
-    sample.values.insert(
-        "memory.swap_used_mb".into(),
-        mib("SwapTotal:")
-            .zip(mib("SwapFree:"))
-            .map(|(total, free)| total - free),
-    );
-    sample.errors.extend(
-        mib("MemAvailable:")
-            .is_none()
-            .then(|| "cannot read /proc/meminfo; telemetry needs a Linux host".into()),
-    );
+#[derive(Default)]
+pub struct HostReadings {
+    pub values: IndexMap<String, Option<f64>>,
+    pub errors: Vec<String>,
 }
 
-/// Any reading may be `[N/A]`.
-fn gpus(table: &str, sample: &mut Sample) {
-    for line in table.lines().filter(|line| !line.trim().is_empty()) {
-        match line.split(',').collect::<Vec<_>>()[..] {
-            [index, ref readings @ ..]
-                if readings.len() == GPU.len() && number(index).is_some() =>
-            {
-                sample
-                    .values
-                    .extend(GPU.iter().zip(readings).map(|((_, name), reading)| {
-                        (format!("gpu.{}.{name}", index.trim()), number(reading))
-                    }));
-            }
-            _ => {
-                return sample
-                    .errors
-                    .push(format!("nvidia-smi: {}", truncated(line.trim(), 200)));
+impl HostReadings {
+    pub(super) fn add_probe_output(&mut self, host: &TelemetryHost, output: &str) {
+        for section in format!("\n{output}").split("\n@").skip(1) {
+            let (heading, body) = section.split_once('\n').unwrap_or((section, ""));
+            match heading.split(' ').collect::<Vec<_>>()[..] {
+                ["memory"] => self.add_memory(body),
+                ["gpu"] => self.add_gpus(body),
+                ["nics"] => {
+                    for name in host.nics.iter() {
+                        self.add_nic(name, body);
+                    }
+                }
+                ["process", index, page_bytes] => {
+                    if let Some(pattern) = index
+                        .parse()
+                        .ok()
+                        .and_then(|index: usize| host.processes.get(index))
+                    {
+                        self.add_processes(pattern, number(page_bytes), body);
+                    }
+                }
+                _ => {}
             }
         }
     }
-}
 
-fn nic(name: &str, table: &str, sample: &mut Sample) {
-    let Some(row) = table
-        .lines()
-        .find_map(|line| line.trim().strip_prefix(name)?.strip_prefix(':'))
-    else {
-        return sample
-            .errors
-            .push(format!("there is no network interface `{name}`"));
-    };
-    sample.values.extend(NIC.map(|(column, what)| {
-        (
-            format!("nic.{name}.{what}"),
-            row.split_whitespace().nth(column).and_then(number),
-        )
-    }));
-}
+    fn add_memory(&mut self, meminfo: &str) {
+        let mib = |name: &str| {
+            let amount = meminfo.lines().find_map(|line| line.strip_prefix(name))?;
+            let kib = number(amount.trim_end_matches("kB"))?;
+            Some((kib / 1024.0).round())
+        };
+        let available = mib("MemAvailable:");
+        let swap_used = mib("SwapTotal:")
+            .zip(mib("SwapFree:"))
+            .map(|(total, free)| total - free);
+        self.values
+            .insert(format!("memory.{}", Sensor::AvailableMb), available);
+        self.values.insert("memory.swap_used_mb".into(), swap_used);
+        if available.is_none() {
+            self.errors
+                .push("cannot read /proc/meminfo; telemetry needs a Linux host".into());
+        }
+    }
 
-fn processes(pattern: &str, page_bytes: Option<f64>, stats: &str, sample: &mut Sample) {
-    // The command's name is in brackets and may hold spaces. The fields after it start at number 3 in proc(5).
-    let sum = |field: usize| {
-        stats
+    /// Any reading may be `[N/A]`.
+    fn add_gpus(&mut self, table: &str) {
+        for line in table.lines().map(str::trim).filter(|line| !line.is_empty()) {
+            let (index, rest) = line.split_once(',').unwrap_or_default();
+            let readings: Vec<&str> = rest.split(',').collect();
+            if number(index).is_none() || readings.len() != GPU_FIELDS.len() {
+                self.errors
+                    .push(format!("nvidia-smi: {}", truncated(line, 200)));
+                return;
+            }
+            for ((_, sensor), reading) in GPU_FIELDS.iter().zip(readings) {
+                self.values
+                    .insert(format!("gpu.{}.{sensor}", index.trim()), number(reading));
+            }
+        }
+    }
+
+    fn add_nic(&mut self, name: &str, table: &str) {
+        let Some(row) = table
             .lines()
-            .filter_map(|line| number(line.rsplit_once(')')?.1.split_whitespace().nth(field - 3)?))
-            .reduce(|a, b| a + b)
-    };
-    let (major_faults, resident_pages) = (sum(12), sum(24));
-    sample.errors.extend(
-        resident_pages
-            .is_none()
-            .then(|| format!("no process matches `{pattern}`")),
-    );
-    let memory = resident_pages
-        .zip(page_bytes)
-        .map(|(pages, bytes)| (pages * bytes / f64::from(1 << 20)).round());
-    sample.values.extend([
-        (format!("process.{pattern}.memory_mb"), memory),
-        (format!("process.{pattern}.major_faults"), major_faults),
-    ]);
+            .find_map(|line| line.trim().strip_prefix(name)?.strip_prefix(':'))
+        else {
+            self.errors
+                .push(format!("there is no network interface `{name}`"));
+            return;
+        };
+        for (column, what) in NIC_COLUMNS {
+            self.values.insert(
+                format!("nic.{name}.{what}"),
+                row.split_whitespace().nth(column).and_then(number),
+            );
+        }
+    }
+
+    fn add_processes(&mut self, pattern: &str, page_bytes: Option<f64>, stats: &str) {
+        let sum = |field: usize| {
+            stats
+                .lines()
+                .filter_map(|line| stat_field(line, field))
+                .reduce(|a, b| a + b)
+        };
+        let resident_pages = sum(RESIDENT_PAGES_FIELD);
+        if resident_pages.is_none() {
+            self.errors.push(format!("no process matches `{pattern}`"));
+        }
+        let memory_mb = resident_pages
+            .zip(page_bytes)
+            .map(|(pages, bytes)| (pages * bytes / f64::from(1 << 20)).round());
+        self.values
+            .insert(format!("process.{pattern}.memory_mb"), memory_mb);
+        self.values.insert(
+            format!("process.{pattern}.major_faults"),
+            sum(MAJOR_FAULTS_FIELD),
+        );
+    }
+}
+
+/// The command's name is in brackets and may hold spaces, so fields are counted from its end.
+fn stat_field(line: &str, field: usize) -> Option<f64> {
+    let (_, after_name) = line.rsplit_once(')')?;
+    number(
+        after_name
+            .split_whitespace()
+            .nth(field - FIRST_FIELD_AFTER_NAME)?,
+    )
 }

@@ -215,17 +215,17 @@ fn every_command_in_the_docs_and_the_help_parses() {
 fn the_docs_name_every_plan_key_and_metric_and_their_links_lead_somewhere() {
     let (manual, mut found) = (manual(), Vec::new());
     keys(&schema("plan"), &mut found);
+    let metrics = inferplan::metric::Figure::names("");
     let is_named = |name: &str| {
         manual.iter().any(|(_, page)| {
             page.split(|c: char| !c.is_alphanumeric() && c != '_')
                 .any(|word| word == name)
         })
     };
-    let names = found.iter().map(|(name, _)| name.as_str()).chain(
-        inferplan::metric::CATALOGUE
-            .iter()
-            .map(|metric| metric.name),
-    );
+    let names = found
+        .iter()
+        .map(|(name, _)| name.as_str())
+        .chain(metrics.iter().map(|name| name.trim_end_matches('.')));
     assert_eq!(
         names.filter(|name| !is_named(name)).collect::<Vec<_>>(),
         [""; 0]

@@ -123,6 +123,13 @@ impl LoadedPlan {
         })
     }
 
+    /// Whether any value in a table was not looked up.
+    pub fn has_placeholder_in(&self, table: &[&str]) -> bool {
+        self.placeholders
+            .iter()
+            .any(|path| path.iter().take(table.len()).eq(table))
+    }
+
     pub fn refuse(&self, problems: &[Problem]) -> PlanError {
         self.layers.refuse(problems)
     }

@@ -73,6 +73,13 @@ impl Plan {
         self.finally.is_some() || self.endpoint.values().any(Endpoint::has_commands)
     }
 
+    pub fn fingerprints(&self) -> Vec<&String> {
+        self.endpoint
+            .values()
+            .flat_map(|endpoint| endpoint.fingerprint.iter())
+            .collect()
+    }
+
     /// The workloads that send `name`'s requests, with their weights: itself, or those of its mix.
     pub fn weighted_workloads<'a>(&'a self, name: &'a str) -> Vec<(&'a str, f64)> {
         match self

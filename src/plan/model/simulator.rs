@@ -43,14 +43,6 @@ impl Default for SimSettings {
 }
 
 impl SimSettings {
-    pub fn check(&self) -> Result<(), String> {
-        let holds = self.slots >= 1
-            && self.prefill_tps >= 1.0
-            && self.speculation <= 64
-            && self.speed.is_none_or(|speed| (1e-3..=1e6).contains(&speed));
-        holds.then_some(()).ok_or("the simulator needs `slots` and `prefill_tps` of 1 or more, `speculation` of at most 64, and `speed` from 0.001 to 1,000,000".into())
-    }
-
     /// How long a step takes to decode some streams, apart from any prefill.
     pub fn step_seconds(&self, streams: f64) -> f64 {
         self.step.0.as_secs_f64() + streams * self.step_per_stream.0.as_secs_f64()

@@ -81,6 +81,16 @@ impl Workload {
         context > 0 || self.input_tokens.is_some()
     }
 
+    /// The prompts in one request: one, unless it is a batch.
+    pub fn texts_per_request(&self) -> u64 {
+        self.batch.map_or(1, u64::from)
+    }
+
+    /// Whether it has a dataset whose records may each be used only once in a run.
+    pub fn must_not_recycle(&self) -> bool {
+        self.dataset().is_some_and(|source| !source.recycle)
+    }
+
     pub fn dataset(&self) -> Option<&PromptSource> {
         match &self.prompts {
             Some(ValueOrTable::Table(source)) if source.file.is_some() => Some(source),

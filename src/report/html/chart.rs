@@ -1,246 +1,260 @@
 //! A line chart as inline SVG.
 
-use std::fmt::Write;
+use itertools::Itertools;
 
-use super::escape;
-use crate::metric::{Unit, show, unit_of};
+use super::blocks::escape;
+use super::scale::{Scale, tick_text};
+use crate::metric::{Figure, Unit};
 
-const SIZE: (f64, f64) = (340.0, 230.0);
-/// Left, right, top and bottom.
-const MARGIN: [f64; 4] = [54.0, 22.0, 14.0, 38.0];
+const WIDTH: f64 = 340.0;
+const HEIGHT: f64 = 230.0;
+const LEFT: f64 = 54.0;
+const RIGHT: f64 = WIDTH - 22.0;
+const TOP: f64 = 14.0;
+const BOTTOM: f64 = HEIGHT - 38.0;
 const COLOURS: usize = 8;
+const MAX_MARKERS: usize = 40;
+const MAX_LABELLED_LINES: usize = 3;
+const MIN_LABEL_DISTANCE: f64 = 13.0;
 
-#[derive(Default)]
 pub struct Chart {
     pub title: String,
-    /// The figure or axis along each side, which also decides how its numbers are shown.
-    pub x: String,
-    pub y: String,
+    pub x: ChartAxis,
+    pub y: ChartAxis,
     /// Whether the x values are the rungs of a ladder, to be marked as they are.
     pub has_rungs: bool,
-    pub series: Vec<Series>,
+    pub lines: Vec<ChartLine>,
 }
 
-pub struct Series {
+pub struct ChartAxis {
     pub name: String,
-    pub points: Vec<Dot>,
+    pub unit: Unit,
+}
+
+impl ChartAxis {
+    pub fn number(name: impl ToString) -> Self {
+        Self {
+            name: name.to_string(),
+            unit: Unit::Number,
+        }
+    }
+
+    pub fn figure(figure: &Figure) -> Self {
+        Self {
+            name: figure.to_string(),
+            unit: figure.unit(),
+        }
+    }
+}
+
+pub struct ChartLine {
+    pub name: String,
+    pub points: Vec<ChartPoint>,
 }
 
 #[derive(Default)]
-pub struct Dot {
+pub struct ChartPoint {
     pub x: f64,
     pub y: f64,
     pub interval: Option<[f64; 2]>,
     pub label: Option<String>,
 }
 
-/// Round numbers from 0 up to or past `most`.
-pub fn ticks(most: f64) -> Vec<f64> {
-    let most = if most.is_normal() && most > 0.0 {
-        most.min(1e300)
-    } else {
-        1.0
-    };
-    let unit = 10f64.powf((most / 5.0).log10().floor());
-    let step = [1.0, 2.0, 2.5, 5.0, 10.0]
-        .map(|factor| factor * unit)
-        .into_iter()
-        .find(|step| most / step <= 5.0)
-        .unwrap_or(most);
-    (0..=(most / step - 1e-9).ceil() as u32)
-        .map(|count| f64::from(count) * step)
-        .collect()
-}
-
-/// A tick's number, without the trailing zeros that a measurement would have.
-pub fn tick_text(figure: &str, value: f64) -> String {
-    let text = show(figure, value);
-    if text.contains('.') && !text.ends_with('%') {
-        text.trim_end_matches('0').trim_end_matches('.').into()
-    } else {
-        text
-    }
-}
-
 impl Chart {
-    fn dots(&self) -> impl Iterator<Item = &Dot> {
-        self.series
-            .iter()
-            .take(COLOURS)
-            .flat_map(|series| &series.points)
+    fn shown_lines(&self) -> &[ChartLine] {
+        &self.lines[..self.lines.len().min(COLOURS)]
     }
 
-    /// The x ticks, and each x's share of the width. Rungs that span a wide range go on a logarithmic scale.
-    fn across(&self) -> (Vec<f64>, impl Fn(f64) -> f64) {
-        let mut rungs: Vec<f64> = self.dots().map(|dot| dot.x).collect();
-        rungs.sort_by(f64::total_cmp);
-        rungs.dedup();
-        let marks = if self.has_rungs {
-            rungs
+    fn points(&self) -> impl Iterator<Item = &ChartPoint> {
+        self.shown_lines().iter().flat_map(|line| &line.points)
+    }
+
+    fn x_scale(&self) -> Scale {
+        let values = self.points().map(|point| point.x);
+        if self.has_rungs {
+            Scale::at_values(values.collect())
         } else {
-            ticks(rungs[rungs.len() - 1])
+            Scale::from_zero(values.fold(0.0, f64::max))
+        }
+    }
+
+    fn y_scale(&self) -> Scale {
+        if self.y.unit == Unit::Fraction {
+            return Scale::from_zero(1.0);
+        }
+        // A wide interval is cut off at the top, or it would flatten the lines.
+        let top = |point: &ChartPoint| {
+            point
+                .interval
+                .map_or(point.y, |[_, high]| high.min(point.y * 1.25))
         };
-        let (least, most) = (marks[0], marks[marks.len() - 1]);
-        let warp = move |x: f64| {
-            if least > 0.0 && most / least >= 8.0 {
-                x.ln()
-            } else {
-                x
-            }
-        };
-        (marks, move |x: f64| {
-            if most > least {
-                (warp(x) - warp(least)) / (warp(most) - warp(least))
-            } else {
-                0.5
-            }
-        })
+        Scale::from_zero(self.points().map(top).fold(0.0, f64::max))
     }
 
     /// None if there is nothing to see.
     pub fn render(&self) -> Option<String> {
-        self.dots().nth(1)?;
-        let ([left, right, top, bottom], (marks, share)) = (MARGIN, self.across());
-        // A wide interval is cut off at the top, or it would flatten the lines.
-        let highest = self
-            .dots()
-            .map(|dot| {
-                dot.interval
-                    .map_or(dot.y, |[_, high]| high.min(dot.y * 1.25))
-            })
-            .fold(0.0, f64::max);
-        let levels = ticks(if unit_of(&self.y) == Unit::Fraction {
-            1.0
-        } else {
-            highest
-        });
-        let x = |value: f64| left + share(value) * (SIZE.0 - left - right);
-        let y = |value: f64| {
-            top + (1.0 - value / levels[levels.len() - 1]).clamp(0.0, 1.0) * (SIZE.1 - top - bottom)
+        if self.points().count() < 2 {
+            return None;
+        }
+        let mut plot = Plot {
+            chart: self,
+            x_scale: self.x_scale(),
+            y_scale: self.y_scale(),
+            svg: String::new(),
+            labelled: Vec::new(),
         };
-        let mut svg = String::new();
-        for level in &levels {
-            let (at, text) = (y(*level), tick_text(&self.y, *level));
-            let _ = write!(
-                svg,
-                r#"<line class="grid" x1="{left}" x2="{}" y1="{at:.1}" y2="{at:.1}"/><text x="{}" y="{:.1}" text-anchor="end">{text}</text>"#,
-                SIZE.0 - right,
-                left - 6.0,
-                at + 4.0
-            );
+        plot.draw_y_axis();
+        plot.draw_x_axis();
+        for (colour, line) in self.shown_lines().iter().enumerate() {
+            plot.draw_line(line, colour);
         }
-        let mut free_from = 0.0;
-        for (at, text) in marks
-            .iter()
-            .map(|mark| (x(*mark), tick_text(&self.x, *mark)))
-        {
-            let half = 3.6 * text.len() as f64 + 3.0;
-            if at - half >= free_from {
-                let _ = write!(
-                    svg,
-                    r#"<text x="{at:.1}" y="{}" text-anchor="middle">{text}</text>"#,
-                    SIZE.1 - bottom + 16.0
-                );
-                free_from = at + half;
-            }
-        }
-        let _ = write!(
-            svg,
-            r#"<text x="{}" y="{}" text-anchor="middle">{}</text>"#,
-            (left + SIZE.0 - right) / 2.0,
-            SIZE.1 - 4.0,
-            escape(&self.x)
-        );
-        let (mut legend, mut labelled) = (String::new(), Vec::new());
-        for (colour, series) in self.series.iter().take(COLOURS).enumerate() {
-            let _ = write!(
-                svg,
-                r#"<g class="series s{colour}">{}</g>"#,
-                self.draw(series, &x, &y, &mut labelled)
-            );
-            legend.extend((self.series.len() > 1).then(|| {
-                format!(
-                    r#"<span><i class="s{colour}"></i>{}</span>"#,
-                    escape(&series.name)
-                )
-            }));
-        }
-        legend.extend((self.series.len() > COLOURS).then(|| {
-            format!(
-                "<span>{} more are only in the table</span>",
-                self.series.len() - COLOURS
-            )
-        }));
-        legend.extend(
-            self.dots()
-                .any(|dot| dot.interval.is_some())
-                .then_some("<span>Bars: 95% interval over runs</span>"),
-        );
         let title = escape(&self.title);
+        let caption = format!(
+            r#"<figcaption>{title} <span class="quiet">{}</span></figcaption>"#,
+            escape(&self.y.name)
+        );
+        let svg = format!(
+            r#"<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{title}">{}</svg>"#,
+            plot.svg
+        );
         Some(format!(
-            "<figure><figcaption>{title} <span class=\"quiet\">{}</span></figcaption><svg viewBox=\"0 0 {} {}\" role=\"img\" aria-label=\"{title}\">{svg}</svg><p class=\"legend\">{legend}</p></figure>\n",
-            escape(&self.y),
-            SIZE.0,
-            SIZE.1
+            "<figure>{caption}{svg}<p class=\"legend\">{}</p></figure>\n",
+            self.legend()
         ))
     }
 
-    fn draw(
-        &self,
-        series: &Series,
-        x: &impl Fn(f64) -> f64,
-        y: &impl Fn(f64) -> f64,
-        labelled: &mut Vec<(f64, f64)>,
-    ) -> String {
-        const MAX_MARKERS: usize = 40;
-        let path: Vec<String> = series
-            .points
-            .iter()
-            .map(|dot| format!("{:.1},{:.1}", x(dot.x), y(dot.y)))
-            .collect();
-        let mut svg = format!(r#"<polyline points="{}"/>"#, path.join(" "));
-        for dot in series
-            .points
-            .iter()
-            .filter(|_| series.points.len() <= MAX_MARKERS)
-        {
-            let (cx, cy) = (x(dot.x), y(dot.y));
-            if let Some([low, high]) = &dot.interval {
-                let _ = write!(
-                    svg,
-                    r#"<line x1="{cx:.1}" x2="{cx:.1}" y1="{:.1}" y2="{:.1}"/>"#,
-                    y(*low),
-                    y(*high)
+    fn legend(&self) -> String {
+        let mut legend = String::new();
+        if self.lines.len() > 1 {
+            for (colour, line) in self.shown_lines().iter().enumerate() {
+                legend += &format!(
+                    r#"<span><i class="s{colour}"></i>{}</span>"#,
+                    escape(&line.name)
                 );
-            }
-            let tip = escape(&format!(
-                "{} {} {}, {} {}",
-                series.name,
-                self.x,
-                show(&self.x, dot.x),
-                self.y,
-                show(&self.y, dot.y)
-            ));
-            let _ = write!(
-                svg,
-                r#"<circle cx="{cx:.1}" cy="{cy:.1}" r="2.6"><title>{tip}</title></circle>"#
-            );
-            if let Some(label) = dot.label.as_ref().filter(|_| {
-                self.series.len() <= 3
-                    && labelled
-                        .iter()
-                        .all(|at| (cx - at.0).hypot(cy - at.1) > 13.0)
-            }) {
-                let _ = write!(
-                    svg,
-                    r#"<text x="{:.1}" y="{:.1}">{}</text>"#,
-                    cx + 6.0,
-                    cy - 3.0,
-                    escape(label)
-                );
-                labelled.push((cx, cy));
             }
         }
-        svg
+        if self.lines.len() > COLOURS {
+            legend += &format!(
+                "<span>{} more are only in the table</span>",
+                self.lines.len() - COLOURS
+            );
+        }
+        if self.points().any(|point| point.interval.is_some()) {
+            legend += "<span>Bars: 95% interval over runs</span>";
+        }
+        legend
+    }
+}
+
+/// A chart that is being drawn.
+struct Plot<'a> {
+    chart: &'a Chart,
+    x_scale: Scale,
+    y_scale: Scale,
+    svg: String,
+    /// Where points have been labelled.
+    labelled: Vec<(f64, f64)>,
+}
+
+impl Plot<'_> {
+    fn x(&self, value: f64) -> f64 {
+        LEFT + self.x_scale.share(value) * (RIGHT - LEFT)
+    }
+
+    fn y(&self, value: f64) -> f64 {
+        TOP + (1.0 - self.y_scale.share(value)).clamp(0.0, 1.0) * (BOTTOM - TOP)
+    }
+
+    fn draw_y_axis(&mut self) {
+        for &tick in &self.y_scale.ticks {
+            let y = self.y(tick);
+            let text = tick_text(self.chart.y.unit, tick);
+            self.svg += &format!(
+                r#"<line class="grid" x1="{LEFT}" x2="{RIGHT}" y1="{y:.1}" y2="{y:.1}"/>"#
+            );
+            self.svg += &format!(
+                r#"<text x="{}" y="{:.1}" text-anchor="end">{text}</text>"#,
+                LEFT - 6.0,
+                y + 4.0
+            );
+        }
+    }
+
+    fn draw_x_axis(&mut self) {
+        // A tick whose text would overlap the one before is left out.
+        let mut free_from = 0.0;
+        for &tick in &self.x_scale.ticks {
+            let x = self.x(tick);
+            let text = tick_text(self.chart.x.unit, tick);
+            let half_width = 3.6 * text.len() as f64 + 3.0;
+            if x - half_width >= free_from {
+                self.svg += &format!(
+                    r#"<text x="{x:.1}" y="{}" text-anchor="middle">{text}</text>"#,
+                    BOTTOM + 16.0
+                );
+                free_from = x + half_width;
+            }
+        }
+        let name = escape(&self.chart.x.name);
+        self.svg += &format!(
+            r#"<text x="{}" y="{}" text-anchor="middle">{name}</text>"#,
+            LEFT.midpoint(RIGHT),
+            HEIGHT - 4.0
+        );
+    }
+
+    fn draw_line(&mut self, line: &ChartLine, colour: usize) {
+        let path = line
+            .points
+            .iter()
+            .map(|point| format!("{:.1},{:.1}", self.x(point.x), self.y(point.y)))
+            .join(" ");
+        self.svg += &format!(r#"<g class="series s{colour}"><polyline points="{path}"/>"#);
+        if line.points.len() <= MAX_MARKERS {
+            for point in &line.points {
+                self.draw_point(line, point);
+            }
+        }
+        self.svg += "</g>";
+    }
+
+    fn draw_point(&mut self, line: &ChartLine, point: &ChartPoint) {
+        let chart = self.chart;
+        let x = self.x(point.x);
+        let y = self.y(point.y);
+        if let Some([low, high]) = point.interval {
+            self.svg += &format!(
+                r#"<line x1="{x:.1}" x2="{x:.1}" y1="{:.1}" y2="{:.1}"/>"#,
+                self.y(low),
+                self.y(high)
+            );
+        }
+        let reading =
+            |axis: &ChartAxis, value| format!("{} {}", axis.name, axis.unit.format(value));
+        let tip = escape(&format!(
+            "{} {}, {}",
+            line.name,
+            reading(&chart.x, point.x),
+            reading(&chart.y, point.y)
+        ));
+        self.svg +=
+            &format!(r#"<circle cx="{x:.1}" cy="{y:.1}" r="2.6"><title>{tip}</title></circle>"#);
+
+        let has_room = self
+            .labelled
+            .iter()
+            .all(|(other_x, other_y)| (x - other_x).hypot(y - other_y) > MIN_LABEL_DISTANCE);
+        if let Some(label) = &point.label
+            && has_room
+            && chart.lines.len() <= MAX_LABELLED_LINES
+        {
+            self.svg += &format!(
+                r#"<text x="{:.1}" y="{:.1}">{}</text>"#,
+                x + 6.0,
+                y - 3.0,
+                escape(label)
+            );
+            self.labelled.push((x, y));
+        }
     }
 }

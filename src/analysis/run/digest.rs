@@ -1,0 +1,50 @@
+//! Hashes by which two runs can be shown to have sent the same prompts, and got the same outputs.
+
+use std::collections::BTreeMap;
+
+use sha2::{Digest, Sha256};
+
+use crate::results::{Request, RequestHashes};
+
+const HASHED_REQUESTS: u64 = 64;
+const SHORT_HASH_DIGITS: usize = 16;
+
+#[derive(Default)]
+pub struct PromptDigest {
+    /// A sum, so that the order in which requests ended does not matter.
+    sum: u128,
+    first_requests: BTreeMap<u64, RequestHashes>,
+}
+
+impl PromptDigest {
+    pub fn add(&mut self, request: &Request) {
+        let hash = Sha256::new()
+            .chain_update(request.index.to_le_bytes())
+            .chain_update(&request.prompt_sha256)
+            .finalize();
+        let first_half = hash.first_chunk().expect("a hash has 32 bytes");
+        self.sum = self.sum.wrapping_add(u128::from_be_bytes(*first_half));
+        if request.is_first_turn() && request.index < HASHED_REQUESTS {
+            let short = |hash: &String| hash.chars().take(SHORT_HASH_DIGITS).collect();
+            let output = if request.ok {
+                request.output_sha256.as_ref().map(short)
+            } else {
+                None
+            };
+            let hashes = RequestHashes {
+                index: request.index,
+                prompt: short(&request.prompt_sha256),
+                output,
+            };
+            self.first_requests.insert(request.index, hashes);
+        }
+    }
+
+    pub fn to_hex(&self) -> String {
+        format!("{:032x}", self.sum)
+    }
+
+    pub fn into_hashes(self) -> Vec<RequestHashes> {
+        self.first_requests.into_values().collect()
+    }
+}

@@ -1,0 +1,334 @@
+//! Everything that can be found in a run. A run's status follows from its findings, and its `reasons` and `warnings`
+//! are their text.
+
+use std::fmt;
+
+use crate::results::{Incident, Status};
+use crate::text::{counted, with_commas};
+
+/// Later variants outrank earlier ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Warning,
+    Invalid,
+    Failed,
+    Skipped,
+    Interrupted,
+}
+
+pub fn status_of(findings: &[Finding]) -> Status {
+    match findings.iter().map(Finding::severity).max() {
+        None | Some(Severity::Warning) => Status::Ok,
+        Some(Severity::Invalid) => Status::Invalid,
+        Some(Severity::Failed) => Status::Failed,
+        Some(Severity::Skipped) => Status::Skipped,
+        Some(Severity::Interrupted) => Status::Interrupted,
+    }
+}
+
+#[derive(Debug)]
+pub enum Finding {
+    Incident(Incident),
+    RequestsFailed {
+        portion: Portion,
+        commonest: String,
+    },
+    UnmeasuredRequestsFailed {
+        count: u64,
+        commonest: String,
+    },
+    CounterFell(String),
+    UnexplainedOutput {
+        generated: f64,
+        explained: f64,
+    },
+    BusyAfterRun,
+    /// With the first of the breaches.
+    BreachInRequests(Portion, Breach),
+    BreachInCounters(Breach),
+    PromptTruncated {
+        limit: u64,
+    },
+    ClientFellBehind(LagFinding),
+    ClientLagged(LagFinding),
+    ShortReplies(Portion),
+    UnwantedReasoning(Portion),
+    ForeignCodeWords(Portion),
+    ClumpedReplies(Portion),
+    ResentRequests(Portion),
+    RecycledPrompts(Portion),
+    UncountedReplies(Portion),
+    WindowNotSpanned(Portion),
+    PrefixesEvicted {
+        expected: f64,
+        found: f64,
+    },
+    BackgroundEndedInPrefill,
+}
+
+/// Some of a run's requests.
+#[derive(Clone, Copy, Debug)]
+pub struct Portion {
+    pub count: u64,
+    pub of: u64,
+}
+
+impl fmt::Display for Portion {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} of {}", self.count, counted(self.of, "request"))
+    }
+}
+
+/// A breach of the rule on the cache or on prompt sizes.
+#[derive(Clone, Copy, Debug)]
+pub enum Breach {
+    NotCold { cached: u64, max: u64 },
+    NotWarm { uncached: u64, block: u64 },
+    WrongSize { tokens: u64, min: u64, max: u64 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+pub enum LagEffect {
+    #[strum(to_string = "could have moved the median TTFT by")]
+    Ttft,
+    #[strum(to_string = "could have moved the median TPOT by")]
+    Tpot,
+    #[strum(to_string = "held the median request back by")]
+    Send,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LagFinding {
+    pub effect: LagEffect,
+    pub lag_ms: f64,
+    /// Of the median that it bears on.
+    pub share: f64,
+}
+
+/// What was seen, why it probably happened, and what to do.
+struct Explanation {
+    severity: Severity,
+    observation: String,
+    cause: Option<String>,
+    remedy: Option<String>,
+}
+
+impl Severity {
+    fn when(self, observation: impl Into<String>) -> Explanation {
+        Explanation {
+            severity: self,
+            observation: observation.into(),
+            cause: None,
+            remedy: None,
+        }
+    }
+}
+
+impl Explanation {
+    fn cause(self, cause: impl Into<String>) -> Self {
+        Self {
+            cause: Some(cause.into()),
+            ..self
+        }
+    }
+
+    fn remedy(self, remedy: impl Into<String>) -> Self {
+        Self {
+            remedy: Some(remedy.into()),
+            ..self
+        }
+    }
+
+    fn led_by(self, lead: &str) -> Self {
+        Self {
+            observation: format!("{lead}{}", self.observation),
+            ..self
+        }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let explanation = self.explain();
+        f.write_str(&explanation.observation)?;
+        if let Some(cause) = explanation.cause {
+            write!(f, ": {cause}")?;
+        }
+        if let Some(remedy) = explanation.remedy {
+            write!(f, "; {remedy}")?;
+        }
+        Ok(())
+    }
+}
+
+impl Finding {
+    pub fn severity(&self) -> Severity {
+        self.explain().severity
+    }
+
+    fn explain(&self) -> Explanation {
+        use Severity::{Failed, Invalid, Warning};
+        match self {
+            Self::Incident(incident) => explain_incident(incident),
+            Self::RequestsFailed { portion, commonest } => {
+                Failed.when(format!("{portion} failed")).cause(commonest)
+            }
+            Self::UnmeasuredRequestsFailed { count, commonest } => Failed
+                .when(format!(
+                    "{} failed outside measurement",
+                    counted(*count, "request")
+                ))
+                .cause(commonest),
+            Self::CounterFell(name) => Invalid
+                .when(format!("the server's `{name}` counter fell or vanished"))
+                .cause("it restarted, or several servers share this URL")
+                .remedy("benchmark one, or set server = \"generic\""),
+            Self::UnexplainedOutput {
+                generated,
+                explained,
+            } => Invalid
+                .when(format!(
+                    "the server generated {generated} tokens and ours account for {explained}"
+                ))
+                .cause("something else was using it")
+                .remedy("stop its other clients"),
+            Self::BusyAfterRun => Invalid
+                .when("the server was still busy after our last request had ended")
+                .cause("something else was using it")
+                .remedy("stop its other clients"),
+            Self::BreachInRequests(portion, breach) => {
+                breach.explain().led_by(&format!("in {portion}, "))
+            }
+            Self::BreachInCounters(breach) => breach.explain().led_by("by the server's counters, "),
+            Self::PromptTruncated { limit } => Invalid
+                .when(format!(
+                    "the server cut a prompt to its context of {} tokens",
+                    with_commas(*limit)
+                ))
+                .remedy("raise that, or send shorter prompts"),
+            Self::ClientFellBehind(lag) => Invalid.when(lag.observation()).remedy(
+                "give the client a free core, or share the load among machines with --shard",
+            ),
+            Self::ClientLagged(lag) => Warning.when(lag.observation()),
+            Self::ShortReplies(portion) => Warning.when(format!(
+                "{portion} ended before `max_tokens` although `ignore_eos` was set, \
+                 so runs may do different work"
+            )),
+            Self::UnwantedReasoning(portion) => Warning
+                .when(format!(
+                    "{portion} reasoned although thinking was turned off"
+                ))
+                .cause("this model's template may have no switch"),
+            Self::ForeignCodeWords(portion) => Warning
+                .when(format!("{portion} held another request's code word"))
+                .cause("the server may be mixing up its streams"),
+            Self::ClumpedReplies(portion) => Warning
+                .when(format!(
+                    "{portion} arrived in clumps, so TTFT and gaps include the wait, \
+                     and decode is timed from clump to clump or not at all"
+                ))
+                .cause("a buffering proxy may be holding them back")
+                .remedy("in nginx, set `proxy_buffering off`"),
+            Self::ResentRequests(portion) => Warning
+                .when(format!("{portion} went out again on a new connection"))
+                .cause("the server had just closed a kept-alive one"),
+            Self::RecycledPrompts(portion) => Warning.when(format!(
+                "{portion} used a prompt that this run had already used"
+            )),
+            Self::UncountedReplies(portion) => Warning.when(format!(
+                "{portion} came with no token count, so their rates are unknown"
+            )),
+            Self::WindowNotSpanned(portion) => Warning.when(format!(
+                "{portion} did not span the `window`, so `window_tps` leaves them out"
+            )),
+            Self::PrefixesEvicted { expected, found } => Warning
+                .when(format!(
+                    "shared prefixes should give {:.0}% cache hits, and the server reports {:.0}%",
+                    expected * 100.0,
+                    found * 100.0
+                ))
+                .cause("it may have evicted them"),
+            Self::BackgroundEndedInPrefill => Warning
+                .when(
+                    "a background stream ended during the prefill, \
+                     so its figures cover only the start of it",
+                )
+                .remedy("raise its `max_tokens`"),
+        }
+    }
+}
+
+fn explain_incident(incident: &Incident) -> Explanation {
+    use Severity::{Failed, Interrupted, Invalid, Skipped, Warning};
+    match incident {
+        Incident::Interrupted => Interrupted.when("interrupted"),
+        Incident::Stopped { message } => Failed.when(message),
+        Incident::SkippedAfterMiss { axis, load } => Skipped.when(format!("the SLO was missed at {axis} {load}")),
+        Incident::ServerBusy { requests, waited } => Invalid
+            .when(format!("the server was still busy with {requests} other requests after {waited}"))
+            .remedy("stop its other clients, or raise `timeout.idle`"),
+        Incident::GaveUp => Invalid.when("so many requests failed in a row that the rest were not sent"),
+        Incident::DatasetRanOut => Invalid.when("the dataset ran out before the run's end").remedy("shorten the run, or add `recycle = true`"),
+        Incident::BackgroundEnded => Invalid
+            .when("a background stream ended before the prompt was due, so it was not sent")
+            .remedy("raise their `max_tokens`, set `ignore_eos`, or shorten `delay`"),
+        Incident::BackgroundIncomplete => Invalid
+            .when("the background streams were never all emitting at once, so the prompt was not sent")
+            .remedy("the server needs a slot for each"),
+        Incident::CountersUnreadable { message } => Warning.when("the server's counters could not be read").cause(message),
+        Incident::PromptsChanged { file } => Warning.when(format!("its prompts differ from those in {file}")).cause("the server's tokenizer or chat template may have changed"),
+        Incident::ShardMissing { shard } => Failed.when(format!("shard {shard} has no record of this run")),
+        Incident::InShard { shard, incident } => explain_incident(incident).led_by(&format!("shard {shard}: ")),
+    }
+}
+
+impl Breach {
+    fn explain(self) -> Explanation {
+        match self {
+            Self::NotCold { cached, max } => Severity::Invalid
+                .when(format!(
+                    "the prefix cache served {} tokens where at most {max} were expected",
+                    with_commas(cached)
+                ))
+                .remedy("set cold_by = \"nonce\" on the endpoint"),
+            Self::NotWarm { uncached, block } => Severity::Invalid
+                .when(format!(
+                    "a warm prompt had {} tokens uncached",
+                    with_commas(uncached)
+                ))
+                .remedy(format!(
+                    "turn prefix caching on, use fewer or shorter prompts, \
+                     or raise `cache_block` from {block}"
+                )),
+            Self::WrongSize { tokens, min, max } => {
+                let explanation = Severity::Invalid.when(format!(
+                    "a prompt meant to have {} to {} tokens had {}",
+                    with_commas(min),
+                    with_commas(max),
+                    with_commas(tokens)
+                ));
+                // Two ways of counting differ by a few tokens. More than 2% are missing only if they were cut off.
+                if tokens < min - min / 50 {
+                    explanation
+                        .cause("the server truncated it")
+                        .remedy("raise its context length")
+                } else {
+                    explanation
+                        .cause("the server counts a request differently from its tokenizer")
+                        .remedy("check what `body` adds")
+                }
+            }
+        }
+    }
+}
+
+impl LagFinding {
+    fn observation(self) -> String {
+        format!(
+            "the client's own lag {} {:.2} ms ({:.1}%)",
+            self.effect,
+            self.lag_ms,
+            self.share * 100.0
+        )
+    }
+}

@@ -1,0 +1,219 @@
+//! The one analysis of a run. From what was observed, its requests and its telemetry, it gives the run's metrics,
+//! findings and status. `run`, `resume`, `merge` and every offline command use it.
+
+mod background;
+mod client_lag;
+mod concurrency;
+mod digest;
+mod failures;
+mod finding;
+mod host_metrics;
+mod server_metrics;
+mod slo;
+mod tally;
+mod validity;
+mod warnings;
+
+use std::ops::ControlFlow;
+
+use self::background::BackgroundRates;
+use self::client_lag::ClientLag;
+use self::concurrency::{Concurrency, SteadyTokens};
+use self::digest::PromptDigest;
+use self::failures::Failures;
+use self::finding::{Finding, Severity, status_of};
+use self::server_metrics::SpeculationTotals;
+pub use self::slo::FAILED_REQUEST;
+use self::tally::{PartTallies, Tally};
+use self::validity::Evidence;
+use self::warnings::ReplyCounts;
+use super::request_metrics::{MeasuredRequest, measure};
+use crate::metric::{Metrics, RequestMetric, RunMetric};
+use crate::results::{
+    Checks, ClientStats, Counters, Phase, ReadError, Run, RunObservations, RunRequests, RunSpec,
+    Status, TelemetrySample,
+};
+
+/// Raise this with any change that gives other metrics or findings for the same records. A file whose runs have a
+/// lower version is analysed again when it is opened.
+pub const ANALYSIS_VERSION: u32 = 1;
+
+pub fn analyse_run(
+    observed: RunObservations,
+    requests: &(impl RunRequests + ?Sized),
+    telemetry: &[TelemetrySample],
+) -> Result<Run, ReadError> {
+    let mut findings: Vec<Finding> = observed
+        .incidents
+        .iter()
+        .cloned()
+        .map(Finding::Incident)
+        .collect();
+    let mut run = Run::unanalysed(observed.clone());
+    run.analysis = ANALYSIS_VERSION;
+    if status_of(&findings) != Status::Skipped {
+        analyse_requests(&observed, requests, telemetry, &mut run, &mut findings)?;
+    }
+    run.status = status_of(&findings);
+    for finding in &findings {
+        match finding.severity() {
+            Severity::Warning => run.warnings.push(finding.to_string()),
+            _ => run.reasons.push(finding.to_string()),
+        }
+    }
+    Ok(run)
+}
+
+fn analyse_requests(
+    observed: &RunObservations,
+    requests: &(impl RunRequests + ?Sized),
+    telemetry: &[TelemetrySample],
+    run: &mut Run,
+    findings: &mut Vec<Finding>,
+) -> Result<(), ReadError> {
+    let spec = &observed.spec;
+    run.counters = with_deltas(&observed.counters);
+    let mut totals = RunTotals::default();
+    requests.visit(
+        |_| true,
+        |position, request| {
+            totals.add(
+                spec,
+                &run.counters,
+                position,
+                &measure(request, spec.window),
+            );
+            ControlFlow::Continue(())
+        },
+    )?;
+
+    let load = totals.whole.extent;
+    run.requests = totals.whole.requests;
+    run.metrics = totals.whole.metrics(spec, load);
+    run.parts = totals.parts.metrics(spec, load);
+    totals.concurrency.set_metrics(spec, &mut run.metrics);
+    findings.extend(totals.second_pass(spec, requests, &mut run.metrics)?);
+    server_metrics::set(&run.counters, &totals.speculation, &mut run.metrics);
+    host_metrics::set(telemetry, load, &mut run.metrics);
+    run.slo = slo::outcome(spec, &run.metrics, &totals.whole.slo_misses);
+
+    // A shard has too few of the requests to judge, and an interrupted run was not given the chance to be valid.
+    let was_interrupted = status_of(findings) == Status::Interrupted;
+    if !spec.partial {
+        findings.extend(
+            totals
+                .replies
+                .warnings(spec, &totals.whole, &run.metrics, &run.counters),
+        );
+    }
+    if !was_interrupted && let Some(failure) = totals.failures.finding(spec, &totals.whole) {
+        findings.insert(0, failure);
+    }
+    if !was_interrupted && !spec.partial {
+        let is_hurried = observed.rehearsal_speed.is_some_and(|speed| speed > 1.0);
+        run.client = ClientStats {
+            cpu: observed.client_cpu,
+            ..totals.client_lag.stats(&run.metrics)
+        };
+        run.checks = Checks {
+            idle: totals.evidence.check_idle(&run.counters, findings),
+            cache: totals
+                .evidence
+                .check_cache(spec, &run.counters, &run.metrics, findings),
+            size: totals.evidence.check_size(&run.counters, findings),
+            load: client_lag::check(spec, &run.client, &run.metrics, is_hurried, findings),
+        };
+    }
+
+    run.errors = totals.failures.into_groups();
+    run.finishes = totals.replies.finishes;
+    run.mismatches = totals.replies.mismatches;
+    run.prompts_digest = totals.digest.to_hex();
+    run.hashes = totals.digest.into_hashes();
+    Ok(())
+}
+
+fn with_deltas(counters: &Counters) -> Counters {
+    let deltas = match (&counters.before, &counters.after) {
+        (Some(before), Some(after)) => after.rise_since(before),
+        _ => Default::default(),
+    };
+    Counters {
+        deltas,
+        ..counters.clone()
+    }
+}
+
+/// Takes a run's requests in any order, and keeps no timeline.
+#[derive(Default)]
+struct RunTotals {
+    whole: Tally,
+    parts: PartTallies,
+    concurrency: Concurrency,
+    speculation: SpeculationTotals,
+    replies: ReplyCounts,
+    digest: PromptDigest,
+    failures: Failures,
+    evidence: Evidence,
+    client_lag: ClientLag,
+}
+
+impl RunTotals {
+    fn add(
+        &mut self,
+        spec: &RunSpec,
+        counters: &Counters,
+        position: usize,
+        measured: &MeasuredRequest,
+    ) {
+        let request = &measured.request;
+        self.failures.add(spec, request);
+        self.evidence.add(spec, counters.cache_block, request);
+        self.concurrency.add(spec, position, measured);
+        if request.phase != Phase::Measure {
+            return;
+        }
+        self.whole.add(spec, measured);
+        self.parts.add(spec, measured);
+        self.replies.add(measured);
+        self.digest.add(request);
+        if request.ok {
+            self.speculation.add(request.speculation);
+            self.client_lag.add(spec, measured);
+        }
+    }
+
+    /// Sets the metrics over stretches of the run whose edges are known only now that every request has been seen.
+    /// Only the requests that may cross those edges are read again.
+    fn second_pass(
+        &self,
+        spec: &RunSpec,
+        requests: &(impl RunRequests + ?Sized),
+        metrics: &mut Metrics,
+    ) -> Result<Option<Finding>, ReadError> {
+        let was_streamed = metrics.summary(RequestMetric::DecodeTps).is_some();
+        let steady_window = self
+            .concurrency
+            .steady_window(spec)
+            .filter(|_| was_streamed);
+        let mut steady = steady_window.map(|window| SteadyTokens::new(window, &self.concurrency));
+        let prefill = self.whole.prefill_span().filter(|_| spec.background);
+        let mut background = prefill.map(BackgroundRates::new);
+        if steady.is_some() || background.is_some() {
+            let is_counted = |position| self.concurrency.is_within(position, steady_window);
+            requests.visit(
+                |position| !is_counted(position),
+                |_, request| {
+                    match (request.phase, &mut steady, &mut background) {
+                        (Phase::Measure, Some(steady), _) => steady.add(&request),
+                        (Phase::Background, _, Some(background)) => background.add(&request),
+                        _ => {}
+                    }
+                    ControlFlow::Continue(())
+                },
+            )?;
+        }
+        metrics.set(RunMetric::SteadyTps, steady.and_then(SteadyTokens::rate));
+        Ok(background.and_then(|background| background.set_metrics(metrics)))
+    }
+}

@@ -1,0 +1,159 @@
+//! Takes a job to its finished record.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tokio::sync::mpsc::UnboundedSender;
+use tokio_util::sync::CancellationToken;
+
+use super::in_flight::Traffic;
+use super::job::{Job, RequestSpec};
+use super::redaction::redact;
+use super::reply::Reply;
+use super::reply_checks::CodeWords;
+use super::reply_content::ReplyText;
+use super::sender::{Sender, StartTimes};
+use super::workers::Worker;
+use crate::executor::target::Target;
+use crate::results::Request;
+use crate::wire::ConnectionPool;
+use crate::wire::clock::{self, Micros};
+
+pub struct ClientSettings<'a> {
+    pub target: Arc<Target>,
+    pub workers: &'a [Worker],
+    /// The zero of the times in records.
+    pub origin: Micros,
+    pub traffic: Arc<Traffic>,
+    pub cancel: CancellationToken,
+    pub records: UnboundedSender<Box<Request>>,
+    /// Whether a server that quotes a prompt must be kept from putting it in the results.
+    pub has_private_text: bool,
+}
+
+/// Sends the requests of one run.
+pub struct LoadClient {
+    pub target: Arc<Target>,
+    pub origin: Micros,
+    pub traffic: Arc<Traffic>,
+    pub cancel: CancellationToken,
+    /// One for each worker, with its own idle connections.
+    pub(super) senders: Vec<Sender>,
+    records: UnboundedSender<Box<Request>>,
+    has_private_text: bool,
+    code_words: CodeWords,
+    received_tokens: AtomicU64,
+}
+
+pub(super) struct CompletedJob {
+    pub record: Box<Request>,
+    pub text: ReplyText,
+    pub conversation: Option<Box<RequestSpec>>,
+    /// When its slot became free.
+    pub ended: Micros,
+}
+
+impl LoadClient {
+    pub fn new(settings: ClientSettings) -> Self {
+        let ClientSettings {
+            target,
+            workers,
+            origin,
+            traffic,
+            cancel,
+            records,
+            has_private_text,
+        } = settings;
+        let connector = &target.server.client.connector;
+        let sender = |worker: &Worker| Sender {
+            worker: worker.clone(),
+            pool: ConnectionPool::new(connector.clone()),
+            url: connector.url(target.protocol().route()),
+            origin,
+            traffic: traffic.clone(),
+            cancel: cancel.clone(),
+        };
+        Self {
+            senders: workers.iter().map(sender).collect(),
+            target,
+            origin,
+            traffic,
+            cancel,
+            records,
+            has_private_text,
+            code_words: CodeWords::default(),
+            received_tokens: AtomicU64::new(0),
+        }
+    }
+
+    /// The output tokens that have come since this was last called.
+    pub fn take_received_tokens(&self) -> u64 {
+        self.received_tokens.swap(0, Relaxed)
+    }
+
+    /// Sends one request outside any load, and saves it.
+    pub async fn send_now(&self, spec: RequestSpec) -> Request {
+        let now = clock::now();
+        let times = StartTimes {
+            scheduled: now,
+            slot_free: now,
+        };
+        let completed = self.complete(Job::new(&self.target, spec), times, 0).await;
+        self.save(completed.record.clone());
+        *completed.record
+    }
+
+    pub(super) async fn complete(
+        &self,
+        job: Job,
+        times: StartTimes,
+        worker: usize,
+    ) -> CompletedJob {
+        let needs_text = job.needs_text();
+        let Job {
+            mut record,
+            body,
+            decoder,
+            is_streamed,
+            checks,
+            conversation,
+            ..
+        } = job;
+        if let Some(code_word) = &checks.code_word {
+            self.code_words.add(code_word);
+        }
+        let reply = Reply::new(
+            decoder,
+            is_streamed,
+            needs_text,
+            &self.target.endpoint.timeout,
+        );
+        let sent = self.senders[worker]
+            .send(&body, times, reply, &mut record)
+            .await;
+        self.received_tokens
+            .fetch_add(record.output_tokens.unwrap_or_default(), Relaxed);
+        if record.ok {
+            checks.apply(&sent.text, &self.code_words, &mut record);
+        }
+        let redactor = &self.target.server.client.connector.redactor;
+        redact(
+            &mut record,
+            &sent.text,
+            redactor,
+            self.has_private_text.then_some(&body),
+        );
+        CompletedJob {
+            record,
+            text: sent.text,
+            conversation,
+            ended: sent.ended,
+        }
+    }
+
+    pub(super) fn save(&self, record: Box<Request>) {
+        // The receiver goes only when the file cannot be written, and the run has then been cancelled.
+        let _ = self.records.send(record);
+    }
+}

@@ -1,0 +1,91 @@
+//! One request: as it is decided, and then as it is ready to send.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::reply_checks::ReplyChecks;
+use crate::api::{Decoder, GenerationRequest};
+use crate::executor::target::Target;
+use crate::prompt::{Expectation, FollowUp};
+use crate::results::{KeptText, Request};
+use crate::server::CacheControl;
+use crate::wire::clock::Micros;
+
+/// All that a job is made from. The default is one request whose reply is not checked.
+#[derive(Default)]
+pub struct RequestSpec {
+    /// With all that is known before the request is sent.
+    pub record: Request,
+    pub request: GenerationRequest,
+    pub cache: CacheControl,
+    /// The turns that follow this one.
+    pub follow_ups: VecDeque<FollowUp>,
+    pub think_time: Duration,
+    /// For the last reply of the conversation.
+    pub expect: Option<Expectation>,
+    pub code_word: Option<String>,
+    pub keep_text: bool,
+}
+
+pub struct Job {
+    /// When it arrives in an open loop, from the start of the load.
+    pub due: Option<Micros>,
+    pub(super) record: Box<Request>,
+    pub(super) body: Vec<u8>,
+    pub(super) decoder: Box<dyn Decoder>,
+    pub(super) is_streamed: bool,
+    pub(super) checks: Box<ReplyChecks>,
+    /// What the next turn is made from, if there is one.
+    pub(super) conversation: Option<Box<RequestSpec>>,
+}
+
+impl Job {
+    pub fn new(target: &Target, mut spec: RequestSpec) -> Self {
+        let is_last_turn = spec.follow_ups.is_empty();
+        let expect = if is_last_turn {
+            spec.expect.take()
+        } else {
+            None
+        };
+        if let Some(expect) = &expect
+            && target.server.info.simulated
+        {
+            spec.request.extra["sim_reply"] = expect.example();
+        }
+        let request = &spec.request;
+        let mut record = std::mem::take(&mut spec.record);
+        record.salt = spec.cache.salt.clone();
+        record.asked.max_tokens = request.max_tokens;
+        if spec.keep_text {
+            let prompt = request.texts().last().unwrap_or_default().into();
+            record.text = Some(KeptText {
+                prompt,
+                ..KeptText::default()
+            });
+        }
+        let checks = ReplyChecks {
+            must_reach_cap: request.ignore_eos == Some(true),
+            must_not_reason: request.thinking == Some(false),
+            expect,
+            code_word: spec.code_word.take(),
+            prompt_bytes: request.texts().map(|text| text.len() as u64).sum(),
+        };
+        Self {
+            due: None,
+            record: Box::new(record),
+            body: target.body(request, &spec.cache),
+            decoder: target.protocol().decoder(request),
+            is_streamed: request.stream,
+            checks: Box::new(checks),
+            conversation: (!is_last_turn).then(|| Box::new(spec)),
+        }
+    }
+
+    /// Whether anything will need the reply's text, and not only its hash.
+    pub(super) fn needs_text(&self) -> bool {
+        self.checks.expect.is_some()
+            || self.checks.code_word.is_some()
+            || self.conversation.is_some()
+            || self.record.text.is_some()
+    }
+}

@@ -1,0 +1,44 @@
+//! Takes out of a request's record any secret or private text that the server echoed.
+
+use super::reply_content::ReplyText;
+use crate::results::Request;
+use crate::secret::{Redactor, without_quotations};
+use crate::text::truncated;
+
+const MAX_MESSAGE_CHARS: usize = 2000;
+const MAX_NAME_CHARS: usize = 100;
+const MAX_DETAILS_BYTES: usize = 1 << 16;
+
+/// Also fills in the kept text. `private_body` is the request's body, if its prompt must not be quoted.
+pub fn redact(
+    record: &mut Request,
+    text: &ReplyText,
+    redactor: &Redactor,
+    private_body: Option<&[u8]>,
+) {
+    if let Some(error) = &mut record.error {
+        error.message = truncated(&redactor.redact(&error.message), MAX_MESSAGE_CHARS);
+        if let Some(body) = private_body {
+            error.message = without_quotations(&error.message, body);
+        }
+    }
+    for name in record.finish.iter_mut().chain(&mut record.tool_calls) {
+        *name = truncated(&redactor.redact(name), MAX_NAME_CHARS);
+    }
+    if let Some(details) = &mut record.server {
+        redactor.redact_json(details);
+        if details.to_string().len() > MAX_DETAILS_BYTES {
+            record.server = None;
+        }
+    }
+    if let Some(kept) = &mut record.text {
+        kept.prompt = redactor.redact(&kept.prompt);
+        kept.reasoning = redactor.redact(&text.reasoning);
+        kept.answer = redactor.redact(&text.answer);
+        kept.arguments = text
+            .calls
+            .iter()
+            .map(|call| redactor.redact(&call.arguments))
+            .collect();
+    }
+}

@@ -1,0 +1,321 @@
+//! Applies load: slots take jobs from one queue. A wave, a refilled run and an open loop differ only in the number of
+//! slots, the jobs' due times and when the queue ends.
+
+use std::ops::ControlFlow;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::task::{JoinError, JoinHandle, JoinSet};
+
+use super::client::{CompletedJob, LoadClient};
+use super::conversation::{next_turn, unsent_turns};
+use super::job::Job;
+use super::sender::StartTimes;
+use crate::prompt::PromptError;
+use crate::results::Phase;
+use crate::wire::clock::{self, Micros};
+
+/// How long before its time an arrival takes a slot, so that any new connection is open by then.
+const LEAD_TIME: Micros = 200_000;
+/// A dead server refuses at once. After this many failures in a row no more is sent, or the disk would fill.
+const MAX_FAILURES_IN_A_ROW: u64 = 100;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    Prompt(#[from] PromptError),
+    #[error(transparent)]
+    Task(#[from] JoinError),
+}
+
+/// Makes jobs in order, until the callback breaks.
+pub type JobSource =
+    Box<dyn FnOnce(&mut dyn FnMut(Job) -> ControlFlow<()>) -> Result<(), PromptError> + Send>;
+
+/// The concurrency limit and the stop rule. The arrival rule is each job's `due`.
+#[derive(Clone, Copy, Default)]
+pub struct LoadShape {
+    pub slots: usize,
+    pub is_open_loop: bool,
+    /// How many jobs to keep built.
+    pub jobs_ahead: usize,
+    /// How long a closed loop starts measured requests.
+    pub duration: Option<Duration>,
+    /// The requests in the run, if they are counted ahead.
+    pub planned_requests: Option<u64>,
+    /// The share of them that may fail.
+    pub max_errors: f64,
+}
+
+impl LoadShape {
+    pub fn wave(slots: usize) -> Self {
+        Self {
+            slots,
+            jobs_ahead: slots,
+            ..Self::default()
+        }
+    }
+}
+
+pub struct LoadOutcome {
+    /// So many requests failed in a row that no more were sent.
+    pub gave_up: bool,
+    /// A slot found no job left.
+    pub ran_out_of_jobs: bool,
+    pub failures: u64,
+}
+
+#[derive(Default)]
+pub struct RequestCounts {
+    ended: AtomicU64,
+    failed: AtomicU64,
+    failed_in_a_row: AtomicU64,
+}
+
+impl RequestCounts {
+    pub fn ended(&self) -> u64 {
+        self.ended.load(Relaxed)
+    }
+}
+
+/// What the slots of one load share.
+struct Slots {
+    client: Arc<LoadClient>,
+    shape: LoadShape,
+    queue: Mutex<mpsc::Receiver<Job>>,
+    measuring_since: OnceLock<Micros>,
+    counts: Arc<RequestCounts>,
+    gave_up: AtomicBool,
+    ran_out_of_jobs: AtomicBool,
+}
+
+/// A load whose first jobs are built.
+pub struct PreparedLoad {
+    slots: Arc<Slots>,
+    builder: JoinHandle<Result<(), PromptError>>,
+}
+
+impl PreparedLoad {
+    /// Starts building jobs on a thread of their own, and waits until the queue is full or they are all built.
+    pub async fn build(client: Arc<LoadClient>, shape: LoadShape, source: JobSource) -> Self {
+        let (jobs, queue) = mpsc::channel(shape.jobs_ahead.max(1));
+        // Nothing is sent on this channel. Dropping its sender is the signal.
+        let (filling, filled) = oneshot::channel::<()>();
+        let builder = tokio::task::spawn_blocking(move || {
+            let mut filling = Some(filling);
+            source(&mut |job| {
+                if jobs.blocking_send(job).is_err() {
+                    return ControlFlow::Break(());
+                }
+                if jobs.capacity() == 0 {
+                    drop(filling.take());
+                }
+                ControlFlow::Continue(())
+            })
+        });
+        let _ = filled.await;
+        let slots = Slots {
+            client,
+            shape,
+            queue: Mutex::new(queue),
+            measuring_since: OnceLock::new(),
+            counts: Arc::default(),
+            gave_up: AtomicBool::new(false),
+            ran_out_of_jobs: AtomicBool::new(false),
+        };
+        Self {
+            slots: Arc::new(slots),
+            builder,
+        }
+    }
+
+    pub fn counts(&self) -> Arc<RequestCounts> {
+        self.slots.counts.clone()
+    }
+
+    /// Opens connections, and applies the load at once or at the time given.
+    pub async fn apply(self, start: Option<Micros>) -> Result<LoadOutcome, LoadError> {
+        let Self { slots, builder } = self;
+        let shape = slots.shape;
+        let queued = slots.queue.lock().await.len();
+        let first_requests = if shape.is_open_loop { 1 } else { shape.slots };
+        slots
+            .on_each_worker(first_requests.min(queued), Slots::open_connections)
+            .await?;
+
+        let lead_time = if shape.is_open_loop { LEAD_TIME } else { 0 };
+        let start = start.unwrap_or(clock::now() + lead_time);
+        slots
+            .on_each_worker(shape.slots, |slots, worker, count| {
+                slots.run(worker, count, start)
+            })
+            .await?;
+
+        let outcome = LoadOutcome {
+            gave_up: slots.gave_up.load(Relaxed),
+            ran_out_of_jobs: slots.ran_out_of_jobs.load(Relaxed),
+            failures: slots.counts.failed.load(Relaxed),
+        };
+        // This closes the queue, which ends the builder.
+        drop(slots);
+        builder.await??;
+        Ok(outcome)
+    }
+}
+
+impl Slots {
+    /// Deals `total` out to the workers, and runs `task` on each with its index and its share.
+    async fn on_each_worker<F>(
+        self: &Arc<Self>,
+        total: usize,
+        task: impl Fn(Arc<Self>, usize, usize) -> F,
+    ) -> Result<(), JoinError>
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let senders = &self.client.senders;
+        let mut tasks = Vec::new();
+        for (worker, sender) in senders.iter().enumerate() {
+            let share = (worker..total).step_by(senders.len()).len();
+            tasks.push(
+                sender
+                    .worker
+                    .runtime
+                    .spawn(task(self.clone(), worker, share)),
+            );
+        }
+        try_join_all(tasks).await?;
+        Ok(())
+    }
+
+    async fn open_connections(self: Arc<Self>, worker: usize, count: usize) {
+        let pool = &self.client.senders[worker].pool;
+        self.client
+            .cancel
+            .run_until_cancelled(pool.fill(count))
+            .await;
+    }
+
+    async fn run(self: Arc<Self>, worker: usize, count: usize, start: Micros) {
+        let slots: JoinSet<()> = (0..count)
+            .map(|_| self.clone().run_slot(worker, start))
+            .collect();
+        slots.join_all().await;
+    }
+
+    async fn run_slot(self: Arc<Self>, worker: usize, start: Micros) {
+        let mut slot_free = start;
+        while let Some(Some(job)) = self
+            .client
+            .cancel
+            .run_until_cancelled(self.next_job(start, slot_free))
+            .await
+        {
+            let scheduled = job.due.map_or(slot_free, |due| start + due);
+            // Boxed, so that the idle slots of an open loop stay small.
+            slot_free = Box::pin(self.converse(
+                job,
+                StartTimes {
+                    scheduled,
+                    slot_free,
+                },
+                worker,
+            ))
+            .await;
+        }
+    }
+
+    async fn next_job(&self, start: Micros, slot_free: Micros) -> Option<Job> {
+        // Holding the lock while waiting keeps arrivals in order, and the other slots asleep.
+        let mut queue = self.queue.lock().await;
+        if self.gave_up.load(Relaxed) || self.is_over(slot_free) {
+            return None;
+        }
+        let Some(job) = queue.recv().await else {
+            self.ran_out_of_jobs.store(true, Relaxed);
+            return None;
+        };
+        if job.record.phase == Phase::Measure {
+            self.measuring_since.get_or_init(|| slot_free);
+        }
+        if let Some(due) = job.due {
+            sleep_until_lead_time(start + due).await;
+        }
+        Some(job)
+    }
+
+    fn is_over(&self, time: Micros) -> bool {
+        match (self.measuring_since.get(), self.shape.duration) {
+            (Some(since), Some(duration)) => time >= since + clock::micros(duration),
+            _ => false,
+        }
+    }
+
+    /// Sends a job and the rest of its conversation, and returns when the slot became free.
+    async fn converse(&self, mut job: Job, mut times: StartTimes, worker: usize) -> Micros {
+        let client = &self.client;
+        loop {
+            let CompletedJob {
+                record,
+                text,
+                conversation,
+                ended,
+            } = client.complete(job, times, worker).await;
+            self.count(record.ok);
+            let mut next = None;
+            let mut unsent = Vec::new();
+            match conversation {
+                Some(spec) if record.ok => next = next_turn(*spec, &record, text),
+                Some(spec) => unsent = unsent_turns(&spec, &record),
+                None => {}
+            }
+            client.save(record);
+            for record in unsent {
+                client.save(Box::new(record));
+            }
+            let Some(spec) = next else { return ended };
+            times = StartTimes {
+                scheduled: ended + clock::micros(spec.think_time),
+                slot_free: ended,
+            };
+            job = Job::new(&client.target, spec);
+            client
+                .cancel
+                .run_until_cancelled(sleep_until_lead_time(times.scheduled))
+                .await;
+        }
+    }
+
+    fn count(&self, is_ok: bool) {
+        let counts = &self.counts;
+        let ended = counts.ended.fetch_add(1, Relaxed) + 1;
+        if is_ok {
+            counts.failed_in_a_row.store(0, Relaxed);
+            return;
+        }
+        let failed = counts.failed.fetch_add(1, Relaxed) + 1;
+        let in_a_row = counts.failed_in_a_row.fetch_add(1, Relaxed) + 1;
+        let is_run_lost = failed as f64
+            > self.shape.max_errors * self.shape.planned_requests.unwrap_or(ended) as f64;
+        // One bad moment can fail every stream of a closed loop at once.
+        let at_once = if self.shape.is_open_loop {
+            0
+        } else {
+            self.shape.slots as u64
+        };
+        if is_run_lost && in_a_row >= MAX_FAILURES_IN_A_ROW + at_once {
+            self.gave_up.store(true, Relaxed);
+        }
+    }
+}
+
+async fn sleep_until_lead_time(scheduled: Micros) {
+    let wake = scheduled.saturating_sub(LEAD_TIME);
+    if wake > clock::now() {
+        tokio::time::sleep_until(clock::instant(wake)).await;
+    }
+}

@@ -1,0 +1,113 @@
+//! What keeps a request from the prefix cache, or lets it in.
+//!
+//! Salts and nonces derive from the run's id, which is new each time. So every run is fresh, and shards agree.
+
+use enum_map::Enum;
+
+use crate::executor::target::Target;
+use crate::hash::sha256;
+use crate::plan::ColdBy;
+use crate::random::{Rng, Shuffle};
+use crate::results::Phase;
+use crate::server::{CacheControl, CacheField};
+
+/// Eight digits and a line end, and perhaps a tokenizer's leading space, cannot be more tokens than this.
+pub const NONCE_TOKENS: u64 = 10;
+const NONCES: u64 = 100_000_000;
+
+/// What a request may find in the cache.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sharing {
+    /// Nothing.
+    Cold,
+    /// Nothing, whatever the endpoint's `cold_by` says, and it must leave nothing that a measured request could find.
+    Unmeasured,
+    /// Its whole prompt, which was primed as the request with this index.
+    Warm { primed_as: u64 },
+    /// The prefix of its group, which was primed. Its nonce goes after that.
+    Prefix,
+    /// Whatever the run's other requests left, as in a trace.
+    WholeRun,
+}
+
+impl Sharing {
+    /// Whether the cache can be checked for holding no more of the request than was meant.
+    pub fn limits_hits(self) -> bool {
+        matches!(self, Self::Cold | Self::Unmeasured | Self::Prefix)
+    }
+}
+
+pub struct CacheIsolation {
+    pub control: CacheControl,
+    pub nonce: Option<String>,
+}
+
+/// How one run isolates its requests.
+pub struct IsolationPolicy {
+    run: String,
+    field: Option<CacheField>,
+    cold_needs_nonce: bool,
+    flushes: bool,
+    nonces: Shuffle,
+}
+
+impl IsolationPolicy {
+    pub fn new(target: &Target, run: &str) -> Self {
+        let cold_by = target.endpoint.cold_by;
+        let offered = target.server.family().cache_field(target.endpoint.api);
+        let field = match cold_by {
+            None => offered,
+            Some(ColdBy::Salt) => offered.or(Some(CacheField::Salt)),
+            Some(ColdBy::Nonce | ColdBy::Flush) => None,
+        };
+        let cold_needs_nonce = match cold_by {
+            // A field alone keeps the text equal between runs, but is trusted only where a hit would show.
+            None => offered.is_none() || !target.server.info.shows_cache_hits,
+            Some(ColdBy::Nonce) => true,
+            Some(ColdBy::Salt | ColdBy::Flush) => false,
+        };
+        Self {
+            run: run.into(),
+            field,
+            cold_needs_nonce,
+            flushes: cold_by == Some(ColdBy::Flush),
+            nonces: Shuffle::new(NONCES, &mut Rng::named(&[&run])),
+        }
+    }
+
+    /// A prompt that `was_calibrated` was counted with a nonce, and so must have one.
+    pub fn isolate(
+        &self,
+        sharing: Sharing,
+        phase: Phase,
+        index: u64,
+        was_calibrated: bool,
+    ) -> CacheIsolation {
+        // Requests with the same number get the same salt and nonce.
+        let number = match sharing {
+            Sharing::WholeRun => 0,
+            Sharing::Warm { primed_as } => unique_number(Phase::Prime, primed_as),
+            Sharing::Cold | Sharing::Unmeasured | Sharing::Prefix => unique_number(phase, index),
+        };
+        let has_salt = self.field == Some(CacheField::Salt) && sharing != Sharing::Prefix;
+        let needs_nonce = match sharing {
+            Sharing::Cold => self.cold_needs_nonce,
+            Sharing::Unmeasured | Sharing::Prefix => true,
+            Sharing::Warm { .. } => false,
+            Sharing::WholeRun => self.cold_needs_nonce || !(has_salt || self.flushes),
+        };
+        let control = CacheControl {
+            salt: has_salt.then(|| sha256(format!("{} {number}", self.run))[..32].to_owned()),
+            bypass: self.field == Some(CacheField::Bypass)
+                && matches!(sharing, Sharing::Cold | Sharing::Unmeasured),
+        };
+        let nonce =
+            (needs_nonce || was_calibrated).then(|| format!("{:08}", self.nonces.at(number)));
+        CacheIsolation { control, nonce }
+    }
+}
+
+/// A different number for every request of every phase.
+fn unique_number(phase: Phase, index: u64) -> u64 {
+    index * enum_map::enum_len::<Phase>() as u64 + phase.into_usize() as u64
+}

@@ -1,0 +1,166 @@
+//! All that is sent before a run is measured: sizing, warm-up, flushing and priming.
+
+use std::sync::Arc;
+
+use crate::executor::error::{ExecutorError, unless_cancelled};
+use crate::executor::load::{LoadClient, LoadShape, PreparedLoad};
+use crate::executor::progress::{LiveStatus, Stage};
+use crate::executor::requests::{RequestRange, RequestSource};
+use crate::plan::ColdBy;
+use crate::results::Phase;
+use crate::shard::Peers;
+
+/// An open loop's cap can be thousands, far more than it will use. It warms up with at most this many streams.
+const MAX_OPEN_LOOP_WAVE: u64 = 16;
+/// The jobs kept built for an open loop hold about this many tokens at most.
+const TOKENS_AHEAD: u64 = 4_000_000;
+const ASSUMED_TRACE_PROMPT_TOKENS: u64 = 16_000;
+
+/// The loads of a run, with their first jobs built.
+pub struct PreparedLoads {
+    pub background: Option<PreparedLoad>,
+    pub measured: PreparedLoad,
+}
+
+pub struct Preparation<'a> {
+    pub source: &'a Arc<RequestSource>,
+    pub client: &'a Arc<LoadClient>,
+    pub peers: &'a Peers,
+    pub live: &'a LiveStatus,
+}
+
+impl Preparation<'_> {
+    pub async fn prepare(&self, needs_warmup: bool) -> Result<PreparedLoads, ExecutorError> {
+        let source = self.source;
+        let cell = &source.cell;
+        let is_continuous = cell.has_continuous_warmup();
+        let waves = if needs_warmup || is_continuous {
+            cell.bench.warmup()
+        } else {
+            0
+        };
+        let warmup = RequestRange::new(Phase::Warmup, self.wave_size() * u64::from(waves));
+        let priming = source.prompts.priming();
+        let background = RequestRange::new(Phase::Background, cell.background_streams().into());
+
+        self.live.enter(Stage::SizingPrompts);
+        for range in [source.prompts.to_prepare(), priming, warmup, background] {
+            unless_cancelled(&self.client.cancel, source.prepare(range, self.client)).await?;
+        }
+        let mut measured = vec![source.prompts.measured()];
+        if is_continuous {
+            measured.insert(0, warmup);
+        } else {
+            self.send_unmeasured(Stage::WarmingUp, warmup).await?;
+        }
+        if self.client.target.endpoint.cold_by == Some(ColdBy::Flush) {
+            self.flush_cache().await?;
+        }
+        self.send_unmeasured(Stage::Priming, priming).await?;
+
+        let background = match background.count {
+            0 => None,
+            streams => Some(
+                self.build(LoadShape::wave(streams as usize), vec![background])
+                    .await?,
+            ),
+        };
+        Ok(PreparedLoads {
+            background,
+            measured: self.build(self.measured_shape(), measured).await?,
+        })
+    }
+
+    /// How many unmeasured requests go at once.
+    fn wave_size(&self) -> u64 {
+        let cell = &self.source.cell;
+        let streams = u64::from(cell.streams());
+        if !cell.is_open_loop() {
+            return streams;
+        }
+        let per_second = cell.rate.map_or(1, |rate| rate.ceil() as u64);
+        streams.min(per_second).min(MAX_OPEN_LOOP_WAVE)
+    }
+
+    async fn build(
+        &self,
+        shape: LoadShape,
+        ranges: Vec<RequestRange>,
+    ) -> Result<PreparedLoad, ExecutorError> {
+        let building =
+            PreparedLoad::build(self.client.clone(), shape, self.source.clone().jobs(ranges));
+        self.client
+            .cancel
+            .run_until_cancelled(building)
+            .await
+            .ok_or(ExecutorError::Interrupted)
+    }
+
+    async fn send_unmeasured(
+        &self,
+        stage: Stage,
+        range: RequestRange,
+    ) -> Result<(), ExecutorError> {
+        if range.count == 0 {
+            return Ok(());
+        }
+        self.live.enter(stage);
+        let slots = self.source.share.slots().min(self.wave_size() as usize);
+        let outcome = self
+            .build(LoadShape::wave(slots), vec![range])
+            .await?
+            .apply(None)
+            .await?;
+        if self.client.cancel.is_cancelled() {
+            return Err(ExecutorError::Interrupted);
+        }
+        if outcome.failures > 0 && self.source.cell.bench.max_errors.0 == 0.0 {
+            return Err(ExecutorError::UnmeasuredRequest(stage));
+        }
+        Ok(())
+    }
+
+    /// Every shard must have ended its warm-up first, and none may prime until the flush is done.
+    async fn flush_cache(&self) -> Result<(), ExecutorError> {
+        let target = &self.client.target;
+        unless_cancelled(&self.client.cancel, self.peers.barrier()).await?;
+        if self.peers.is_leader() {
+            target.monitor().wait_until_idle().await;
+            target
+                .server
+                .family()
+                .flush(&target.server.client)
+                .await
+                .map_err(ExecutorError::Flush)?;
+        }
+        unless_cancelled(&self.client.cancel, self.peers.barrier()).await?;
+        Ok(())
+    }
+
+    fn measured_shape(&self) -> LoadShape {
+        let source = self.source;
+        let cell = &source.cell;
+        let slots = source.share.slots();
+        let mut shape = LoadShape {
+            slots,
+            is_open_loop: cell.is_open_loop(),
+            jobs_ahead: slots.max(4),
+            duration: None,
+            planned_requests: source.prompts.planned_requests(),
+            max_errors: cell.bench.max_errors.0,
+        };
+        if shape.is_open_loop {
+            let prompt_tokens = if cell.is_trace() {
+                ASSUMED_TRACE_PROMPT_TOKENS
+            } else {
+                cell.context.max(1)
+            };
+            shape.jobs_ahead = (TOKENS_AHEAD / prompt_tokens).clamp(8, 1024) as usize;
+        } else {
+            shape.duration = cell
+                .duration()
+                .map(|duration| duration.div_f64(source.speed));
+        }
+        shape
+    }
+}

@@ -1,0 +1,73 @@
+//! A gate, with its figure parsed and its limits in that figure's unit.
+
+use std::fmt;
+
+use crate::json::Object;
+use crate::metric::{Figure, Unit};
+use crate::plan::{Bound, Gate, Selector};
+
+pub struct GateRule {
+    pub name: String,
+    pub cells: Selector,
+    pub part: Option<String>,
+    pub figure: Figure,
+    pub min: Option<f64>,
+    pub max: Option<f64>,
+    pub max_regression: Option<f64>,
+    pub against: Option<String>,
+}
+
+impl GateRule {
+    /// None if the gate's metric is unknown.
+    pub fn new(name: &str, gate: &Gate) -> Option<Self> {
+        let figure: Figure = gate.metric.parse().ok()?;
+        let limit = |bound: &Option<Bound>| bound.as_ref()?.in_unit(figure.unit()).ok();
+        Some(Self {
+            name: name.into(),
+            cells: gate.cells.clone(),
+            part: gate.part.clone(),
+            min: limit(&gate.min),
+            max: limit(&gate.max),
+            max_regression: gate.max_regression.map(|share| share.0),
+            against: gate.against.clone(),
+            figure,
+        })
+    }
+
+    /// The endpoint that the others are held against is not itself judged.
+    pub fn judges(&self, axes: &Object) -> bool {
+        let endpoint = axes.get("endpoint").and_then(|name| name.as_str());
+        let is_reference = self.against.is_some() && endpoint == self.against.as_deref();
+        self.cells.selects(axes) && !is_reference
+    }
+
+    pub fn needs_baseline(&self) -> bool {
+        self.against.is_none()
+            && (self.max_regression.is_some() || self.figure == Figure::OutputMatch)
+    }
+}
+
+/// Its limits, in words.
+impl fmt::Display for GateRule {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let unit = self.figure.unit();
+        let mut clauses = Vec::new();
+        if let Some(min) = self.min {
+            clauses.push(format!(">= {}", unit.format_limit(min)));
+        }
+        if let Some(max) = self.max {
+            clauses.push(format!("<= {}", unit.format_limit(max)));
+        }
+        if let Some(share) = self.max_regression {
+            let reference = self.against.as_deref().unwrap_or("the baseline");
+            clauses.push(format!(
+                "at most {} worse than {reference}",
+                Unit::Fraction.format_limit(share)
+            ));
+        }
+        if let Some(part) = &self.part {
+            clauses.push(format!("in {part}"));
+        }
+        f.write_str(&clauses.join(", "))
+    }
+}

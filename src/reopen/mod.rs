@@ -1,0 +1,15 @@
+//! What is done with a results file after it was written: it is opened and brought up to date, its plan is loaded
+//! again, and it is resumed or rerun. The file may have come from anyone.
+
+mod error;
+mod exposure;
+mod first_release;
+mod reanalysis;
+mod recorded_plan;
+mod repeat;
+
+pub use error::ReopenError;
+pub use exposure::Exposure;
+pub use reanalysis::{open, open_whole};
+pub use recorded_plan::{load_recorded_plan, load_recorded_plan_to_run};
+pub use repeat::{check_rerun_inputs, check_resume_inputs, check_resume_plan};

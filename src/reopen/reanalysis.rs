@@ -1,0 +1,90 @@
+//! Opens a results file with every run as the present analysis sees it.
+//!
+//! A run's record is a cache of its analysis. Where an older analysis wrote it, and the file still holds its requests,
+//! it is analysed again in memory, so that a mended formula reaches old files. The file itself is never changed.
+
+use std::path::Path;
+
+use super::error::ReopenError;
+use super::first_release::FirstReleaseRuns;
+use super::recorded_plan::load_recorded_plan;
+use crate::analysis::{ANALYSIS_VERSION, analyse_run, judge};
+use crate::planner::CheckedPlan;
+use crate::results::{ReadError, Results, Run};
+
+pub fn open(path: &Path) -> Result<Results, ReopenError> {
+    let mut results = Results::read(path)?;
+    if results.runs.values().all(is_current) {
+        return Ok(results);
+    }
+    // A baseline has no plan, and no requests either.
+    let plan = load_recorded_plan(&results, &[]).ok();
+    reanalyse(&mut results, plan.as_ref())?;
+    if results.revised_runs > 0
+        && let Some(plan) = &plan
+    {
+        rejudge(&mut results, plan);
+    }
+    Ok(results)
+}
+
+/// A results file to judge or compare, which one shard's is not.
+pub fn open_whole(path: &Path) -> Result<Results, ReopenError> {
+    let results = open(path)?;
+    match &results.header.shard {
+        Some(shard) => Err(ReopenError::OneShard {
+            path: path.into(),
+            index: shard.index,
+            count: shard.count,
+        }),
+        None => Ok(results),
+    }
+}
+
+fn is_current(run: &Run) -> bool {
+    run.analysis >= ANALYSIS_VERSION
+}
+
+fn reanalyse(results: &mut Results, plan: Option<&CheckedPlan>) -> Result<(), ReadError> {
+    let first_release = plan.map(|plan| FirstReleaseRuns::new(plan, &results.header));
+    for index in 0..results.runs.len() {
+        let cached = &results.runs[index];
+        if is_current(cached) {
+            continue;
+        }
+        let observed = cached
+            .observations()
+            .or_else(|| first_release.as_ref()?.observations(cached));
+        let Some(observed) = observed else { continue };
+        let run = analyse_run(
+            observed,
+            &results.requests_of(&cached.id),
+            results.samples_of(&cached.id),
+        )?;
+        // Requests have been taken out of the file, so the record knows more than they do.
+        if run.requests != cached.requests {
+            continue;
+        }
+        let is_revised = run.status != cached.status
+            || run.metrics != cached.metrics
+            || run.parts != cached.parts;
+        results.revised_runs += usize::from(is_revised);
+        results.runs[index] = run;
+    }
+    Ok(())
+}
+
+/// The saved verdicts rest on the old figures. Those that need a baseline stay, since the file does not hold it.
+fn rejudge(results: &mut Results, plan: &CheckedPlan) {
+    let verdicts = judge(&plan.gates, &plan.cells, results, None);
+    for (gate, verdict) in plan.gates.iter().zip(verdicts) {
+        if !gate.needs_baseline()
+            && let Some(saved) = results
+                .gates
+                .iter_mut()
+                .find(|saved| saved.name == gate.name)
+        {
+            *saved = verdict;
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Two sets of runs side by side.
+
+use indexmap::IndexSet;
+
+use super::columns::{axis_values, figures_to_compare};
+use super::overview::SIMULATED;
+use crate::analysis::{Agreement, CellRuns, Comparison, Pairing, by_cell};
+use crate::metric::{Better, Figure};
+use crate::report::document::{Document, Table, Tone};
+use crate::results::{Change, Results, describe_cell, varying_axes};
+use crate::text::counted;
+
+fn percent(share: f64) -> String {
+    format!("{:+.1}%", share * 100.0)
+}
+
+fn describe_interval(change: &Change) -> Option<String> {
+    let [low, high] = change.interval?;
+    Some(format!("{} to {}", percent(low), percent(high)))
+}
+
+pub fn describe_change(change: &Change) -> String {
+    let size = change.change.map_or("up from 0".into(), percent);
+    match describe_interval(change) {
+        Some(interval) => format!("{size} (95% interval {interval})"),
+        None => size,
+    }
+}
+
+/// Empty unless the interval leaves out zero.
+fn better_or_worse(figure: &Figure, change: &Change) -> &'static str {
+    let has_risen = match change.interval {
+        Some([low, _]) if low > 0.0 => true,
+        Some([_, high]) if high < 0.0 => false,
+        _ => return "",
+    };
+    match (figure.better(), has_risen) {
+        (Better::Neither, _) => "",
+        (Better::Higher, true) | (Better::Lower, false) => "better",
+        (Better::Higher, false) | (Better::Lower, true) => "worse",
+    }
+}
+
+pub fn comparison_document(comparison: &Comparison, is_simulated: bool) -> Document {
+    let mut document = Document::default();
+    add_comparison(comparison, &mut document);
+    if is_simulated {
+        document.line(Tone::Doubtful, SIMULATED);
+    }
+    document
+}
+
+pub fn add_comparison(comparison: &Comparison, document: &mut Document) {
+    document.heading(format!("{} against {}", comparison.new, comparison.base));
+    let mut axes = varying_axes(
+        comparison
+            .cells
+            .iter()
+            .map(|cell| &cell.cell)
+            .chain(&comparison.only_in_base),
+    );
+    if axes.is_empty() {
+        axes.push("bench".into());
+    }
+    let table = change_table(comparison, &axes);
+    if !table.rows.is_empty() {
+        document.table(table);
+        document.line(Tone::Quiet, "Figures are means of paired runs. By chance alone, one interval in twenty leaves out zero.");
+    }
+    document.list(comparison.cells.iter().filter_map(|cell| {
+        let why = cell.refused.as_ref()?;
+        Some((
+            Tone::Doubtful,
+            format!("{}: {why}", describe_cell(&cell.cell, &axes)),
+        ))
+    }));
+    document.list(comparison.only_in_base.iter().map(|cell| {
+        (
+            Tone::Quiet,
+            format!(
+                "{}: only in {}",
+                describe_cell(cell, &axes),
+                comparison.base
+            ),
+        )
+    }));
+    if comparison.outputs.of > 0 {
+        document.line(Tone::Plain, describe_outputs(comparison));
+    }
+}
+
+fn change_table(comparison: &Comparison, axes: &[String]) -> Table {
+    let mut header = axes.to_vec();
+    header.extend(
+        [
+            "metric",
+            "base",
+            "new",
+            "change",
+            "95% interval",
+            "pairs",
+            "",
+        ]
+        .map(String::from),
+    );
+    let mut rows = Vec::new();
+    for cell in &comparison.cells {
+        for (figure, change) in &cell.changes {
+            let mut row = axis_values(&cell.cell, axes);
+            row.extend([
+                figure.to_string(),
+                figure.format(change.base),
+                figure.format(change.new),
+                change.change.map_or("-".into(), percent),
+                describe_interval(change).unwrap_or("-".into()),
+                change.pairs.to_string(),
+                better_or_worse(figure, change).into(),
+            ]);
+            rows.push(row);
+        }
+    }
+    Table {
+        header,
+        rows,
+        key_columns: axes.len() + 1,
+    }
+}
+
+fn describe_outputs(comparison: &Comparison) -> String {
+    let pairs =
+        |agreement: Agreement| format!("{} of {}", agreement.same, counted(agreement.of, "pair"));
+    let with_itself = match comparison.base_with_itself.of {
+        0 => "never repeats a prompt, so its agreement with itself is unknown; \
+              set `same_every_rep = true`"
+            .into(),
+        _ => format!(
+            "agrees with itself in {}",
+            pairs(comparison.base_with_itself)
+        ),
+    };
+    format!(
+        "Greedy output is unchanged in {}. The base {with_itself}.",
+        pairs(comparison.outputs)
+    )
+}
+
+/// Holds each later endpoint of one file against the first, in the cells that they share.
+pub fn add_endpoint_comparisons(results: &Results, document: &mut Document) {
+    let endpoints: IndexSet<&str> = results
+        .runs
+        .values()
+        .map(|run| run.axis("endpoint"))
+        .collect();
+    if endpoints.len() < 2 {
+        return;
+    }
+    let base = endpoints[0];
+    let pairing = Pairing::with_endpoint(results, base);
+    let cells = by_cell(results);
+    for other in endpoints.iter().skip(1) {
+        let shared: Vec<CellRuns> = cells
+            .values()
+            .filter(|cell| cell.name("endpoint") == *other && pairing.has(cell.axes))
+            .cloned()
+            .collect();
+        if shared.is_empty() {
+            continue;
+        }
+        let figures = |cell: &CellRuns| figures_to_compare(results, cell);
+        let mut comparison = Comparison::new(
+            format!("endpoint {base}"),
+            format!("endpoint {other}"),
+            &pairing,
+            &shared,
+            figures,
+        );
+        comparison.only_in_base.clear();
+        add_comparison(&comparison, document);
+    }
+}

@@ -1,0 +1,100 @@
+//! Everything that went wrong in a bench. What differs only in its numbers is said once.
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use crate::analysis::CellRuns;
+use crate::report::document::Tone;
+use crate::results::{Run, Status, describe_cell};
+use crate::text::counted;
+
+struct Trouble {
+    tone: Tone,
+    label: String,
+    text: String,
+}
+
+/// Like troubles, shown by the first of them.
+struct TroubleGroup {
+    first: Trouble,
+    place: String,
+    more: usize,
+}
+
+pub fn troubles(cells: &[CellRuns], axes: &[String]) -> Vec<(Tone, String)> {
+    let mut groups = IndexMap::<String, TroubleGroup>::new();
+    for run in cells
+        .iter()
+        .flat_map(|cell| &cell.runs)
+        .filter(|run| run.status != Status::Skipped)
+    {
+        for trouble in troubles_of(run) {
+            // Without its numbers and plurals.
+            let shape = trouble
+                .text
+                .replace(|c: char| c.is_ascii_digit() || "s,.".contains(c), "");
+            groups
+                .entry(trouble.label.clone() + &shape)
+                .and_modify(|group| group.more += 1)
+                .or_insert_with(|| TroubleGroup {
+                    first: trouble,
+                    place: format!("{} rep {}", describe_cell(&run.cell, axes), run.rep + 1),
+                    more: 0,
+                });
+        }
+    }
+    let worst_first = groups
+        .into_values()
+        .sorted_by_key(|group| group.first.tone != Tone::Bad);
+    let line = |TroubleGroup { first, place, more }| {
+        let more = if more > 0 {
+            format!(", and {more} more")
+        } else {
+            String::new()
+        };
+        (
+            first.tone,
+            format!("{} ({place}{more}): {}", first.label, first.text),
+        )
+    };
+    worst_first.map(line).collect()
+}
+
+fn troubles_of(run: &Run) -> Vec<Trouble> {
+    let mut troubles = Vec::new();
+    let mut add = |tone, label: &str, text| {
+        troubles.push(Trouble {
+            tone,
+            label: label.into(),
+            text,
+        })
+    };
+    for reason in &run.reasons {
+        add(Tone::Bad, &run.status.to_string(), reason.clone());
+    }
+    for (mismatch, count) in &run.mismatches {
+        add(
+            Tone::Bad,
+            "expect failed",
+            format!(
+                "{count} of {}: {mismatch}",
+                counted(run.requests, "request")
+            ),
+        );
+    }
+    for group in &run.errors {
+        let message = &group.error.message;
+        let is_already_said = run.reasons.iter().any(|reason| reason.ends_with(message));
+        if run.status != Status::Interrupted && !is_already_said {
+            add(
+                Tone::Doubtful,
+                "errors",
+                format!("{}: {message}", counted(group.count, "request")),
+            );
+        }
+    }
+    for warning in &run.warnings {
+        add(Tone::Doubtful, "note", warning.clone());
+    }
+    troubles
+}

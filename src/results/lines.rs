@@ -1,0 +1,98 @@
+//! The lines of a results file, and what can be wrong with them.
+
+use std::borrow::Cow;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::records::FORMAT;
+
+const MAX_LINE_BYTES: u64 = 1 << 30;
+/// How our writer begins a request.
+const REQUEST_START: &[u8] = br#"{"type":"request","run":""#;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {}: {cause}", path.display())]
+pub struct ReadError {
+    path: PathBuf,
+    cause: ReadErrorCause,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadErrorCause {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it is empty")]
+    Empty,
+    #[error("it is not a results file: it does not begin with a header record")]
+    NoHeader,
+    #[error("it has format {0}, and this inferplan reads up to {FORMAT}; upgrade it")]
+    NewerFormat(u32),
+    #[error("its header is damaged: {0}")]
+    DamagedHeader(serde_json::Error),
+    /// Each record is parsed alone, so the parser's own line number is always 1.
+    #[error("line {line} is not a record: {}", .error.to_string().replace("line 1 ", ""))]
+    NotARecord { line: u64, error: serde_json::Error },
+    #[error("a request is damaged: {0}")]
+    DamagedRequest(serde_json::Error),
+    #[error("a line is over the limit of 1 GiB")]
+    LineTooLong,
+}
+
+impl ReadErrorCause {
+    pub fn in_file(self, path: &Path) -> ReadError {
+        ReadError {
+            path: path.into(),
+            cause: self,
+        }
+    }
+}
+
+/// A record's `type`.
+pub fn type_of(record: &[u8]) -> serde_json::Result<Cow<'_, str>> {
+    #[derive(Deserialize)]
+    struct Tagged<'a> {
+        #[serde(borrow, rename = "type")]
+        name: Cow<'a, str>,
+    }
+    Ok(serde_json::from_slice::<Tagged>(record)?.name)
+}
+
+/// Tells a request as our writer wrote it without parsing it. Any other line has to be parsed to tell.
+pub fn starts_like_request(line: &[u8]) -> bool {
+    line.starts_with(REQUEST_START)
+}
+
+pub struct LineReader<R> {
+    reader: BufReader<R>,
+    line: Vec<u8>,
+}
+
+impl<R: Read> LineReader<R> {
+    pub fn new(bytes: R) -> Self {
+        Self {
+            reader: BufReader::with_capacity(1 << 18, bytes),
+            line: Vec::new(),
+        }
+    }
+
+    /// The next line, with its line end if it has one.
+    pub fn next(&mut self) -> Result<Option<&[u8]>, ReadErrorCause> {
+        self.line.clear();
+        loop {
+            // `read_until` would do, but its search is several times slower than memchr's.
+            let buffered = self.reader.fill_buf()?;
+            let line_end = memchr::memchr(b'\n', buffered);
+            let len = line_end.map_or(buffered.len(), |end| end + 1);
+            self.line.extend_from_slice(&buffered[..len]);
+            self.reader.consume(len);
+            if self.line.len() as u64 >= MAX_LINE_BYTES {
+                return Err(ReadErrorCause::LineTooLong);
+            }
+            if line_end.is_some() || len == 0 {
+                return Ok((!self.line.is_empty()).then_some(&self.line));
+            }
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! What a server says it is.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::json::{self, Difference, Object};
+use crate::server_kind::ServerKind;
+
+/// What a server says it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ServerInfo {
+    /// The server family.
+    pub kind: ServerKind,
+    /// Whether it is the simulator.
+    pub simulated: bool,
+    /// The base URL without credentials. Null for the simulator, and in a baseline.
+    pub url: Option<String>,
+    /// The server's version.
+    pub version: Option<String>,
+    /// The model that requests name.
+    pub model: String,
+    /// The most prompt plus output tokens in one request.
+    pub max_context: Option<u64>,
+    /// The tokens in a block of the prefix cache.
+    pub cache_block: Option<u64>,
+    /// Whether cache hits would show, in replies or in counters.
+    pub shows_cache_hits: bool,
+    /// Settings that bear on speed, from a fixed list that holds no secret.
+    pub settings: Object,
+    /// The replies of the endpoint's `snapshots` routes, before any load.
+    pub snapshots: IndexMap<String, Value>,
+}
+
+impl ServerInfo {
+    pub fn summary(&self) -> String {
+        let mut summary = if self.simulated {
+            "the simulator".into()
+        } else {
+            format!(
+                "{} {}",
+                self.kind,
+                self.version.as_deref().unwrap_or("server")
+            )
+        };
+        summary += &format!(", model {}", self.model);
+        if let Some(url) = &self.url {
+            summary += &format!(", at {url}");
+        }
+        summary
+    }
+
+    /// How `now` differs, leaving out the snapshots, which change by the second.
+    pub fn differences(&self, now: &Self) -> Vec<Difference> {
+        let lasting = |info: &Self| {
+            json!(Self {
+                snapshots: IndexMap::new(),
+                ..info.clone()
+            })
+        };
+        json::differences("", &lasting(self), &lasting(now))
+    }
+}
+
+/// A server that was met after the header was written.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ServerRecord {
+    /// The endpoint's name.
+    pub endpoint: String,
+    /// What the server says it is.
+    pub server: ServerInfo,
+}

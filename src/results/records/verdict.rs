@@ -1,0 +1,89 @@
+//! The record of one gate.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::json::Object;
+use crate::metric::{Figure, Unit};
+
+/// Later variants outrank earlier ones.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Verdict {
+    /// The command line left out every cell that the gate selects.
+    Skipped,
+    /// It holds.
+    Pass,
+    /// There is no data or no baseline, or too much noise to say.
+    Inconclusive,
+    /// It does not hold.
+    Fail,
+}
+
+/// The verdict of one gate.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct GateVerdict {
+    /// The gate's name.
+    pub name: String,
+    /// The figure that it judges.
+    pub metric: String,
+    /// Its limits, in words.
+    pub rule: String,
+    /// The worst verdict of its cells.
+    pub status: Verdict,
+    /// The verdict in each cell that it selects.
+    pub cells: Vec<CellVerdict>,
+}
+
+impl GateVerdict {
+    pub fn figure(&self) -> Option<Figure> {
+        self.metric.parse().ok()
+    }
+
+    pub fn unit(&self) -> Unit {
+        self.figure().map_or(Unit::Number, |figure| figure.unit())
+    }
+}
+
+/// A gate's verdict in one cell.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CellVerdict {
+    /// The cell's axes.
+    pub cell: Object,
+    /// The verdict.
+    pub status: Verdict,
+    /// The figure over the cell's valid runs.
+    pub value: Option<f64>,
+    /// The change from the baseline.
+    pub change: Option<Change>,
+    /// Why it did not pass.
+    pub note: Option<String>,
+}
+
+/// A change in a figure's mean over paired runs, as a fraction of the baseline's mean.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Change {
+    /// How many pairs of runs there were.
+    pub pairs: usize,
+    /// The baseline's mean.
+    pub base: f64,
+    /// The new mean.
+    pub new: f64,
+    /// The change. Null if the baseline's mean is 0 and the new one is not.
+    pub change: Option<f64>,
+    /// Its 95% interval. Null with fewer than two pairs.
+    pub interval: Option<[f64; 2]>,
+}

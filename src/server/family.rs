@@ -1,0 +1,103 @@
+//! What differs between server families.
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+
+use super::control_client::ControlClient;
+use super::counters::SeriesNames;
+use super::tokenize::{TokenizeRequest, Tokens};
+use crate::json::without_nulls;
+use crate::plan::Api;
+use crate::prometheus::MetricsPage;
+use crate::request_error::{RequestError, RequestErrorKind};
+use crate::results::ServerInfo;
+
+/// What a request asks of the prefix cache.
+#[derive(Clone, Default)]
+pub struct CacheControl {
+    /// Only requests with the same salt share cached text.
+    pub salt: Option<String>,
+    /// The request must not use the cache at all.
+    pub bypass: bool,
+}
+
+/// The request field with which a server can be kept from its prefix cache.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CacheField {
+    /// The cache can be turned off for one request.
+    Bypass,
+    /// Requests can be put in separate caches.
+    Salt,
+}
+
+/// The defaults describe a server about which nothing is known.
+#[async_trait]
+pub trait Family: Sync {
+    /// Whether the server that listed `model` is of this family.
+    async fn recognises(&self, _client: &ControlClient, _model: &Value) -> bool {
+        false
+    }
+
+    /// Fills in what it can of `info`. It generates no token.
+    async fn describe(
+        &self,
+        _client: &ControlClient,
+        _model: &Value,
+        _page: Option<&MetricsPage>,
+        _info: &mut ServerInfo,
+    ) {
+    }
+
+    /// The series on its Prometheus page.
+    fn series(&self) -> Option<&'static SeriesNames> {
+        None
+    }
+
+    /// Counts a prompt as the server would. None if it has no route for that.
+    async fn tokenize(
+        &self,
+        _client: &ControlClient,
+        _request: TokenizeRequest,
+    ) -> Result<Option<Tokens>, RequestError> {
+        Ok(None)
+    }
+
+    /// Requests running or waiting, where a route says so more promptly than the Prometheus page.
+    async fn busy(&self, _client: &ControlClient) -> Option<f64> {
+        None
+    }
+
+    /// How `request_fields` can keep a request to `api` from the cache.
+    fn cache_field(&self, _api: Api) -> Option<CacheField> {
+        None
+    }
+
+    /// Vendor fields that this family is known to take.
+    fn request_fields(&self, _api: Api, _stream: bool, cache: &CacheControl) -> Value {
+        // A server with no cache field has a salt only when the plan insists on one.
+        without_nulls(json!({ "cache_salt": cache.salt }))
+    }
+
+    async fn flush(&self, _client: &ControlClient) -> Result<(), RequestError> {
+        Err(RequestErrorKind::Http
+            .with_message("this kind of server has no route that empties its cache"))
+    }
+
+    /// The size at which the server cuts a prompt without saying so.
+    async fn truncates_at(&self, _client: &ControlClient, _model: &str) -> Option<u64> {
+        None
+    }
+}
+
+pub struct Generic;
+
+impl Family for Generic {}
+
+/// The request fields that vLLM and SGLang share.
+pub fn salt_and_running_count(api: Api, stream: bool, cache: &CacheControl) -> Value {
+    let mut fields = without_nulls(json!({ "cache_salt": cache.salt }));
+    if stream && api.has_openai_chunks() {
+        fields["stream_options"] = json!({ "continuous_usage_stats": true });
+    }
+    fields
+}
