@@ -16,6 +16,7 @@ pub mod json;
 pub mod metric;
 pub mod plan;
 pub mod planner;
+mod prefetch;
 pub mod prometheus;
 pub mod prompt;
 pub mod random;

@@ -15,18 +15,22 @@
 
 use std::borrow::Cow;
 
+use arrayvec::ArrayString;
+
 use super::event::{BorrowedText, Event, Usage};
 
+/// A chunk with more than this around its holes is always parsed in full. vLLM's have about 300 bytes.
+const MAX_FIXED_BYTES: usize = 448;
 const OUTPUT_COUNT: &str = "\"completion_tokens\":";
 const TOTAL_COUNT: &str = "\"total_tokens\":";
 
-/// The unchanging part of a chunk that was parsed in full.
+/// The unchanging part of a chunk that was parsed in full. It holds no pointer, so one prefetch loads all of it.
 pub struct FastPath {
     /// The chunk without its text and counts.
-    fixed: String,
+    fixed: ArrayString<MAX_FIXED_BYTES>,
     /// Where in `fixed` the quoted text goes.
     text_at: usize,
-    /// In order. An array and not a `Vec`, which would be one more cache miss for each token.
+    /// In order.
     counts: [Option<CountHole>; 2],
     is_reasoning: bool,
     usage: Usage,
@@ -72,16 +76,15 @@ impl FastPath {
         let mut counts = [output, find_count(TOTAL_COUNT, false)];
         counts.sort();
 
-        let mut fixed = String::with_capacity(data.len());
-        fixed.push_str(before_text);
+        let mut fixed = ArrayString::from(before_text).ok()?;
         let mut copied = 0;
         for hole in counts.iter_mut().flatten() {
-            fixed.push_str(&after_text[copied..hole.at]);
+            fixed.try_push_str(&after_text[copied..hole.at]).ok()?;
             let (_, rest) = take_count(&after_text[hole.at..])?;
             copied = after_text.len() - rest.len();
             hole.at = fixed.len();
         }
-        fixed.push_str(&after_text[copied..]);
+        fixed.try_push_str(&after_text[copied..]).ok()?;
         Some(Self {
             fixed,
             text_at,

@@ -28,6 +28,7 @@ use super::connection::{Connection, ReadOutcome, broken};
 use super::exchange::{Exchange, ResponseSink};
 use super::read_batching::{PAUSE, ReadBatching};
 use super::reader_lag::Wait;
+use crate::prefetch::prefetch;
 use crate::request_error::RequestError;
 
 /// The reader wakes this often even with nothing to read, to notice timeouts, cancellation and its own absence.
@@ -40,6 +41,8 @@ const EARLY_SET: Token = Token(usize::MAX);
 
 /// Takes a reply on the reader's thread.
 pub trait ReplyHandler: ResponseSink + Send + 'static {
+    /// Starts loading the memory that the handler points to, and will need for an event.
+    fn prefetch(&self);
     /// Called once all of a read has been given to the sink.
     fn after_read(&mut self, read: LastRead);
     fn has_output(&self) -> bool;
@@ -97,7 +100,7 @@ struct Stream<H> {
     /// The time between the write and the reader's first sight of the socket. It bears only on the first read.
     handover: Micros,
     cancel: CancellationToken,
-    finished: oneshot::Sender<Finished<H>>,
+    finished: oneshot::Sender<Box<Finished<H>>>,
 }
 
 /// What the sending threads share with the reader's.
@@ -151,21 +154,25 @@ impl<H: ReplyHandler> Reader<H> {
     }
 
     /// Hands over an exchange whose request has been written, and gets it back when its reply has ended.
-    pub async fn receive(
+    ///
+    /// This is not an `async fn`, whose future would keep room for its large arguments for as long as the reply lasts.
+    pub fn receive(
         &self,
         exchange: Exchange,
         handler: H,
         cancel: &CancellationToken,
-    ) -> Finished<H> {
+    ) -> impl Future<Output = Box<Finished<H>>> {
         let mut finished = self.hand_over(exchange, handler, cancel.clone());
-        let finished = match cancel.run_until_cancelled(&mut finished).await {
-            Some(finished) => finished,
-            None => {
-                self.0.has_cancellations.store(true, Relaxed);
-                finished.await
-            }
-        };
-        finished.expect("the reader gives back every stream")
+        async move {
+            let finished = match cancel.run_until_cancelled(&mut finished).await {
+                Some(finished) => finished,
+                None => {
+                    self.0.has_cancellations.store(true, Relaxed);
+                    finished.await
+                }
+            };
+            finished.expect("the reader gives back every stream")
+        }
     }
 
     fn hand_over(
@@ -173,7 +180,7 @@ impl<H: ReplyHandler> Reader<H> {
         exchange: Exchange,
         handler: H,
         cancel: CancellationToken,
-    ) -> oneshot::Receiver<Finished<H>> {
+    ) -> oneshot::Receiver<Box<Finished<H>>> {
         let (finished, receiver) = oneshot::channel();
         let mut stream = Box::new(Stream {
             queued_deadline: handler.deadline(),
@@ -238,6 +245,7 @@ impl<H: ReplyHandler> Stream<H> {
         buffer: &mut [u8],
         unattended_since: Micros,
     ) -> Result<ReadOutcome, RequestError> {
+        self.handler.prefetch();
         self.exchange.connection.flush();
         let outcome = self.exchange.read(buffer, &mut self.handler);
         let connection = &mut self.exchange.connection;
@@ -254,12 +262,12 @@ impl<H: ReplyHandler> Stream<H> {
     }
 
     fn give_back(self, ending: Ending, not_before: Micros) {
-        let _ = self.finished.send(Finished {
+        let _ = self.finished.send(Box::new(Finished {
             exchange: self.exchange,
             handler: self.handler,
             ending,
             not_before,
-        });
+        }));
     }
 }
 
@@ -295,6 +303,12 @@ impl<H: ReplyHandler> Streams<H> {
         self.by_descriptor.get_mut(index)?.take()
     }
 
+    fn prefetch(&self, event: &Event) {
+        if let Some(Some(stream)) = self.by_descriptor.get(event.token().0) {
+            prefetch::<Stream<H>>(stream);
+        }
+    }
+
     fn registry(&self, set: SocketSet) -> &Registry {
         match set {
             SocketSet::Early => &self.inbox.early_set,
@@ -308,8 +322,8 @@ impl<H: ReplyHandler> Streams<H> {
         };
         match self.advance(&mut stream, event, unattended_since) {
             Ok(None) => self.put(stream),
-            Ok(Some(ending)) => self.finish(stream, ending, unattended_since),
-            Err(error) => self.finish(stream, Ending::Failed(error), unattended_since),
+            Ok(Some(ending)) => self.finish(*stream, ending, unattended_since),
+            Err(error) => self.finish(*stream, Ending::Failed(error), unattended_since),
         }
     }
 
@@ -359,7 +373,7 @@ impl<H: ReplyHandler> Streams<H> {
         self.deadlines.insert((deadline, stream.descriptor()));
     }
 
-    fn finish(&mut self, stream: Box<Stream<H>>, ending: Ending, not_before: Micros) {
+    fn finish(&mut self, stream: Stream<H>, ending: Ending, not_before: Micros) {
         self.deadlines
             .remove(&(stream.queued_deadline, stream.descriptor()));
         let _ = stream.deregister(self.registry(stream.set));
@@ -376,7 +390,7 @@ impl<H: ReplyHandler> Streams<H> {
                 .expect("every deadline has its stream");
             let deadline = stream.handler.deadline();
             if deadline < time {
-                self.finish(stream, Ending::TimedOut, deadline);
+                self.finish(*stream, Ending::TimedOut, deadline);
             } else {
                 self.requeue(&mut stream, deadline);
                 self.put(stream);
@@ -389,7 +403,7 @@ impl<H: ReplyHandler> Streams<H> {
             if let Some(stream) =
                 self.by_descriptor[index].take_if(|stream| stream.cancel.is_cancelled())
             {
-                self.finish(stream, Ending::Cancelled, time);
+                self.finish(*stream, Ending::Cancelled, time);
             }
         }
     }
@@ -430,7 +444,11 @@ impl<H: ReplyHandler> EventLoop<H> {
     /// Returns how many of the bulk set's sockets it read.
     fn serve_round(&mut self, events: &Events, unattended_since: Micros) -> usize {
         let mut reads = 0;
-        for event in events {
+        let mut events = events.iter().peekable();
+        while let Some(event) = events.next() {
+            if let Some(next) = events.peek() {
+                self.streams.prefetch(next);
+            }
             if event.token() == EARLY_SET {
                 self.serve_early(0, unattended_since);
                 continue;

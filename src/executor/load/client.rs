@@ -123,12 +123,12 @@ impl LoadClient {
         if let Some(code_word) = &checks.code_word {
             self.code_words.add(code_word);
         }
-        let reply = Reply::new(
+        let reply = Box::new(Reply::new(
             decoder,
             is_streamed,
             needs_text,
             &self.target.endpoint.timeout,
-        );
+        ));
         let sent = self.senders[worker]
             .send(&body, times, reply, &mut record)
             .await;

@@ -10,6 +10,7 @@ use super::in_flight::InFlight;
 use super::reply_content::{MAX_REPLY_MIB, ReplyContent, ReplyText, too_large};
 use crate::api::{self, Decoder};
 use crate::plan::Timeouts;
+use crate::prefetch::prefetch;
 use crate::request_error::{RequestError, RequestErrorKind};
 use crate::results::{Lag, Request, ms};
 use crate::wire::clock::{self, Micros};
@@ -235,6 +236,11 @@ impl ResponseSink for Reply {
 }
 
 impl ReplyHandler for Reply {
+    fn prefetch(&self) {
+        prefetch(&*self.events.decoder);
+        self.events.content.prefetch();
+    }
+
     /// A read's stamp is exact only for what ends the read. This notes how late the stamps of the reply's first and
     /// last output events may be, since TTFT and the decode rate rest on those two.
     fn after_read(&mut self, read: LastRead) {

@@ -50,6 +50,10 @@ impl ReplyContent {
         }
     }
 
+    pub fn prefetch(&self) {
+        self.timeline.prefetch();
+    }
+
     pub fn output_events(&self) -> u64 {
         self.timeline.events()
     }

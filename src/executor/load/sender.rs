@@ -45,55 +45,31 @@ pub struct Sent {
 
 impl Sender {
     /// Sends `body`, and puts the times, the counts and any error into `record`.
+    ///
+    /// `reply` is boxed because each future that holds it by value would keep room for it until the request ends.
     pub async fn send(
         &self,
         body: &[u8],
-        times: StartTimes,
-        reply: Reply,
+        mut times: StartTimes,
+        mut reply: Box<Reply>,
         record: &mut Request,
     ) -> Sent {
         record.scheduled_ms = ms(times.scheduled.saturating_sub(self.origin));
-        let (reply, outcome) = self.exchange(body, times, reply, record).await;
-        let ended = match outcome {
-            Ok(ended) => ended,
-            Err(error) => {
-                record.error = Some(reply.http_error().unwrap_or(error));
-                clock::now()
-            }
-        };
-        record.ok = record.error.is_none();
-        Sent {
-            text: reply.into_record(ended, record),
-            ended,
-        }
-    }
-
-    /// Returns the reply, and when it ended.
-    async fn exchange(
-        &self,
-        body: &[u8],
-        mut times: StartTimes,
-        mut reply: Reply,
-        record: &mut Request,
-    ) -> (Reply, Result<Micros, RequestError>) {
         loop {
-            let is_resend = record.flags.contains(&Flag::Resent);
-            let exchange = match self.write(body, times, is_resend, record).await {
-                Ok(exchange) => exchange,
-                Err(error) => return (reply, Err(error)),
+            let receiving = match Box::pin(self.write(body, times, record)).await {
+                Ok(exchange) => {
+                    reply.start(exchange.started, InFlight::new(self.traffic.clone()));
+                    self.worker.reader.receive(exchange, *reply, &self.cancel)
+                }
+                Err(error) => return record_outcome(*reply, Err(error), record),
             };
-            reply.start(exchange.started, InFlight::new(self.traffic.clone()));
-            let finished = self
-                .worker
-                .reader
-                .receive(exchange, reply, &self.cancel)
-                .await;
+            let finished = receiving.await;
             if !lost_close_race(&finished) {
-                return self.conclude(finished, record);
+                return self.conclude(*finished, record);
             }
             record.flags.push(Flag::Resent);
             times.slot_free = clock::now();
-            reply = finished.handler;
+            *reply = finished.handler;
         }
     }
 
@@ -102,9 +78,9 @@ impl Sender {
         &self,
         body: &[u8],
         times: StartTimes,
-        is_resend: bool,
         record: &mut Request,
     ) -> Result<Exchange, RequestError> {
+        let is_resend = record.flags.contains(&Flag::Resent);
         let prepared = self
             .cancel
             .run_until_cancelled(self.prepare(times, is_resend))
@@ -130,16 +106,12 @@ impl Sender {
         };
         let connected = times.slot_free + (clock::now() - began);
         if times.scheduled > clock::now() {
-            Box::pin(clock::sleep_until(times.scheduled)).await;
+            clock::sleep_until(times.scheduled).await;
         }
         Ok((connection, connected.max(times.scheduled)))
     }
 
-    fn conclude(
-        &self,
-        finished: Finished<Reply>,
-        record: &mut Request,
-    ) -> (Reply, Result<Micros, RequestError>) {
+    fn conclude(&self, finished: Finished<Reply>, record: &mut Request) -> Sent {
         let Finished {
             exchange,
             handler: mut reply,
@@ -164,7 +136,7 @@ impl Sender {
             Ending::Cancelled => Some(cancelled()),
         };
         if let Some(error) = error {
-            return (reply, Err(error));
+            return record_outcome(reply, Err(error), record);
         }
         if !exchange.connection.is_stamped_by_kernel() {
             record.flags.push(Flag::StampedAtRead);
@@ -173,7 +145,27 @@ impl Sender {
             self.pool.put(connection);
         }
         let outcome = reply.end(ended).map(|()| ended);
-        (reply, outcome)
+        record_outcome(reply, outcome, record)
+    }
+}
+
+/// `outcome` is when the reply ended, or why it failed.
+fn record_outcome(
+    reply: Reply,
+    outcome: Result<Micros, RequestError>,
+    record: &mut Request,
+) -> Sent {
+    let ended = match outcome {
+        Ok(ended) => ended,
+        Err(error) => {
+            record.error = Some(reply.http_error().unwrap_or(error));
+            clock::now()
+        }
+    };
+    record.ok = record.error.is_none();
+    Sent {
+        text: reply.into_record(ended, record),
+        ended,
     }
 }
 

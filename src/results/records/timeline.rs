@@ -1,5 +1,6 @@
 //! Every output event of a request, in three or four bytes each.
 
+use crate::prefetch::prefetch;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -163,6 +164,16 @@ impl TimelineBuilder {
             _ => {
                 self.close_run();
                 self.open_run = Some(ChannelRun { channel, len: 1 });
+            }
+        }
+    }
+
+    /// Starts loading the memory that the next `push` will write.
+    pub fn prefetch(&self) {
+        let columns = [Some(&self.timeline.gaps_us), self.timeline.tokens.as_ref()];
+        for column in columns.into_iter().flatten() {
+            if let Some(last) = column.as_bytes().last() {
+                prefetch(last);
             }
         }
     }
