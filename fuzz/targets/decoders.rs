@@ -1,10 +1,11 @@
-//! No stream makes a decoder panic, and the shortcut for chat events agrees with a full parse.
+//! No stream makes a decoder panic, and the fast path for chat events agrees with a full parse.
 #![no_main]
 
-use inferplan::api::{Api, GenerationRequest, error_message};
+use inferplan::api::{GenerationRequest, error_message, protocol};
+use inferplan::plan::Api;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let new = |api: Api| api.protocol().decoder(&GenerationRequest::default());
+    let new = |api: Api| protocol(api).decoder(&GenerationRequest::default());
     for api in [
         Api::Chat,
         Api::Sglang,
@@ -23,5 +24,5 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let _ = new(api).whole(text);
     }
     error_message(text);
-    let _ = inferplan::server::MetricsPage::parse(text);
+    let _ = inferplan::prometheus::MetricsPage::parse(text);
 });

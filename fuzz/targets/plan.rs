@@ -4,7 +4,8 @@
 use std::path::Path;
 
 use inferplan::plan::{Access, Files, LoadedPlan, Overrides, PlanSource};
-use inferplan::planner::{self, Cost};
+use inferplan::planner::{CheckedPlan, Cost, WorkIdentity};
+use inferplan::results::Selection;
 
 struct Only<'a>(&'a str);
 
@@ -20,18 +21,16 @@ impl Files for Only<'_> {
 }
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let origin = PlanSource::Elsewhere(Path::new("plan.toml"), &Only(text));
-    let Ok(loaded) = LoadedPlan::read(origin, &Overrides::default(), Access::Offline) else {
+    let source = PlanSource::Elsewhere(Path::new("plan.toml"), &Only(text));
+    let Ok(loaded) = LoadedPlan::read(source, &Overrides::default(), Access::Offline) else {
         return;
     };
-    let (cells, mut problems) = planner::expand(&loaded.plan);
-    problems.extend(planner::problems(&loaded.plan, &cells));
-    problems.extend(inferplan::prompt::problems(&loaded.plan, &cells));
-    if loaded.verify(problems).is_ok() {
-        cells.iter().take(100).map(Cost::of).sum::<Cost>();
-        cells
-            .iter()
-            .take(3)
-            .for_each(|cell| drop(planner::terms(&loaded.recorded, cell, true)));
+    let plan = match CheckedPlan::new(loaded, &Selection::default()) {
+        Ok(plan) => plan,
+        Err(error) => return drop(error.to_string()),
+    };
+    plan.cells.iter().take(100).map(Cost::of).sum::<Cost>();
+    for cell in plan.cells.iter().take(3) {
+        WorkIdentity::as_recorded(&plan.loaded.recorded, cell);
     }
 });

@@ -1,18 +1,16 @@
-//! No file makes the results reader or a report panic.
+//! No file makes the results reader, its analysis or a report panic.
 #![no_main]
 
 use inferplan::report::{Format, render};
-use inferplan::results::Results;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     static FILE: std::sync::LazyLock<std::path::PathBuf> = std::sync::LazyLock::new(|| {
         std::env::temp_dir().join(format!("inferplan-fuzz-{}.jsonl", std::process::id()))
     });
-    let Ok(results) = Results::parse(&FILE, bytes) else {
+    std::fs::write(&*FILE, bytes).unwrap();
+    let Ok(results) = inferplan::reopen::open(&FILE) else {
         return;
     };
-    // The HTML report goes back to the file for timelines.
-    std::fs::write(&*FILE, bytes).unwrap();
     let files = [results.clone(), results];
     for format in [
         Format::Text,
@@ -20,11 +18,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Format::Csv,
         Format::Json,
         Format::Junit,
-        Format::Html,
     ] {
-        let _ = render(
-            format,
-            &files[..if matches!(format, Format::Html) { 2 } else { 1 }],
-        );
+        let _ = render(format, &files[..1]);
     }
+    // Of two files it also makes a comparison.
+    let _ = render(Format::Html, &files);
 });

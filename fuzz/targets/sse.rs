@@ -4,14 +4,15 @@
 use inferplan::wire::sse::{Frame, Framer};
 
 fn frames(bytes: &[u8], size: usize) -> Vec<(Vec<u8>, bool)> {
-    let (mut framer, mut found) = (Framer::default(), Vec::new());
+    let mut framer = Framer::default();
+    let mut found = Vec::new();
     let mut keep = |frame: Frame| {
         found.push((frame.data.to_vec(), frame.is_error));
         Ok(())
     };
-    bytes
-        .chunks(size)
-        .for_each(|part| framer.push(part, &mut keep).unwrap());
+    for part in bytes.chunks(size) {
+        framer.push(part, &mut keep).unwrap();
+    }
     framer.finish(&mut keep).unwrap();
     found
 }

@@ -48,7 +48,7 @@ fn each_expect_passes_a_right_reply_and_fails_a_wrong_one() {
             ))
         };
         assert_eq!(
-            project(right).run().measured().metric("correct_rate"),
+            project(right).run().exits(0).metric("correct_rate"),
             1.0,
             "{expect}"
         );
@@ -128,7 +128,7 @@ fn short_output_and_unwanted_reasoning_are_flagged() {
         "",
     ))
     .run()
-    .measured();
+    .exits(0);
     assert_eq!(
         outcome
             .says("although `ignore_eos`")

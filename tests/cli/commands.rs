@@ -38,7 +38,7 @@ fn commands_need_consent_and_run_in_the_order_a_b_b_a() {
     assert_eq!(
         project
             .run_with("--allow-commands")
-            .measured()
+            .exits(0)
             .records("server")
             .len(),
         2
@@ -85,6 +85,6 @@ fn what_a_start_command_leaves_running_is_ended_with_it() {
     );
     Project::new(&plan(&format!("http://127.0.0.1:{port}"), &start, "", ""))
         .run_with("--allow-commands")
-        .measured();
+        .exits(0);
     assert!(std::net::TcpStream::connect(("127.0.0.1", port)).is_err());
 }

@@ -53,10 +53,10 @@ fn compare_gives_each_change_with_its_interval_and_checks_greedy_output() {
         .call("compare base.jsonl new.jsonl --format json")
         .exits(0)
         .json()["cells"][0]["changes"]["output_tps"];
+    assert!(change["pairs"] == 4, "{change}");
+    assert!(number(&change["change"]) == 0.1, "{change}");
     assert!(
-        change["pairs"] == 4
-            && number(&change["change"]) == 0.1
-            && (number(&change["interval"][1]) - 0.118_374).abs() < 1e-5,
+        (number(&change["interval"][1]) - 0.118_374).abs() < 1e-5,
         "{change}"
     );
     project.edit_runs("new.jsonl", "other.jsonl", |run| {
@@ -113,7 +113,7 @@ fn a_baseline_is_small_has_no_address_or_path_and_still_gates() {
         "prompts.file = \"private/d.txt\"",
         "reps = 2",
     ));
-    project.write("private/d.txt", "a\nb").run().measured();
+    project.write("private/d.txt", "a\nb").run().exits(0);
     project.edit_runs("0.jsonl", "valid.jsonl", |run| run["status"] = "ok".into());
     let baseline = project
         .call("baseline valid.jsonl --out base.jsonl")

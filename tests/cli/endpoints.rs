@@ -19,7 +19,7 @@ fn answer(seen: &Seen, _: &[Seen]) -> Script {
 #[test]
 fn nothing_unstated_is_sent_to_an_unknown_server() {
     let mock = Mock::new(answer);
-    Project::new(&plan(&mock.url, "", "", "")).run().measured();
+    Project::new(&plan(&mock.url, "", "", "")).run().exits(0);
     let mut body = mock.generated()[0].body.clone();
     body["messages"].take();
     assert_eq!(
@@ -34,7 +34,7 @@ fn stated_keys_reach_the_body_and_body_merges_deeply() {
     let workload = "temperature = 0\nthinking = false\nseed = 4\nbody = { priority = 10, chat_template_kwargs = { x = 1 }, max_completion_tokens = 1 }";
     Project::new(&plan(&mock.url, "", workload, ""))
         .run()
-        .measured();
+        .exits(0);
     let body = &mock.generated()[0].body;
     assert_eq!(
         body["chat_template_kwargs"],
@@ -63,7 +63,7 @@ fn a_prefix_and_a_query_are_kept_with_or_without_v1() {
             "",
         ))
         .run()
-        .measured();
+        .exits(0);
         let targets: Vec<String> = mock.seen().into_iter().map(|seen| seen.target).collect();
         assert_eq!(
             targets,
@@ -86,7 +86,7 @@ fn only_the_inference_route_is_required() {
     });
     Project::new(&plan(&mock.url, "model = \"m\"", "", ""))
         .run()
-        .measured();
+        .exits(0);
     Project::new(&plan(&mock.url, "", "", ""))
         .run()
         .exits(3)
@@ -106,16 +106,15 @@ fn the_key_goes_on_every_route_unless_it_means_none() {
     project
         .write("key.txt", format!("\u{feff} {SECRET}\r\n"))
         .run()
-        .measured();
+        .exits(0);
+    assert!(mock.seen().len() > 3);
     assert!(
-        mock.seen().len() > 3
-            && mock
-                .seen()
-                .iter()
-                .all(|seen| seen.headers["authorization"] == format!("Bearer {SECRET}"))
+        mock.seen()
+            .iter()
+            .all(|seen| seen.headers["authorization"] == format!("Bearer {SECRET}"))
     );
     for none in ["", "None\n", "OFF", "dummy", "0"] {
-        project.write("key.txt", none).run().measured();
+        project.write("key.txt", none).run().exits(0);
         assert!(
             !mock
                 .seen()
@@ -147,7 +146,14 @@ fn an_unreachable_server_and_an_unknown_model_are_named() {
 
 #[test]
 fn https_needs_its_private_authority_and_says_so_at_once() {
-    let (mock, authority) = Mock::with_tls(answer);
+    // A debug build is slow to make such long prompts, and would fall behind quicker replies.
+    let (mock, authority) = Mock::with_tls(|seen, before| {
+        [
+            wait(if seen.generates() { 1500 } else { 0 }),
+            answer(seen, before),
+        ]
+        .concat()
+    });
     Project::new(&plan(&mock.url, "", "", ""))
         .run()
         .exits(3)
@@ -159,15 +165,8 @@ fn https_needs_its_private_authority_and_says_so_at_once() {
         "prompt = \"{{ 'long ' * 100000 }}\"",
         "concurrency = 2\nrequests = 6",
     ));
-    assert_eq!(
-        project
-            .write("ca.pem", authority)
-            .run()
-            .measured()
-            .requests()
-            .len(),
-        6
-    );
+    project.write("ca.pem", authority);
+    assert_eq!(project.run().exits(0).requests().len(), 6);
     assert!(
         mock.generated()
             .iter()
@@ -177,12 +176,13 @@ fn https_needs_its_private_authority_and_says_so_at_once() {
 
 #[test]
 fn a_proxy_is_used_only_when_the_plan_asks() {
-    let (server, proxy) = (Mock::new(answer), Mock::new(answer));
+    let server = Mock::new(answer);
+    let proxy = Mock::new(answer);
     let variables =
         ["HTTP_PROXY", "http_proxy", "ALL_PROXY"].map(|name| (name, proxy.url.as_str()));
     Project::new(&plan(&server.url, "", "", ""))
         .call_with("run plan.toml --out out.jsonl", &variables)
-        .measured();
+        .exits(0);
     assert!(proxy.seen().is_empty());
     let with_password = proxy.url.replace("//", &format!("//me:{SECRET}@"));
     let project = Project::new(&plan(&server.url, "proxy = { env = \"PROXY\" }", "", ""));
@@ -191,7 +191,7 @@ fn a_proxy_is_used_only_when_the_plan_asks() {
             "run plan.toml --out out.jsonl",
             &[("PROXY", &with_password)],
         )
-        .measured();
+        .exits(0);
     assert_eq!(
         proxy.generated()[0].target,
         format!("{}/v1/chat/completions", server.url)
@@ -206,18 +206,14 @@ fn a_proxy_is_used_only_when_the_plan_asks() {
 
 #[test]
 fn https_goes_through_a_proxy_in_a_tunnel() {
-    let ((server, authority), proxy) = (
-        Mock::with_tls(answer),
-        TcpListener::bind("127.0.0.1:0").unwrap(),
-    );
+    let (server, authority) = Mock::with_tls(answer);
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
     let endpoint = format!(
         "ca = \"ca.pem\"\nproxy = \"http://{}\"",
         proxy.local_addr().unwrap()
     );
-    let ((tunnels, opened), address) = (
-        std::sync::mpsc::channel(),
-        server.url.replace("https://", ""),
-    );
+    let (tunnels, opened) = std::sync::mpsc::channel();
+    let address = server.url.replace("https://", "");
     std::thread::spawn(move || {
         for mut client in proxy.incoming().flatten() {
             let head: Vec<String> = BufReader::new(&client)
@@ -239,7 +235,7 @@ fn https_goes_through_a_proxy_in_a_tunnel() {
     Project::new(&plan(&server.url, &endpoint, "", ""))
         .write("ca.pem", authority)
         .run()
-        .measured();
+        .exits(0);
     assert_eq!(
         opened
             .try_iter()
@@ -263,11 +259,9 @@ fn probes_must_answer_and_snapshots_need_not() {
         "",
     ))
     .run()
-    .measured();
-    let (header, after) = (
-        &outcome.records("header")[0],
-        &outcome.runs()[0]["snapshots"]["after"],
-    );
+    .exits(0);
+    let header = &outcome.records("header")[0];
+    let after = &outcome.runs()[0]["snapshots"]["after"];
     assert_eq!(
         header["servers"]["e"]["snapshots"]["/v1/models"],
         after["/v1/models"]
@@ -277,8 +271,8 @@ fn probes_must_answer_and_snapshots_need_not() {
             .as_str()
             .unwrap()
             .contains("404")
-            && header["inputs"]["plan.toml"].is_string()
     );
+    assert!(header["inputs"]["plan.toml"].is_string());
 }
 
 #[test]

@@ -9,7 +9,8 @@ use crate::support::*;
 fn broken() -> Vec<(&'static str, &'static str, Script)> {
     let begun = || words_in("content", 2, 0);
     let amid = |step: Step| stream(&[begun(), vec![step], end(3)]);
-    let cut = |last: Script| [&stream(&[begun()])[..5], &last, &[Step::Close]].concat();
+    // The head and two words.
+    let cut = |last: Script| [&stream(&[begun()])[..3], &last, &[Step::Close]].concat();
     let counted = |tokens: u64| {
         data(
             json!({ "choices": [{ "delta": { "content": "x" } }], "usage": { "completion_tokens": tokens } }),
@@ -167,7 +168,8 @@ fn odd() -> Vec<Script> {
 #[test]
 fn ten_thousand_requests_with_a_fifth_broken_are_each_recorded_once_and_rightly() {
     let mut rng = inferplan::random::Rng::named(&[&"faults"]);
-    let (broken, odd) = (broken(), odd());
+    let broken = broken();
+    let odd = odd();
     let mut draw = |_| {
         if rng.below(5) == 0 {
             (Some(*rng.pick(&(0..broken.len()).collect::<Vec<_>>())), 0)
@@ -188,13 +190,11 @@ fn ten_thousand_requests_with_a_fifth_broken_are_each_recorded_once_and_rightly(
         "concurrency = 8\nrequests = 10_000\nmax_errors = \"25%\"",
     ))
     .run()
-    .measured();
+    .exits(0);
     let mut requests = outcome.requests();
     requests.sort_by_key(|request| request["index"].as_u64());
-    assert_eq!(
-        (requests.len(), distinct(&requests, "index")),
-        (10_000, 10_000)
-    );
+    assert_eq!(requests.len(), 10_000);
+    assert_eq!(distinct(&requests, "index"), 10_000);
     for (request, (fault, _)) in requests.iter().zip(&fates) {
         match fault.map(|fault| &broken[fault]) {
             Some((kind, words, _)) => assert!(
@@ -213,10 +213,8 @@ fn ten_thousand_requests_with_a_fifth_broken_are_each_recorded_once_and_rightly(
         }
     }
     let failed = fates.iter().filter(|(fault, _)| fault.is_some()).count();
-    assert_eq!(
-        (outcome.metric("error_rate"), outcome.metric("e2e_ms/n")),
-        (failed as f64 / 1e4, (10_000 - failed) as f64)
-    );
+    assert_eq!(outcome.metric("error_rate"), failed as f64 / 1e4);
+    assert_eq!(outcome.metric("e2e_ms/n"), (10_000 - failed) as f64);
 }
 
 #[test]
@@ -278,14 +276,9 @@ fn a_failure_stops_the_plan_after_its_run_is_saved() {
         .says("boom")
         .says("inferplan resume");
     assert!(!outcome.printed().contains('\u{1b}'));
-    assert_eq!(
-        (
-            outcome.runs().len(),
-            &outcome.runs()[1]["status"],
-            outcome.requests().len()
-        ),
-        (2, &json!("failed"), 3)
-    );
+    assert_eq!(outcome.runs().len(), 2);
+    assert_eq!(&outcome.runs()[1]["status"], &json!("failed"));
+    assert_eq!(outcome.requests().len(), 3);
 }
 
 #[test]
@@ -306,7 +299,7 @@ fn overload_is_counted_and_grouped_by_message() {
         "requests = 12\nmax_errors = \"50%\"",
     ))
     .run()
-    .measured()
+    .exits(0)
     .says("3 requests: HTTP 503: queue is full");
     let groups: Vec<_> = outcome.runs()[0]["errors"]
         .as_array()
@@ -314,10 +307,8 @@ fn overload_is_counted_and_grouped_by_message() {
         .iter()
         .map(|group| json!([group["count"], group["error"]["status"]]))
         .collect();
-    assert_eq!(
-        (groups, mock.generated().len()),
-        (vec![json!([3, 429]), json!([3, 503])], 12)
-    );
+    assert_eq!(groups, vec![json!([3, 429]), json!([3, 503])]);
+    assert_eq!(mock.generated().len(), 12);
 }
 
 #[test]
@@ -333,7 +324,7 @@ fn a_kept_alive_connection_that_closes_is_neither_a_failure_nor_a_hidden_retry()
     });
     let outcome = Project::new(&plan(&mock.url, "", "", "requests = 3"))
         .run()
-        .measured()
+        .exits(0)
         .says("2 of 3 requests went out again");
     assert_eq!(
         outcome
@@ -376,8 +367,8 @@ fn a_server_that_dies_ends_a_long_run_and_loses_nothing() {
             .requests()
             .iter()
             .any(|request| request["ok"] == true)
-            && outcome.runs()[0]["status"] == "failed"
     );
+    assert!(outcome.runs()[0]["status"] == "failed");
 }
 
 #[test]

@@ -12,7 +12,7 @@ fn prompts_from(name: &str, contents: impl AsRef<[u8]>, more: &str) -> Vec<Strin
         &format!("prompts = {{ file = \"{name}\"{more} }}"),
         "concurrency = 2",
     ));
-    project.write(name, contents).run().measured();
+    project.write(name, contents).run().exits(0);
     let mut prompts: Vec<String> = mock
         .generated()
         .iter()
@@ -182,13 +182,11 @@ fn corpus_and_synthetic_filler_differ_by_stream_and_stay_out_of_the_results() {
             .write("c.jsonl", &corpus)
             .write("w.txt", "confidential\r\nplan\r\n")
             .run()
-            .measured()
+            .exits(0)
             .has_no("confidential");
         let sent = &mock.generated()[mock.generated().len() - 2..];
-        assert!(
-            sent.iter().all(|seen| seen.prompt().contains(words))
-                && sent[0].prompt()[9..300] != sent[1].prompt()[9..300]
-        );
+        assert!(sent.iter().all(|seen| seen.prompt().contains(words)));
+        assert!(sent[0].prompt()[9..300] != sent[1].prompt()[9..300]);
         assert_eq!(outcome.runs()[0]["checks"]["size"], "verified");
     }
 }

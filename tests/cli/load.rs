@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
 use crate::support::mock::*;
@@ -14,7 +15,8 @@ fn holding(count: usize, is_held: fn(&Seen) -> bool) -> Mock {
     let arrived = Arc::new(AtomicUsize::new(0));
     Mock::generating(move |seen| {
         arrived.fetch_add(1, SeqCst);
-        let (arrived, is_held) = (arrived.clone(), is_held(seen));
+        let arrived = arrived.clone();
+        let is_held = is_held(seen);
         [
             vec![Step::Until(Arc::new(move || {
                 !is_held || arrived.load(SeqCst) >= count
@@ -34,11 +36,44 @@ fn a_wave_is_all_open_at_once() {
         "concurrency = 256",
     ))
     .run()
-    .measured();
-    assert_eq!(
-        (outcome.requests().len(), outcome.metric("peak_concurrency")),
-        (256, 256.0)
-    );
+    .exits(0);
+    assert_eq!(outcome.requests().len(), 256);
+    assert_eq!(outcome.metric("peak_concurrency"), 256.0);
+}
+
+/// A worker takes 1,024 streams, so on two cores or more these are shared between two readers.
+#[test]
+fn many_streams_on_several_threads_lose_and_mix_up_nothing() {
+    const STREAMS: usize = 1100;
+    // The mock runs in this process, and needs a descriptor for each stream.
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most_files.min(8192), most_files).unwrap();
+    let arrived = Arc::new(AtomicUsize::new(0));
+    let mock = Mock::generating(move |seen| {
+        arrived.fetch_add(1, SeqCst);
+        let arrived = arrived.clone();
+        let all_are_open = Step::Until(Arc::new(move || arrived.load(SeqCst) >= STREAMS));
+        let tokens = 2 + seen.index() % 3;
+        stream(&[
+            wait(1000),
+            vec![all_are_open],
+            words_in("content", tokens, 500),
+            end(tokens),
+        ])
+    });
+    let bench = format!("concurrency = {STREAMS}");
+    let outcome = Project::new(&plan(&mock.url, "", "", &bench))
+        .run()
+        .exits(0);
+    assert_eq!(outcome.metric("peak_concurrency"), STREAMS as f64);
+    let requests = outcome.requests();
+    assert_eq!(distinct(&requests, "index"), STREAMS);
+    for request in requests {
+        let tokens = 2 + request["index"].as_u64().unwrap() % 3;
+        assert_eq!(request["output_tokens"], tokens);
+        assert_eq!(request["timeline"]["events"], tokens);
+        assert!(number(&request["ttft_ms"]) >= 1000.0);
+    }
 }
 
 #[test]
@@ -50,11 +85,9 @@ fn a_free_slot_is_refilled_without_waiting_for_a_slow_request() {
         "concurrency = 2\nrequests = 6",
     ))
     .run()
-    .measured();
-    assert_eq!(
-        (outcome.requests().len(), outcome.metric("peak_concurrency")),
-        (6, 2.0)
-    );
+    .exits(0);
+    assert_eq!(outcome.requests().len(), 6);
+    assert_eq!(outcome.metric("peak_concurrency"), 2.0);
 }
 
 #[test]
@@ -69,8 +102,9 @@ fn a_duration_run_keeps_its_slowest_request() {
         "concurrency = 2\nduration = \"500ms\"",
     ))
     .run()
-    .measured();
-    assert!(outcome.metric("e2e_ms/max") >= 1200.0 && outcome.metric("error_rate") == 0.0);
+    .exits(0);
+    assert!(outcome.metric("e2e_ms/max") >= 1200.0);
+    assert!(outcome.metric("error_rate") == 0.0);
     assert_eq!(outcome.requests().len(), mock.generated().len());
 }
 
@@ -79,10 +113,8 @@ fn warm_up_is_short_unmeasured_and_once_a_rung() {
     let outcome = Project::new(&sim_plan("", "concurrency = [1, 3]\nreps = 2\nwarmup = 2"))
         .simulate()
         .exits(0);
-    assert_eq!(
-        (outcome.in_phase("warmup").len(), outcome.requests().len()),
-        (8, 8)
-    );
+    assert_eq!(outcome.in_phase("warmup").len(), 8);
+    assert_eq!(outcome.requests().len(), 8);
     assert!(
         outcome
             .in_phase("warmup")
@@ -103,7 +135,7 @@ fn warm_up_hands_over_to_a_refilled_run_without_draining() {
             "concurrency = 2\nrequests = 4\nwarmup = 1"
         ))
         .run()
-        .measured()
+        .exits(0)
         .requests()
         .len(),
         4
@@ -114,18 +146,12 @@ fn warm_up_hands_over_to_a_refilled_run_without_draining() {
 fn waiting_behind_the_cap_is_send_lag_and_misses_the_slo() {
     let mock = Mock::generating(|_| [wait(250), stream(&[words(1), end(1)])].concat());
     let bench = "rate = 20\narrival = \"constant\"\nconcurrency = 1\nrequests = 8\nslo = { ttft = \"600ms\" }";
-    let outcome = Project::new(&plan(&mock.url, "", "", bench))
-        .run()
-        .measured();
+    let outcome = Project::new(&plan(&mock.url, "", "", bench)).run().exits(0);
     // Request k is due at 50k ms, and cannot start before 250k ms.
-    assert!(outcome.metric("send_lag_ms/mean") >= 700.0 && outcome.metric("attainment") <= 0.25);
-    assert_eq!(
-        (
-            outcome.metric("offered_rate"),
-            outcome.metric("peak_concurrency")
-        ),
-        (20.0, 1.0)
-    );
+    assert!(outcome.metric("send_lag_ms/mean") >= 700.0);
+    assert!(outcome.metric("attainment") <= 0.25);
+    assert_eq!(outcome.metric("offered_rate"), 20.0);
+    assert_eq!(outcome.metric("peak_concurrency"), 1.0);
     assert!(outcome.metric("sent_rate") <= 4.0);
 }
 
@@ -139,7 +165,7 @@ fn an_arrival_schedule_repeats_and_does_not_wait_for_replies() {
             "rate = 100\nrequests = 12",
         ))
         .run()
-        .measured();
+        .exits(0);
         let mut times: Vec<f64> = outcome
             .requests()
             .iter()
@@ -165,10 +191,8 @@ fn run_metrics_follow_from_the_requests() {
     .simulate()
     .exits(0);
     let column = |of: fn(&Value) -> f64| outcome.requests().iter().map(of).collect::<Vec<f64>>();
-    let (starts, ends) = (
-        column(|request| number(&request["start_ms"])),
-        column(|request| number(&request["start_ms"]) + number(&request["e2e_ms"])),
-    );
+    let starts = column(|request| number(&request["start_ms"]));
+    let ends = column(|request| number(&request["start_ms"]) + number(&request["e2e_ms"]));
     let seconds =
         (ends.into_iter().fold(0.0, f64::max) - starts.into_iter().fold(f64::MAX, f64::min)) / 1e3;
     assert!((outcome.metric("output_tps") * seconds / 256.0 - 1.0).abs() < 1e-3);
@@ -187,10 +211,8 @@ fn run_metrics_follow_from_the_requests() {
             .iter()
             .sum::<f64>()
     );
-    assert!(
-        outcome.metric("span_tps") > outcome.metric("output_tps")
-            && outcome.metric("steady_tps") > 0.0
-    );
+    assert!(outcome.metric("span_tps") > outcome.metric("output_tps"));
+    assert!(outcome.metric("steady_tps") > 0.0);
 }
 
 #[test]
@@ -248,10 +270,8 @@ fn the_prompt_is_not_sent_unless_every_decoder_is_still_emitting() {
         ))
         .simulate()
         .exits(3);
-        assert_eq!(
-            (outcome.requests().len(), &outcome.runs()[0]["status"]),
-            (0, &json!("invalid"))
-        );
+        assert_eq!(outcome.requests().len(), 0);
+        assert_eq!(&outcome.runs()[0]["status"], &json!("invalid"));
         outcome.says(words);
     }
 }
@@ -272,11 +292,9 @@ fn a_ladder_can_stop_at_its_first_miss() {
     let bench = "concurrency = [1, 2, 4, 8]\nslo = { ttft = \"1500ms\", stop_at_miss = true }";
     let outcome = Project::new(&plan(&saturating(3).url, "", "", bench))
         .run()
-        .measured();
-    assert_eq!(
-        (&outcome.runs()[3]["status"], outcome.requests().len()),
-        (&json!("skipped"), 7)
-    );
+        .exits(0);
+    assert_eq!(&outcome.runs()[3]["status"], &json!("skipped"));
+    assert_eq!(outcome.requests().len(), 7);
 }
 
 #[test]
@@ -289,8 +307,9 @@ fn a_search_finds_the_simulators_capacity() {
         .exits(0)
         .says("the `tpot` limit was missed");
     let capacity = number(&outcome.records("gate")[0]["cells"][0]["value"]);
+    assert!((16.0..=22.0).contains(&capacity), "{}", outcome.printed());
     assert!(
-        (16.0..=22.0).contains(&capacity) && distinct(&outcome.runs(), "cell") <= 12,
+        distinct(&outcome.runs(), "cell") <= 12,
         "{}",
         outcome.printed()
     );

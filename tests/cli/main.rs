@@ -8,12 +8,14 @@ mod faults;
 mod files;
 mod load;
 mod plans;
+mod released_files;
 mod reports;
 mod resuming;
 mod review;
 mod secrets;
 mod shards;
 mod shipped;
+mod snapshots;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;

@@ -204,11 +204,9 @@ fn paths_are_relative_to_the_file_that_names_them() {
             "[workload.w]\nprompt = { file = \"text/p.txt\" }",
         )
         .write("team/text/p.txt", "Line {{ index }}\r\nand more\r\n");
-    let outcome = project.run().measured();
-    assert!(
-        mock.generated()[0].prompt().ends_with("Line 0\nand more")
-            && outcome.records("header")[0]["inputs"]["team/text/p.txt"].is_string()
-    );
+    let outcome = project.run().exits(0);
+    assert!(mock.generated()[0].prompt().ends_with("Line 0\nand more"));
+    assert!(outcome.records("header")[0]["inputs"]["team/text/p.txt"].is_string());
 }
 
 #[test]
@@ -245,7 +243,7 @@ fn lists_and_variables_go_to_requests_in_turn() {
         "requests = 4",
     ))
     .run()
-    .measured();
+    .exits(0);
     assert_eq!(
         mock.generated()
             .iter()
@@ -278,7 +276,8 @@ fn a_prompt_depends_on_nothing_but_its_seed_workload_context_repetition_and_inde
             .replace("concurrency = 2", "concurrency = [1, 3]"),
     );
     let wider = hashes(project.run_with("--simulate --set endpoint.e.cold_by=nonce"));
-    assert!((first.len(), wider.len()) == (4, 6) && first.is_subset(&wider));
+    assert!((first.len(), wider.len()) == (4, 6));
+    assert!(first.is_subset(&wider));
     assert!(first.is_disjoint(&hashes(project.run_with("--simulate --set seed=1"))));
     assert_eq!(
         hashes(project.run_with("--simulate --set workload.w.same_every_rep=true")).len(),
@@ -327,10 +326,8 @@ fn gates_give_the_exit_code_and_never_pass_without_data() {
         Project::new(&(sim_plan("", "[bench.other]\nworkload = \"w\"\n") + gates))
             .run_with(&format!("--simulate {flags}"))
     };
-    let (passes, fails) = (
-        "[gate.a]\nmetric = \"ttft_ms.p50\"\nmax = \"1m\"\n",
-        "[gate.b]\nwhere.bench = \"other\"\nmetric = \"output_tokens.min\"\nmin = 33\n",
-    );
+    let passes = "[gate.a]\nmetric = \"ttft_ms.p50\"\nmax = \"1m\"\n";
+    let fails = "[gate.b]\nwhere.bench = \"other\"\nmetric = \"output_tokens.min\"\nmin = 33\n";
     let has_no_data = "[gate.c]\nmetric = \"acceptance\"\nmax = \"100%\"\n";
     verdict(passes, "").exits(0).says("PASS  a");
     verdict(&[passes, has_no_data].concat(), "")
@@ -357,11 +354,9 @@ fn init_writes_a_plan_that_runs_and_overwrites_nothing() {
     project
         .call(&format!("init {} --out second.toml", sim.url))
         .exits(0);
-    let outcome = project.call("run second.toml --out out.jsonl").measured();
-    assert!(
-        outcome.records("header")[0]["simulated"] == true
-            && outcome.runs().iter().all(|run| run["simulated"] == true)
-    );
+    let outcome = project.call("run second.toml --out out.jsonl").exits(0);
+    assert!(outcome.records("header")[0]["simulated"] == true);
+    assert!(outcome.runs().iter().all(|run| run["simulated"] == true));
 }
 
 #[test]

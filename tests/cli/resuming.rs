@@ -15,24 +15,21 @@ fn killing_at_random_moments_and_resuming_ends_like_an_unbroken_run() {
         "prompts.builtin = \"prose\"",
         "context = 300\ncache = [\"cold\", \"warm\"]\nconcurrency = [1, 3]\nreps = 3\nwarmup = 1",
     ));
-    let (unbroken, mut rng) = (
-        project.simulate().exits(0),
-        inferplan::random::Rng::named(&[&"kills"]),
-    );
+    let unbroken = project.simulate().exits(0);
+    let mut rng = inferplan::random::Rng::named(&[&"kills"]);
     for line in ["run plan.toml --simulate --out cut.jsonl"]
         .into_iter()
         .chain(["resume cut.jsonl"; 5])
     {
-        let (before, mut child) = (
-            project.read("cut.jsonl"),
-            project.command(line).spawn().unwrap(),
-        );
+        let before = project.read("cut.jsonl");
+        let mut child = project.command(line).spawn().unwrap();
         wait_until("progress", 60, || {
             project.read("cut.jsonl").len() > before.len() + 100
                 || child.try_wait().unwrap().is_some()
         });
         std::thread::sleep(Duration::from_millis(rng.below(150)));
-        let _ = (child.kill(), child.wait());
+        let _ = child.kill();
+        let _ = child.wait();
         let whole = &before[..before.rfind('\n').map_or(0, |end| end + 1)];
         assert!(project.read("cut.jsonl").starts_with(whole));
         project.write(
@@ -41,10 +38,8 @@ fn killing_at_random_moments_and_resuming_ends_like_an_unbroken_run() {
         );
     }
     let resumed = project.call("resume cut.jsonl").exits(0).says("torn");
-    assert_eq!(
-        (resumed.prompts(), resumed.runs().len()),
-        (unbroken.prompts(), 12)
-    );
+    assert_eq!(resumed.prompts(), unbroken.prompts());
+    assert_eq!(resumed.runs().len(), 12);
     assert_eq!(
         distinct(&resumed.requests(), "salt"),
         resumed.requests().len()
@@ -79,17 +74,13 @@ fn ctrl_c_cancels_saves_and_prints_the_resume_command_and_two_processes_cannot_s
     )
     .exits(130)
     .says("inferplan resume 'my run.jsonl'");
-    assert!(
-        outcome.runs()[1]["status"] == "interrupted"
-            && outcome.requests()[1]["error"]["kind"] == "cancelled"
-    );
+    assert!(outcome.runs()[1]["status"] == "interrupted");
+    assert!(outcome.requests()[1]["error"]["kind"] == "cancelled");
     project.call("gate 'my run.jsonl'").exits(3);
     let resumed = project.call("resume 'my run.jsonl'");
-    assert!(
-        resumed.file.starts_with(&outcome.file)
-            && resumed.prompts().len() == 3
-            && resumed.records("end")[1]["stopped"].is_null()
-    );
+    assert!(resumed.file.starts_with(&outcome.file));
+    assert!(resumed.prompts().len() == 3);
+    assert!(resumed.records("end")[1]["stopped"].is_null());
 }
 
 #[test]
@@ -122,10 +113,8 @@ fn resume_refuses_a_changed_plan_or_fingerprint() {
 
 #[test]
 fn rerun_needs_only_the_file_and_its_inputs_and_says_what_differs() {
-    let (version, project) = (
-        std::sync::Arc::new(std::sync::Mutex::new("1.0")),
-        Project::new(""),
-    );
+    let version = std::sync::Arc::new(std::sync::Mutex::new("1.0"));
+    let project = Project::new("");
     let current = version.clone();
     let mock = Mock::new(move |seen, _| match () {
         () if seen.generates() => healthy(),
@@ -145,13 +134,13 @@ fn rerun_needs_only_the_file_and_its_inputs_and_says_what_differs() {
         .write("d.txt", "a\nb\nc");
     let first = project
         .call_with("run plan.toml --out 0.jsonl", &[("URL", &mock.url)])
-        .measured();
+        .exits(0);
     std::fs::remove_file(project.path("plan.toml")).unwrap();
     *version.lock().unwrap() = "2.0";
     assert_eq!(
         project
             .call("rerun 0.jsonl --out 1.jsonl")
-            .measured()
+            .exits(0)
             .says("version: 1.0 -> 2.0")
             .prompts(),
         first.prompts()

@@ -122,7 +122,8 @@ fn a_diff_reads_a_git_revision_with_its_includes_and_estimates_time() {
 
 #[test]
 fn a_diff_sees_an_edited_input() {
-    let (project, text) = (Project::new(""), sim_plan("prompts.file = \"d.txt\"", ""));
+    let project = Project::new("");
+    let text = sim_plan("prompts.file = \"d.txt\"", "");
     project
         .write("old/p.toml", &text)
         .write("old/d.txt", "one")

@@ -36,7 +36,7 @@ fn a_key_that_the_server_echoes_is_hidden_wherever_it_appears() {
         "",
     ))
     .run()
-    .measured()
+    .exits(0)
     .has_no("another-secret");
 }
 
@@ -79,10 +79,8 @@ fn credentials_in_a_url_are_sent_and_never_shown() {
             .call(&format!("init '{url}' --out new.toml"))
             .exits(0);
     }
-    assert!(
-        mock.generated()[0].headers["authorization"].starts_with("Basic ")
-            && mock.generated()[1].target.ends_with(SECRET)
-    );
+    assert!(mock.generated()[0].headers["authorization"].starts_with("Basic "));
+    assert!(mock.generated()[1].target.ends_with(SECRET));
 }
 
 #[test]
@@ -134,12 +132,12 @@ fn a_key_goes_only_to_its_own_origin() {
     ))
     .run()
     .exits(3);
+    assert!(!other.seen().is_empty());
     assert!(
-        !other.seen().is_empty()
-            && other
-                .seen()
-                .iter()
-                .all(|seen| seen.is("/stats") && !seen.headers.contains_key("authorization"))
+        other
+            .seen()
+            .iter()
+            .all(|seen| seen.is("/stats") && !seen.headers.contains_key("authorization"))
     );
 }
 
@@ -199,15 +197,14 @@ fn offline_commands_on_someone_elses_files_touch_and_reveal_nothing() {
         .write("plan.toml", "include = [\"key.txt\"]")
         .call("plan plan.toml")
         .exits(2);
-    assert!(mock.seen().is_empty() && !project.path("ran").exists());
+    assert!(mock.seen().is_empty());
+    assert!(!project.path("ran").exists());
 }
 
 #[test]
 fn rerun_asks_before_it_sends_a_key_or_an_outside_file() {
-    let (mock, outside) = (
-        Mock::generating(|_| healthy()),
-        Project::new("Outside text"),
-    );
+    let mock = Mock::generating(|_| healthy());
+    let outside = Project::new("Outside text");
     for (endpoint, workload, named) in [
         (KEY, String::new(), "the variable TEST_KEY"),
         (
@@ -217,7 +214,7 @@ fn rerun_asks_before_it_sends_a_key_or_an_outside_file() {
         ),
     ] {
         let project = Project::new(&plan(&mock.url, endpoint, &workload, ""));
-        project.run().measured();
+        project.run().exits(0);
         let sent = mock.seen().len();
         project
             .call("rerun 0.jsonl --out 1.jsonl")
@@ -226,7 +223,7 @@ fn rerun_asks_before_it_sends_a_key_or_an_outside_file() {
             .says(&mock.url)
             .says("--yes");
         assert_eq!(mock.seen().len(), sent);
-        project.call("rerun 0.jsonl --out 1.jsonl --yes").measured();
+        project.call("rerun 0.jsonl --out 1.jsonl --yes").exits(0);
         // The plan at hand vouches for a resume. Without it, that asks too.
         assert_ne!(project.call("resume 0.jsonl").code, 2);
         std::fs::remove_file(project.path("plan.toml")).unwrap();

@@ -25,9 +25,9 @@ fn job(project: &Project, count: u32, name: &str) {
         .rev()
         .map(|shard| start(project, shard, count, name))
         .collect();
-    shards
-        .into_iter()
-        .for_each(|shard| drop(finish(shard).exits(0)));
+    for shard in shards {
+        finish(shard).exits(0);
+    }
 }
 
 #[test]
@@ -41,20 +41,18 @@ fn shards_together_send_exactly_what_one_process_would() {
         "max_tokens = 12\nturns = [\"More.\"]",
         benches,
     ));
-    let alone = project.run().measured();
+    let alone = project.run().exits(0);
     job(&project, 3, "a");
     let merged = project
         .call("merge a-2.jsonl a-0.jsonl a-1.jsonl --out all.jsonl")
-        .measured()
+        .exits(0)
         .says("Merged from 3 shards")
         .says("ms apart");
     assert_eq!(merged.prompts(), alone.prompts());
     let run = &merged.runs()[1];
-    assert!(
-        number(&run["metrics"]["peak_concurrency"]) <= 5.0
-            && run["metrics"]["e2e_ms"]["n"] == 14
-            && run["checks"]["idle"] == "verified"
-    );
+    assert!(number(&run["metrics"]["peak_concurrency"]) <= 5.0);
+    assert!(run["metrics"]["e2e_ms"]["n"] == 14);
+    assert!(run["checks"]["idle"] == "verified");
     assert_eq!(merged.records("gate").len(), 1);
     project
         .call("gate a-0.jsonl")
@@ -92,7 +90,7 @@ fn a_directory_from_an_earlier_job_confuses_nothing_and_merge_refuses_the_wrong_
         .says("different jobs");
     project
         .call("merge new-0.jsonl new-1.jsonl --out all.jsonl --wait 1m")
-        .measured();
+        .exits(0);
 }
 
 #[test]
@@ -112,7 +110,8 @@ fn a_shard_that_dies_ends_the_others_and_loses_nothing() {
     wait_until("a run", 60, || {
         project.read("1.jsonl").contains("\"type\":\"run\"")
     });
-    let _ = (other.kill(), other.wait());
+    let _ = other.kill();
+    let _ = other.wait();
     finish(leader).exits(3).says("shard 1 has stopped");
     assert_eq!(
         project

@@ -49,28 +49,33 @@ fn keys(schema: &Value, found: &mut Vec<(String, bool)>) {
             .filter(|(name, _)| *name != "type")
             .map(|(name, key)| (name.clone(), key["description"].is_string())),
     );
-    schema
-        .as_object()
-        .into_iter()
-        .flat_map(|fields| fields.values())
-        .chain(schema.as_array().into_iter().flatten())
-        .for_each(|inner| keys(inner, found));
+    let children: Vec<&Value> = match schema {
+        Value::Object(fields) => fields.values().collect(),
+        Value::Array(items) => items.iter().collect(),
+        _ => Vec::new(),
+    };
+    for child in children {
+        keys(child, found);
+    }
 }
 
 #[test]
 fn the_schemas_are_current_and_describe_every_key() {
     for name in ["plan", "results"] {
-        let (printed, mut found) = (
-            Project::new("").call(&format!("schema {name}")).json(),
-            Vec::new(),
-        );
+        let printed = Project::new("").call(&format!("schema {name}")).json();
+        let mut found = Vec::new();
         assert!(
             printed == schema(name),
             "run: cargo run -- schema {name} > schemas/{name}.schema.json"
         );
         keys(&printed, &mut found);
         assert!(
-            found.len() > 100 && found.iter().all(|(_, is_described)| *is_described),
+            found.len() > 100,
+            "{:?}",
+            found.iter().filter(|key| !key.1).collect::<Vec<_>>()
+        );
+        assert!(
+            found.iter().all(|(_, is_described)| *is_described),
             "{:?}",
             found.iter().filter(|key| !key.1).collect::<Vec<_>>()
         );
@@ -121,8 +126,9 @@ fn every_shipped_plan_rehearses_and_both_it_and_its_results_fit_their_schemas() 
             path.display()
         ));
         // Gates on time may fail on a busy machine, but every run must be valid and every answer right.
+        assert!([0, 1, 4].contains(&outcome.code), "{}", outcome.printed());
         assert!(
-            [0, 1, 4].contains(&outcome.code) && !outcome.printed().contains("expect failed"),
+            !outcome.printed().contains("expect failed"),
             "{}",
             outcome.printed()
         );
@@ -213,7 +219,8 @@ fn every_command_in_the_docs_and_the_help_parses() {
 
 #[test]
 fn the_docs_name_every_plan_key_and_metric_and_their_links_lead_somewhere() {
-    let (manual, mut found) = (manual(), Vec::new());
+    let manual = manual();
+    let mut found = Vec::new();
     keys(&schema("plan"), &mut found);
     let metrics = inferplan::metric::Figure::names("");
     let is_named = |name: &str| {

@@ -13,7 +13,7 @@ fn play(script: Script) -> Outcome {
         "",
     ))
     .run()
-    .measured()
+    .exits(0)
 }
 
 #[test]
@@ -27,10 +27,8 @@ fn a_role_only_event_and_comments_are_not_the_first_token() {
     ]))
     .request();
     assert!(number(&request["ttft_ms"]) >= 200.0);
-    assert_eq!(
-        (&request["output_tokens"], &request["timeline"]["events"]),
-        (&json!(5), &json!(5))
-    );
+    assert_eq!(&request["output_tokens"], &json!(5));
+    assert_eq!(&request["timeline"]["events"], &json!(5));
 }
 
 #[test]
@@ -43,10 +41,8 @@ fn reasoning_under_either_name_is_output_and_is_counted_apart() {
             end(7),
         ]))
         .request();
-        assert!(
-            number(&request["first_answer_ms"]) >= 230.0
-                && number(&request["ttft_ms"]) <= number(&request["first_answer_ms"])
-        );
+        assert!(number(&request["first_answer_ms"]) >= 230.0);
+        assert!(number(&request["ttft_ms"]) <= number(&request["first_answer_ms"]));
         assert_eq!(
             [
                 &request["timeline"]["channels"],
@@ -60,9 +56,10 @@ fn reasoning_under_either_name_is_output_and_is_counted_apart() {
         json!({ "reasoning": "one", "reasoning_content": "one" }),
     )];
     let request = play(stream(&[both, end(1)])).request();
+    assert_eq!(&request["first_answer_ms"], &Value::Null);
     assert_eq!(
-        (&request["first_answer_ms"], &request["output_sha256"]),
-        (&Value::Null, &json!(inferplan::hash::sha256("one")))
+        &request["output_sha256"],
+        &json!(inferplan::hash::sha256("one"))
     );
 }
 
@@ -78,10 +75,8 @@ fn a_tool_call_is_an_answer() {
         end(2),
     ]))
     .request();
-    assert_eq!(
-        (&request["first_answer_ms"], &request["tool_calls"]),
-        (&request["ttft_ms"], &json!(["f"]))
-    );
+    assert_eq!(&request["first_answer_ms"], &request["ttft_ms"]);
+    assert_eq!(&request["tool_calls"], &json!(["f"]));
 }
 
 #[test]
@@ -118,13 +113,8 @@ fn a_buffered_reply_has_no_decode_rate_and_is_explained() {
         })
         .collect();
     let outcome = play(stream(&[wait(50), vec![Step::Chunk(all)]])).says("buffering proxy");
-    assert_eq!(
-        (
-            &outcome.request()["decode_tps"],
-            &outcome.runs()[0]["metrics"]["span_tps"]
-        ),
-        (&Value::Null, &Value::Null)
-    );
+    assert_eq!(&outcome.request()["decode_tps"], &Value::Null);
+    assert_eq!(&outcome.runs()[0]["metrics"]["span_tps"], &Value::Null);
 }
 
 #[test]
@@ -143,7 +133,7 @@ fn text_split_at_every_byte_is_whole() {
         }
     });
     let request = play(stream(&[bytes
-        .map(|byte| Step::Chunk(vec![byte]))
+        .flat_map(|byte| [Step::Chunk(vec![byte]), Step::Wait(1)])
         .collect()]))
     .request();
     assert_eq!(
@@ -173,7 +163,8 @@ fn usage_that_is_absent_or_impossible_is_unknown_and_never_zero() {
         json!({ "prompt_tokens": 0, "completion_tokens": 0 }),
     ] {
         let outcome = play(stream(&[words(3), end_with("stop", usage)])).says("no token count");
-        let (request, run) = (outcome.request(), &outcome.runs()[0]);
+        let request = outcome.request();
+        let run = &outcome.runs()[0];
         assert_eq!(
             [
                 &request["output_tokens"],
@@ -197,16 +188,12 @@ fn a_reply_that_is_not_streamed_has_no_first_token() {
     let mock = Mock::generating(move |_| [wait(50), ok(&body)].concat());
     let request = Project::new(&plan(&mock.url, "", "stream = false", ""))
         .run()
-        .measured()
+        .exits(0)
         .request();
-    assert_eq!(
-        (&request["ttft_ms"], &request["output_tokens"]),
-        (&Value::Null, &json!(2))
-    );
-    assert!(
-        number(&request["e2e_ms"]) >= 50.0
-            && mock.generated()[0].body.get("stream_options").is_none()
-    );
+    assert_eq!(&request["ttft_ms"], &Value::Null);
+    assert_eq!(&request["output_tokens"], &json!(2));
+    assert!(number(&request["e2e_ms"]) >= 50.0);
+    assert!(mock.generated()[0].body.get("stream_options").is_none());
 }
 
 #[test]
@@ -257,19 +244,20 @@ fn native_streams_are_counted_by_their_ids_and_must_agree_with_themselves() {
         (vec![1, 1, 3], 3, "aa\"é"),
         (vec![1, 1, 3, 4], 4, "aa\"éd"),
     ])
-    .measured()
+    .exits(0)
     .request();
     let incremental = native(vec![
         (vec![1], 1, "a"),
         (vec![1, 3], 3, "a\"é"),
         (vec![4], 4, "d"),
     ])
-    .measured()
+    .exits(0)
     .request();
     for request in [cumulative, incremental] {
+        assert_eq!(&request["output_tokens"], &json!(4));
         assert_eq!(
-            (&request["output_tokens"], &request["output_sha256"]),
-            (&json!(4), &json!(inferplan::hash::sha256("aa\"éd")))
+            &request["output_sha256"],
+            &json!(inferplan::hash::sha256("aa\"éd"))
         );
     }
     native(vec![(vec![1], 1, "a"), (vec![12, 2], 2, "ab")])

@@ -28,10 +28,8 @@ fn with_gpus(project: &Project, script: &str, line: &str) -> Outcome {
 
 #[test]
 fn samples_give_joules_a_token_and_unknown_readings_are_null() {
-    let (server, page) = (
-        Mock::generating(|_| stream(&[words(2), wait(2500), end(2)])),
-        Mock::new(|_, _| ok("temp{zone=\"a\"} 41")),
-    );
+    let server = Mock::generating(|_| stream(&[words(2), wait(2500), end(2)]));
+    let page = Mock::new(|_, _| ok("temp{zone=\"a\"} 41"));
     let telemetry = format!(
         "[telemetry.here]\ninterval = \"100ms\"\nnics = \"lo\"\nprocesses = [\"inferplan\", \"'; touch ran; '\"]\n\
          [telemetry.page]\nmetrics_url = \"{}/m\"\nseries.zone = \"temp\"",
@@ -43,7 +41,7 @@ fn samples_give_joules_a_token_and_unknown_readings_are_null() {
         "echo '0, 61, 1980, 300.5, [N/A], 97'; echo '1, 70, 1980, 99.5, 100, [N/A]'",
         "run plan.toml --out out.jsonl",
     )
-    .measured();
+    .exits(0);
     let sample = |host: &str| {
         outcome
             .records("telemetry")
@@ -73,8 +71,8 @@ fn samples_give_joules_a_token_and_unknown_readings_are_null() {
     assert!(
         (outcome.metric("joules_per_token") * outcome.metric("output_tps") / 400.0 - 1.0).abs()
             < 1e-3
-            && outcome.metric("peak_gpu_temp_c") == 70.0
     );
+    assert!(outcome.metric("peak_gpu_temp_c") == 70.0);
     assert!(!project.path("ran").exists());
 }
 
@@ -87,7 +85,7 @@ fn errors_are_recorded_and_fail_only_doctor() {
         "[telemetry.here]\nnics = \"absent0\"",
     ));
     let broken = "echo 'NVIDIA-SMI has failed' >&2; exit 9";
-    let outcome = with_gpus(&project, broken, "run plan.toml --out out.jsonl").measured();
+    let outcome = with_gpus(&project, broken, "run plan.toml --out out.jsonl").exits(0);
     assert_eq!(
         outcome.records("telemetry")[0]["errors"],
         json!([

@@ -12,17 +12,10 @@ fn lengths_follow_their_distributions() {
     let outcome = Project::new(&sim_plan(workload, "concurrency = 16\nrequests = 120"))
         .simulate()
         .exits(0);
-    assert!(
-        (outcome.metric("prompt_tokens/mean") - 287.0).abs() < 30.0
-            && outcome.metric("prompt_tokens/p90") > 370.0
-    );
-    assert_eq!(
-        (
-            outcome.metric("output_tokens/min"),
-            outcome.metric("output_tokens/max")
-        ),
-        (4.0, 8.0)
-    );
+    assert!((outcome.metric("prompt_tokens/mean") - 287.0).abs() < 30.0);
+    assert!(outcome.metric("prompt_tokens/p90") > 370.0);
+    assert_eq!(outcome.metric("output_tokens/min"), 4.0);
+    assert_eq!(outcome.metric("output_tokens/max"), 8.0);
     assert_eq!(outcome.runs()[0]["checks"]["size"], "verified");
 }
 
@@ -54,19 +47,14 @@ fn any_key_can_be_an_axis() {
         "vary = { model = [\"m\", \"lora\"], \"body.top_k\" = [1, 5], requests = 1 }",
     ))
     .run()
-    .measured();
+    .exits(0);
     let sent: Value = mock
         .generated()
         .iter()
         .map(|seen| json!([seen.body["model"], seen.body["top_k"]]))
         .collect();
-    assert_eq!(
-        (sent, &outcome.runs()[3]["cell"]["body.top_k"]),
-        (
-            json!([["m", 1], ["m", 5], ["lora", 1], ["lora", 5]]),
-            &json!(5)
-        )
-    );
+    assert_eq!(sent, json!([["m", 1], ["m", 5], ["lora", 1], ["lora", 5]]));
+    assert_eq!(&outcome.runs()[3]["cell"]["body.top_k"], &json!(5));
 }
 
 #[test]
@@ -80,8 +68,11 @@ fn shared_prefixes_hit_as_often_as_expected_in_every_repetition() {
     .exits(0);
     for metrics in outcome.runs().iter().map(|run| &run["metrics"]) {
         assert!(
-            (number(&metrics["cache_hit_rate"]) - 0.6).abs() < 0.02
-                && (number(&metrics["expected_hit_rate"]) - 0.6).abs() < 0.01,
+            (number(&metrics["cache_hit_rate"]) - 0.6).abs() < 0.02,
+            "{metrics}"
+        );
+        assert!(
+            (number(&metrics["expected_hit_rate"]) - 0.6).abs() < 0.01,
             "{metrics}"
         );
     }
@@ -103,7 +94,7 @@ fn a_conversation_carries_real_replies_and_tool_results() {
     let workload = "turns = [\"Look it up.\", { tool = \"42\" }]\nthink_time = \"100ms\"";
     let outcome = Project::new(&plan(&mock.url, "", workload, ""))
         .run()
-        .measured();
+        .exits(0);
     let history = json!([
         { "role": "assistant", "content": "Real reply." },
         { "role": "user", "content": "Look it up." },
@@ -156,10 +147,8 @@ fn a_failed_turn_marks_the_rest_skipped() {
         .iter()
         .map(|request| request["error"]["kind"].clone())
         .collect();
-    assert_eq!(
-        (kinds, mock.generated().len()),
-        (json!([null, "http", "skipped", "skipped"]), 2)
-    );
+    assert_eq!(kinds, json!([null, "http", "skipped", "skipped"]));
+    assert_eq!(mock.generated().len(), 2);
 }
 
 #[test]
@@ -188,18 +177,14 @@ fn a_trace_keeps_its_times_sizes_and_shared_blocks() {
             .map(|request| number(&request[field]))
             .collect::<Vec<_>>()
     };
+    assert_eq!(column("output_tokens"), vec![5.0, 6.0, 7.0]);
     assert_eq!(
-        (
-            column("output_tokens"),
-            (column("scheduled_ms")[1] - column("scheduled_ms")[0]).round()
-        ),
-        (vec![5.0, 6.0, 7.0], 1000.0)
+        (column("scheduled_ms")[1] - column("scheduled_ms")[0]).round(),
+        1000.0
     );
-    assert!(
-        (334.0..=350.0).contains(&column("prompt_tokens")[0])
-            && column("cached_tokens")[0] == 0.0
-            && (190.0..=210.0).contains(&column("cached_tokens")[1])
-    );
+    assert!((334.0..=350.0).contains(&column("prompt_tokens")[0]));
+    assert!(column("cached_tokens")[0] == 0.0);
+    assert!((190.0..=210.0).contains(&column("cached_tokens")[1]));
     project
         .write("t.jsonl", [lines[1], lines[0]].join("\n"))
         .simulate()
@@ -231,15 +216,9 @@ fn every_generating_api_reads_reasoning_answers_and_tool_calls_streamed_or_not()
             .into_iter()
             .filter(|request| request["correct"] == true)
             .collect();
-        assert_eq!(
-            (
-                last.len(),
-                distinct(&last, "output_sha256"),
-                distinct(&last, "prompt_tokens")
-            ),
-            (2, 1, 1),
-            "{api}"
-        );
+        assert_eq!(last.len(), 2, "{api}");
+        assert_eq!(distinct(&last, "output_sha256"), 1, "{api}");
+        assert_eq!(distinct(&last, "prompt_tokens"), 1, "{api}");
         assert_eq!(
             last[0]["timeline"]["channels"]
                 .as_str()
@@ -264,7 +243,7 @@ fn a_batch_must_come_back_whole() {
         .run()
     };
     assert_eq!(
-        run("embeddings", 3).measured().metric("prompt_tokens/max"),
+        run("embeddings", 3).exits(0).metric("prompt_tokens/max"),
         30.0
     );
     run("rerank", 4).exits(3).says("3 results for 4 texts");
@@ -275,11 +254,9 @@ fn a_batch_must_come_back_whole() {
         .iter()
         .map(|text| json!({ "text": text }))
         .collect();
-    assert!(
-        distinct(&inputs, "text") == 3
-            && sent[1].body["query"].is_string()
-            && sent[1].body["documents"][3].is_string()
-    );
+    assert!(distinct(&inputs, "text") == 3);
+    assert!(sent[1].body["query"].is_string());
+    assert!(sent[1].body["documents"][3].is_string());
 }
 
 #[test]
@@ -292,11 +269,11 @@ fn images_are_generated_at_their_size_or_read_from_files() {
         "",
     ))
     .run()
-    .measured();
+    .exits(0);
     Project::new(&plan(&mock.url, "", "images.file = \"a.jpg\"", ""))
         .write("a.jpg", "jpeg")
         .run()
-        .measured();
+        .exits(0);
     let urls = |seen: &Seen| {
         seen.body["messages"][0]["content"]
             .as_array()
@@ -305,7 +282,8 @@ fn images_are_generated_at_their_size_or_read_from_files() {
             .filter_map(|part| part["image_url"]["url"].as_str().map(String::from))
             .collect::<Vec<_>>()
     };
-    let (generated, read) = (urls(&mock.generated()[0]), urls(&mock.generated()[1]));
+    let generated = urls(&mock.generated()[0]);
+    let read = urls(&mock.generated()[1]);
     let bytes = BASE64_STANDARD
         .decode(generated[0].strip_prefix("data:image/png;base64,").unwrap())
         .unwrap();
@@ -317,7 +295,8 @@ fn images_are_generated_at_their_size_or_read_from_files() {
             .size(),
         (40, 30)
     );
-    assert!(generated[0] != generated[1] && read == ["data:image/jpeg;base64,anBlZw=="]);
+    assert!(generated[0] != generated[1]);
+    assert!(read == ["data:image/jpeg;base64,anBlZw=="]);
 }
 
 #[test]
@@ -341,14 +320,9 @@ fn a_local_tokenizer_sizes_prompts_with_one_request_to_the_server() {
     let outcome = project
         .write("tokenizer.json", by_words.to_string())
         .run()
-        .measured();
-    assert_eq!(
-        (
-            outcome.in_phase("calibrate").len(),
-            &outcome.runs()[0]["checks"]["size"]
-        ),
-        (1, &json!("verified"))
-    );
+        .exits(0);
+    assert_eq!(outcome.in_phase("calibrate").len(), 1);
+    assert_eq!(&outcome.runs()[0]["checks"]["size"], &json!("verified"));
 }
 
 #[test]
@@ -365,7 +339,7 @@ fn a_chat_template_file_is_applied_for_the_native_api() {
         "thinking = true",
         "",
     ));
-    project.write("t.jinja", "{% for m in messages %}\n[{{ m.role.upper() }}]{{ m.content }}{% endfor %}\n{% if enable_thinking %}<think>{% endif %}").run().measured();
+    project.write("t.jinja", "{% for m in messages %}\n[{{ m.role.upper() }}]{{ m.content }}{% endfor %}\n{% if enable_thinking %}<think>{% endif %}").run().exits(0);
     assert_eq!(
         mock.generated()[0].body["text"],
         "[USER]Describe harbour 0.<think>"

@@ -84,7 +84,7 @@ fn other_traffic_and_counters_that_fall_make_a_run_invalid() {
 fn what_cannot_be_checked_is_unverified() {
     let outcome = Project::new(&plan(&Mock::generating(honest).url, "", "", ""))
         .run()
-        .measured();
+        .exits(0);
     let run = &outcome.runs()[0];
     assert_eq!(
         json!([
@@ -107,7 +107,7 @@ fn cold_uses_a_salt_alone_only_where_hits_would_show() {
             "concurrency = 2\nreps = 2",
         ))
         .run()
-        .measured();
+        .exits(0);
         assert_eq!(distinct(&outcome.requests(), "prompt_sha256"), 1);
         let sent: Vec<Value> = mock
             .generated()
@@ -170,7 +170,7 @@ fn a_cache_mode_that_did_not_hold_makes_a_run_invalid() {
         vllm_with(|_| String::new(), |seen| counted(seen.tokens(), Some(5))),
         "",
     )
-    .measured();
+    .exits(0);
     run(
         vllm_with(|_| String::new(), |seen| counted(seen.tokens(), Some(100))),
         "cache = \"warm\"",
@@ -187,20 +187,12 @@ fn warm_is_primed_from_the_first_repetition_with_the_same_prompts_as_cold() {
     ))
     .simulate()
     .exits(0);
-    let (requests, cached) = (outcome.requests(), |request: &Value| {
-        number(&request["cached_tokens"])
-    });
-    assert!(
-        requests[..4].iter().all(|request| cached(request) == 0.0)
-            && requests[4..].iter().all(|request| cached(request) > 1950.0)
-    );
-    assert_eq!(
-        (
-            distinct(&requests, "prompt_sha256"),
-            outcome.in_phase("prime").len()
-        ),
-        (4, 4)
-    );
+    let requests = outcome.requests();
+    let cached = |request: &Value| number(&request["cached_tokens"]);
+    assert!(requests[..4].iter().all(|request| cached(request) == 0.0));
+    assert!(requests[4..].iter().all(|request| cached(request) > 1950.0));
+    assert_eq!(distinct(&requests, "prompt_sha256"), 4);
+    assert_eq!(outcome.in_phase("prime").len(), 4);
 }
 
 #[test]
@@ -213,14 +205,16 @@ fn prompts_are_fitted_in_a_few_calls_and_never_during_a_run() {
         "context = 100_000\nconcurrency = 4",
     ))
     .run()
-    .measured();
+    .exits(0);
     assert!(
         mock.generated()
             .iter()
             .all(|seen| (99_984..=100_000).contains(&seen.tokens()))
     );
-    let (seen, prompts) = (mock.seen(), distinct(&outcome.requests(), "prompt_sha256"));
-    assert!(prompts == 4 && seen.iter().filter(|seen| seen.is("/tokenize")).count() <= 20);
+    let seen = mock.seen();
+    let prompts = distinct(&outcome.requests(), "prompt_sha256");
+    assert!(prompts == 4);
+    assert!(seen.iter().filter(|seen| seen.is("/tokenize")).count() <= 20);
     assert!(
         seen.iter()
             .skip_while(|seen| !seen.generates())
@@ -236,19 +230,20 @@ fn without_a_tokenize_route_prompts_are_calibrated_and_still_repeat() {
         "",
         "context = 3000\nconcurrency = 2",
     ));
-    let (first, second) = (project.run().measured(), project.run().measured());
+    let first = project.run().exits(0);
+    let second = project.run().exits(0);
     assert!(
         first
             .requests()
             .iter()
             .all(|request| (2940.0..=3060.0).contains(&number(&request["prompt_tokens"])))
     );
+    assert!(first.in_phase("calibrate").len() >= 2);
     assert!(
-        first.in_phase("calibrate").len() >= 2
-            && first
-                .in_phase("calibrate")
-                .iter()
-                .all(|request| request["asked"]["max_tokens"] == 1)
+        first
+            .in_phase("calibrate")
+            .iter()
+            .all(|request| request["asked"]["max_tokens"] == 1)
     );
     assert_eq!(first.prompts(), second.prompts());
 }
@@ -319,7 +314,7 @@ fn speculation_and_named_series_come_from_counter_deltas() {
         gate,
     ))
     .run()
-    .measured();
+    .exits(0);
     assert_eq!(
         [
             "acceptance",
@@ -342,7 +337,8 @@ fn a_queue_shows_in_the_peak() {
     ))
     .simulate()
     .exits(0);
-    assert!(outcome.metric("peak_queue") >= 1.0 && outcome.metric("peak_kv_usage") > 0.0);
+    assert!(outcome.metric("peak_queue") >= 1.0);
+    assert!(outcome.metric("peak_kv_usage") > 0.0);
 }
 
 #[test]

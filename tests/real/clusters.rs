@@ -8,15 +8,14 @@ use crate::support::*;
 #[test]
 #[ignore = "needs kube-apiserver, kubectl, etcd and openssl"]
 fn a_kubernetes_api_server_accepts_the_manifest() {
-    let (project, [etcd, peers, api]) = (Project::new(""), [free_port(), free_port(), free_port()]);
+    let project = Project::new("");
+    let [etcd, peers, api] = [free_port(), free_port(), free_port()];
     let command = |line: &str| {
         let words: Vec<&str> = line.split_whitespace().collect();
         project.program(words[0], &words[1..])
     };
-    let (store, peers) = (
-        format!("http://127.0.0.1:{etcd}"),
-        format!("http://127.0.0.1:{peers}"),
-    );
+    let store = format!("http://127.0.0.1:{etcd}");
+    let peers = format!("http://127.0.0.1:{peers}");
     let listens = format!(
         "--listen-client-urls {store} --advertise-client-urls {store} --listen-peer-urls {peers}"
     );
@@ -143,11 +142,6 @@ fn slurm_runs_the_script() {
             .join("\n")
     );
     let outcome = outcome.exits(0);
-    assert_eq!(
-        (
-            outcome.requests().len(),
-            &outcome.records("header")[0]["merged_from"]
-        ),
-        (6, &3.into())
-    );
+    assert_eq!(outcome.requests().len(), 6);
+    assert_eq!(outcome.records("header")[0]["merged_from"], 3);
 }

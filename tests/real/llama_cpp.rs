@@ -17,18 +17,15 @@ fn a_starter_plan_agrees_with_the_servers_own_timings() {
         .exits(0)
         .requests()
     {
-        let (timings, ratio) = (
-            &request["server"],
-            number(&request["decode_tps"]) / number(&request["server"]["predicted_per_second"]),
-        );
+        let timings = &request["server"];
+        let ratio =
+            number(&request["decode_tps"]) / number(&request["server"]["predicted_per_second"]);
         println!(
             "{} tokens, at {ratio:.4} of the server's own rate",
             request["output_tokens"]
         );
-        assert_eq!(
-            (&request["output_tokens"], &request["prompt_tokens"]),
-            (&timings["predicted_n"], &timings["prompt_n"])
-        );
+        assert_eq!(&request["output_tokens"], &timings["predicted_n"]);
+        assert_eq!(&request["prompt_tokens"], &timings["prompt_n"]);
         assert!((ratio - 1.0).abs() < 0.03);
     }
 }

@@ -8,11 +8,9 @@ use crate::support::*;
 #[test]
 #[ignore = "needs nginx, micromamba and a model download"]
 fn a_buffering_proxy_is_explained_and_never_looks_fast() {
-    let (server, port, (authority, certificate, key)) = (
-        Server::start("llama", &[]),
-        free_port(),
-        mock::certificates(),
-    );
+    let server = Server::start("llama", &[]);
+    let port = free_port();
+    let (authority, certificate, key) = mock::certificates();
     let upstream = |name: &str, settings: &str| {
         format!(
             "location /{name}/ {{ proxy_pass {}/; {settings} }}",

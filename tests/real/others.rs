@@ -49,10 +49,8 @@ fn sglang_runs_the_shipped_plans() {
     let server = Server::start("sglang", &[]);
     let smaller = "--set workload.storage-engine.max_tokens=24 --set 'bench.sweep.window={ from = 4, to = 20 }' --max-concurrency 2";
     let sweep = server.run("native-sweep", smaller).exits(0);
-    assert!(
-        sweep.metric("window_tps/p50") > 0.0
-            && sweep.request()["server"]["completion_tokens"] == 24
-    );
+    assert!(sweep.metric("window_tps/p50") > 0.0);
+    assert!(sweep.request()["server"]["completion_tokens"] == 24);
     server.runs_decode_and_concurrency();
     server.runs_long_context();
     server.runs_serving_check("");

@@ -39,10 +39,8 @@ impl Daemon {
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        let _ = (
-            killpg(Pid::from_raw(self.0.id() as i32), Signal::SIGKILL),
-            self.0.wait(),
-        );
+        let _ = killpg(Pid::from_raw(self.0.id() as i32), Signal::SIGKILL);
+        let _ = self.0.wait();
     }
 }
 
@@ -55,7 +53,8 @@ pub struct Server {
 
 impl Server {
     pub fn start(name: &str, arguments: &[&str]) -> Self {
-        let (project, port) = (Project::new(""), free_port());
+        let project = Project::new("");
+        let port = free_port();
         let daemon = Daemon::start(
             &project,
             Command::new(repo(&format!("tests/servers/{name}-server.sh")))
@@ -134,17 +133,15 @@ impl Server {
                     .unwrap(),
             )
         }) {
-            let (prompt, cached) = (
-                number(&request["prompt_tokens"]),
-                request["cached_tokens"].as_f64().unwrap_or_default(),
-            );
+            let prompt = number(&request["prompt_tokens"]);
+            let cached = request["cached_tokens"].as_f64().unwrap_or_default();
+            assert!((284.0..=300.0).contains(&prompt), "{request}");
             assert!(
-                (284.0..=300.0).contains(&prompt)
-                    && if run["cell"]["cache"] == "warm" {
-                        cached >= prompt - 32.0
-                    } else {
-                        cached == 0.0
-                    },
+                if run["cell"]["cache"] == "warm" {
+                    cached >= prompt - 32.0
+                } else {
+                    cached == 0.0
+                },
                 "{request}"
             );
             assert!(

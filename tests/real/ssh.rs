@@ -8,7 +8,8 @@ use crate::support::*;
 #[test]
 #[ignore = "needs openssh-server"]
 fn a_host_is_sampled_over_one_connection() {
-    let (sim, port) = (Sim::start(""), free_port());
+    let sim = Sim::start("");
+    let port = free_port();
     let project = Project::new(&plan(
         &sim.url,
         "",
@@ -63,13 +64,13 @@ fn a_host_is_sampled_over_one_connection() {
     let path = format!("{}:/usr/bin:/bin", at("bin"));
     let samples = project
         .call_with("run plan.toml --out out.jsonl", &[("PATH", &path)])
-        .measured()
+        .exits(0)
         .records("telemetry");
+    assert!(samples.len() >= 6, "{samples:?}");
     assert!(
-        samples.len() >= 6
-            && samples
-                .iter()
-                .all(|sample| number(&sample["values"]["memory.available_mb"]) > 0.0),
+        samples
+            .iter()
+            .all(|sample| number(&sample["values"]["memory.available_mb"]) > 0.0),
         "{samples:?}"
     );
     assert_eq!(

@@ -1,13 +1,16 @@
 //! A server on loopback that plays a script of bytes and waits for each request.
 
 use std::collections::HashMap;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::net::TcpListener;
+use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
+/// Bytes with no wait between them go out in one packet. Its stamp is exact however late the client reads it, so a
+/// busy test machine does not make the run invalid.
 #[derive(Clone)]
 pub enum Step {
     /// One HTTP chunk.
@@ -90,18 +93,18 @@ pub fn wait(ms: u64) -> Script {
 }
 
 pub fn words_in(field: &str, count: usize, gap: u64) -> Script {
-    (0..count)
-        .flat_map(|at| {
-            [
-                Step::Wait(if at == 0 { 0 } else { gap }),
-                delta(json!({ field: " word" })),
-            ]
-        })
-        .collect()
+    let mut script = Vec::new();
+    for word in 0..count {
+        if word > 0 && gap > 0 {
+            script.push(Step::Wait(gap));
+        }
+        script.push(delta(json!({ field: " word" })));
+    }
+    script
 }
 
 pub fn words(count: usize) -> Script {
-    words_in("content", count, 10)
+    words_in("content", count, 30)
 }
 
 pub fn end_with(finish: &str, usage: Value) -> Script {
@@ -133,7 +136,7 @@ pub fn stream(parts: &[Script]) -> Script {
 }
 
 pub fn healthy() -> Script {
-    stream(&[role(), words(3), end(3)])
+    stream(&[role(), words_in("content", 3, 0), end(3)])
 }
 
 pub fn reply(status: u16, headers: &str, body: impl std::fmt::Display) -> Script {
@@ -216,10 +219,8 @@ impl Mock {
     }
 
     fn serve(handler: Arc<Handler>, tls: Option<Arc<rustls::ServerConfig>>) -> Self {
-        let (listener, seen) = (
-            TcpListener::bind("127.0.0.1:0").unwrap(),
-            Arc::<Mutex<Vec<Seen>>>::default(),
-        );
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let seen = Arc::<Mutex<Vec<Seen>>>::default();
         nix::sys::socket::listen(&listener, nix::sys::socket::Backlog::MAXCONN).unwrap();
         let url = format!(
             "{}:{}",
@@ -230,7 +231,8 @@ impl Mock {
             },
             listener.local_addr().unwrap().port()
         );
-        let (log, generated) = (seen.clone(), Arc::<Mutex<Vec<Seen>>>::default());
+        let log = seen.clone();
+        let generated = Arc::<Mutex<Vec<Seen>>>::default();
         std::thread::spawn(move || {
             for socket in listener.incoming().flatten() {
                 let (handler, log, generated, tls) =
@@ -238,7 +240,9 @@ impl Mock {
                 let answer = move |request: Seen| {
                     let mut before = generated.lock().unwrap();
                     let script = handler(&request, &before);
-                    before.extend(request.generates().then(|| request.clone()));
+                    if request.generates() {
+                        before.push(request.clone());
+                    }
                     log.lock().unwrap().push(request);
                     script
                 };
@@ -309,22 +313,40 @@ fn converse(socket: impl Read + Write, answer: impl Fn(Seen) -> Script) -> io::R
                 .map_or(0, |length: &String| length.parse().unwrap())
         ];
         socket.read_exact(&mut body)?;
-        for step in answer(Seen {
+        let script = answer(Seen {
             target: target.into(),
             headers,
             body: serde_json::from_slice(&body).unwrap_or_default(),
             reuse,
-        }) {
-            match step {
-                Step::Chunk(bytes) => socket.get_mut().write_all(
-                    &[format!("{:x}\r\n", bytes.len()).as_bytes(), &bytes, b"\r\n"].concat(),
-                )?,
-                Step::Raw(bytes) => socket.get_mut().write_all(&bytes)?,
-                Step::Wait(ms) => std::thread::sleep(Duration::from_millis(ms)),
-                Step::Until(holds) => super::wait_until("the script's condition", 30, &*holds),
-                Step::Close => return Ok(()),
-            }
+        });
+        if play(script, socket.get_mut())?.is_break() {
+            break;
         }
     }
     Ok(())
+}
+
+/// Breaks if the script closes the connection.
+fn play(script: Script, socket: &mut impl Write) -> io::Result<ControlFlow<()>> {
+    let mut packet = BufWriter::new(socket);
+    for step in script {
+        match step {
+            Step::Chunk(bytes) => {
+                write!(packet, "{:x}\r\n", bytes.len())?;
+                packet.write_all(&bytes)?;
+                packet.write_all(b"\r\n")?;
+            }
+            Step::Raw(bytes) => packet.write_all(&bytes)?,
+            Step::Wait(ms) => {
+                packet.flush()?;
+                std::thread::sleep(Duration::from_millis(ms));
+            }
+            Step::Until(holds) => {
+                packet.flush()?;
+                super::wait_until("the script's condition", 30, &*holds);
+            }
+            Step::Close => return packet.flush().map(ControlFlow::Break),
+        }
+    }
+    packet.flush().map(ControlFlow::Continue)
 }

@@ -44,6 +44,19 @@ impl Project {
         project
     }
 
+    /// A plan, with the results and the baseline that the first release wrote for it.
+    pub fn of_first_release() -> Self {
+        let project = Self(tempfile::tempdir().unwrap());
+        for name in ["plan.toml", "results.jsonl", "baseline.jsonl"] {
+            std::fs::copy(
+                repo(&format!("tests/fixtures/format-1/{name}")),
+                project.path(name),
+            )
+            .unwrap();
+        }
+        project
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
@@ -117,7 +130,9 @@ impl Project {
     pub fn edit_runs(&self, from: &str, to: &str, change: impl Fn(&mut Value)) {
         let edit = |line: &str| {
             let mut record: Value = serde_json::from_str(line).unwrap();
-            (record["type"] == "run").then(|| change(&mut record));
+            if record["type"] == "run" {
+                change(&mut record);
+            }
             format!("{record}\n")
         };
         self.write(to, self.read(from).lines().map(edit).collect::<String>());
@@ -142,6 +157,16 @@ impl Outcome {
         }
     }
 
+    /// For reading the records of a file that no command of the test wrote.
+    pub fn of_file(file: String) -> Self {
+        Self {
+            code: 0,
+            stdout: String::new(),
+            stderr: String::new(),
+            file,
+        }
+    }
+
     /// Everything printed, with the line wrapping undone.
     pub fn printed(&self) -> String {
         format!("{}{}", self.stdout.replace("\n    ", " "), self.stderr)
@@ -151,22 +176,6 @@ impl Outcome {
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, code, "{}", self.printed());
         self.has_no(SECRET)
-    }
-
-    /// Succeeds, unless a busy test machine starved the client. That makes a run invalid, and is not what is tested.
-    #[track_caller]
-    pub fn measured(self) -> Self {
-        let reasons: Vec<String> = self
-            .runs()
-            .iter()
-            .flat_map(|run| run["reasons"].as_array().unwrap().clone())
-            .map(|why| why.to_string())
-            .collect();
-        let was_starved = !reasons.is_empty()
-            && reasons
-                .iter()
-                .all(|why| why.contains("the client's own lag"));
-        self.exits(if was_starved { 3 } else { 0 })
     }
 
     #[track_caller]
@@ -182,7 +191,13 @@ impl Outcome {
     #[track_caller]
     pub fn has_no(self, text: &str) -> Self {
         assert!(
-            !self.printed().contains(text) && !self.file.contains(text),
+            !self.printed().contains(text),
+            "`{text}` is in:\n{}\n{}",
+            self.printed(),
+            self.file
+        );
+        assert!(
+            !self.file.contains(text),
             "`{text}` is in:\n{}\n{}",
             self.printed(),
             self.file
@@ -326,6 +341,7 @@ impl Sim {
 
 impl Drop for Sim {
     fn drop(&mut self) {
-        let _ = (self.child.kill(), self.child.wait());
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 }

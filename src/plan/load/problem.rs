@@ -195,7 +195,8 @@ fn masked(text: &str) -> String {
         }
         let mut in_secret = in_secret_table;
         let hide = |found: &Captures| {
-            let (name, value) = (&found[1], &found[3]);
+            let name = &found[1];
+let value = &found[3];
             in_secret |= is_secret(name);
             let is_harmless = name.ends_with("env")
                 || name.ends_with("file")
