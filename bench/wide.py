@@ -54,6 +54,38 @@ def million(folder: Path, scale: int) -> str:
     return f"{last_run(folder)['requests']:,} requests: {used}. Report on {size:.2f} GB: {'; '.join(reports)}"
 
 
+def reanalysis(folder: Path, scale: int) -> str:
+    """Reports on files whose runs are marked as the work of an older analysis."""
+    found = []
+    for tokens in (2, 256, 4096):
+        with pacer(itl_ms=5) as url:
+            write_plan(folder, url, f'prompt = "Hello"\nmax_tokens = {tokens}', "concurrency = 16")
+            timed(RUN, folder)
+        size_mb = enlarge_and_mark_stale(folder / "out.jsonl", 500 * scale)
+        used = timed([BINARY, "report", "out.jsonl"], folder)
+        found.append(f"replies of {tokens} tokens: {size_mb / used.wall_s:.0f} MB a second, {used.peak_mb:.0f} MB")
+    return "; ".join(found)
+
+
+def enlarge_and_mark_stale(path: Path, size_mb: int) -> float:
+    """Repeats the requests of a file's only run, one round after another, and returns the new size."""
+    header = next(records(path, "header"))
+    requests = list(records(path, "request"))
+    run = next(records(path, "run"))
+    round_ms = 1e3 * run["wall_s"]
+    count = 0
+    with open(path, "w") as file:
+        print(json.dumps(header), file=file)
+        while file.tell() < size_mb * 1e6:
+            delay_ms = count // len(requests) * round_ms
+            for request in requests:
+                times = {key: round(request[key] + delay_ms, 3) for key in ("scheduled_ms", "start_ms")}
+                print(json.dumps(request | times | {"index": count}, separators=(",", ":")), file=file)
+                count += 1
+        print(json.dumps(run | {"requests": count, "analysis": 0}), file=file)
+    return path.stat().st_size / 1e6
+
+
 def crowd(folder: Path, scale: int) -> str:
     with simulator("--slots=4096", "--step=40ms", "--step-per-stream=0s", "--prefill-tps=1e7") as url:
         write_plan(folder, url, STORY + f"max_tokens = {256 * scale}", "concurrency = 4096")
@@ -147,4 +179,4 @@ def tls(folder: Path, scale: int) -> str:
     return "mean TTFT error through nginx: " + ", ".join(errors)
 
 
-ALL = [plan, prompts, native, million, crowd, rate, inputs, shards, tls]
+ALL = [plan, prompts, native, million, reanalysis, crowd, rate, inputs, shards, tls]

@@ -4,7 +4,8 @@
 //! plan.toml -> plan -> planner -> executor -> results.jsonl -> analysis -> report
 //! ```
 //!
-//! The command line, the plan format and the results format are the stable interfaces. This library is not one.
+//! The command line, the plan format and the results format are the stable interfaces. This library
+//! is not one.
 
 pub mod analysis;
 pub mod api;

@@ -1,7 +1,7 @@
 //! Cache prefetching, for the reader.
 //!
-//! With a thousand streams, each one's state has left the processor's cache by the time its next event comes. Asking
-//! for it before a system call lets it load while the kernel works.
+//! With a thousand streams, each one's state has left the processor's cache by the time its next
+//! event comes. Asking for it before a system call lets it load while the kernel works.
 
 const CACHE_LINE: usize = 64;
 
@@ -18,7 +18,8 @@ pub fn prefetch<T: ?Sized>(value: &T) {
 #[allow(unsafe_code)]
 fn prefetch_line(address: *const u8) {
     use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-    // SAFETY: a prefetch is a hint that reads nothing and cannot fault, and every x86-64 processor has it.
+    // SAFETY: a prefetch is a hint that reads nothing and cannot fault, and every x86-64 processor
+    // has it.
     unsafe { _mm_prefetch(address.cast(), _MM_HINT_T0) }
 }
 

@@ -1,4 +1,5 @@
-//! The Prometheus text format. A line that cannot be read is an error: skipping it would change a sum.
+//! The Prometheus text format. A line that cannot be read is an error: skipping it would change a
+//! sum.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -56,7 +57,8 @@ impl Series {
             .all(|(name, value)| self.label(name) == Some(value))
     }
 
-    /// The labels that tell one engine from another. SGLang can publish one scheduler's figures from each of its ranks.
+    /// The labels that tell one engine from another. SGLang can publish one scheduler's figures
+    /// from each of its ranks.
     fn engine_labels(&self) -> Vec<(&String, &String)> {
         const RANK_LABELS: [&str; 6] = [
             "tp_rank",
@@ -194,15 +196,18 @@ mod tests {
 
     #[test]
     fn awkward_labels_do_not_hide_a_series() {
-        let page = "a{m=\"x y, z} \\\"q\\\" \\\\\",e=\"0\",} 2.0 1700000000\r\na { e = \"1\" } 3e0 # {trace=\"t\"} 1\na_created 9\n";
+        let page = "a{m=\"x y, z} \\\"q\\\" \\\\\",e=\"0\",} 2.0 1700000000\r\na { e = \"1\" } \
+                    3e0 # {trace=\"t\"} 1\na_created 9\n";
         assert_eq!(sum(page, "a"), Some(5.0));
         assert_eq!(sum(page, r#"a{m="x y, z} \"q\" \\"}"#), Some(2.0));
     }
 
     #[test]
     fn copies_and_parts_are_counted_once() {
-        let page = "sglang:q{dp_rank=\"0\",tp_rank=\"0\",priority=\"\"} 4\nsglang:q{dp_rank=\"0\",tp_rank=\"1\",priority=\"\"} 4\n\
-                    sglang:q{dp_rank=\"0\",tp_rank=\"0\",priority=\"5\"} 3\nsglang:q{dp_rank=\"1\",tp_rank=\"2\",priority=\"\"} 1\n";
+        let page = "sglang:q{dp_rank=\"0\",tp_rank=\"0\",priority=\"\"} \
+                    4\nsglang:q{dp_rank=\"0\",tp_rank=\"1\",priority=\"\"} \
+                    4\nsglang:q{dp_rank=\"0\",tp_rank=\"0\",priority=\"5\"} \
+                    3\nsglang:q{dp_rank=\"1\",tp_rank=\"2\",priority=\"\"} 1\n";
         assert_eq!(sum(page, "sglang:q"), Some(5.0));
     }
 

@@ -1,5 +1,5 @@
-//! Writes a results file. It takes what was observed, and saves it with what analysis makes of it. `run`, `resume`,
-//! `rerun` and `merge` all write through it.
+//! Writes a results file. It takes what was observed, and saves it with what analysis makes of it.
+//! `run`, `resume`, `rerun` and `merge` all write through it.
 
 use std::path::Path;
 
@@ -79,7 +79,8 @@ impl Recorder {
         })
     }
 
-    /// Goes on after the last whole record of `results`, which was read while `writer` held its lock.
+    /// Goes on after the last whole record of `results`, which was read while `writer` held its
+    /// lock.
     pub fn resume(mut writer: Writer, mut results: Results) -> Result<Self, RecordingError> {
         writer.continue_at(results.whole_len, results.lacks_line_end)?;
         results.has_torn_line = false;
@@ -151,7 +152,8 @@ impl Recorder {
         Ok(())
     }
 
-    /// Judges the gates, and ends the file. `results` has the verdicts and the exit code even if saving them fails.
+    /// Judges the gates, and ends the file. `results` has the verdicts and the exit code even if
+    /// saving them fails.
     pub fn conclude(
         &mut self,
         plan: &CheckedPlan,

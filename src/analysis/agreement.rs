@@ -33,7 +33,8 @@ impl Agreement {
         }
     }
 
-    /// How often the baseline gave one prompt the same output twice. Only that much agreement can be expected.
+    /// How often the baseline gave one prompt the same output twice. Only that much agreement can
+    /// be expected.
     pub fn within_base(pairing: &Pairing) -> Self {
         let mut agreement = Self::default();
         let mut last_outputs = HashMap::new();

@@ -94,8 +94,9 @@ fn most_missed_limit(cell: &CellRuns) -> Option<String> {
 
 /// The load that a search tries next, given what it has found. None when it is done.
 ///
-/// It multiplies the load by four until a miss, and then halves the gap on a logarithmic scale, with one run at
-/// each load. Last, it repeats the best load until that has `reps` runs; a miss there starts the halving again.
+/// It multiplies the load by four until a miss, and then halves the gap on a logarithmic scale,
+/// with one run at each load. Last, it repeats the best load until that has `reps` runs; a miss
+/// there starts the halving again.
 pub fn next_probe(search: &Search, reps: u32, found: Option<&Capacity>) -> Option<f64> {
     let round = |load: f64| match search.axis {
         LoadAxis::Concurrency => load.round(),

@@ -32,7 +32,10 @@ enum Inconclusive {
     Unpaired(#[from] PairingError),
     #[error(transparent)]
     Undecided(#[from] Undecided),
-    #[error("replies are at least {:.0}% shorter than the baseline's; set `ignore_eos`, or gate a rate of tokens", .0 * 100.0)]
+    #[error(
+        "replies are at least {:.0}% shorter than the baseline's; set `ignore_eos`, or gate a rate of tokens",
+        .0 * 100.0
+    )]
     ShorterReplies(f64),
 }
 
@@ -90,7 +93,8 @@ fn worst(cells: &[CellVerdict]) -> Verdict {
         .unwrap_or(Verdict::Skipped)
 }
 
-/// The cells of the file, and then those of the plan that it lacks. A search stands for all the cells that it tried.
+/// The cells of the file, and then those of the plan that it lacks. A search stands for all the
+/// cells that it tried.
 fn run_or_planned<'a>(planned: &'a [Cell], results: &'a Results) -> Vec<CellRuns<'a>> {
     let run = by_cell(results);
     let was_run = |cell: &Cell| match cell.bench.search {

@@ -34,7 +34,8 @@ pub struct Pairing<'a> {
 }
 
 impl<'a> Pairing<'a> {
-    /// Against another file. Two files of one endpoint each pair up whatever the endpoints are called.
+    /// Against another file. Two files of one endpoint each pair up whatever the endpoints are
+    /// called.
     pub fn with_file(base: &'a Results, new: &Results) -> Self {
         let has_one_endpoint = |results: &Results| {
             results

@@ -20,8 +20,8 @@ pub struct MeasuredRequest {
     pub metrics: RequestMetrics,
 }
 
-/// Works out a request's metrics, and the counts and flags that follow from its timeline. Whatever an earlier
-/// analysis derived is replaced.
+/// Works out a request's metrics, and the counts and flags that follow from its timeline. Whatever
+/// an earlier analysis derived is replaced.
 pub fn measure(mut request: Request, window: Option<TokenWindow>) -> MeasuredRequest {
     let events = if request.ok {
         request.output_events()
@@ -136,7 +136,8 @@ fn window_tps(events: &[OutputEvent], window: TokenWindow) -> Option<f64> {
     Pace::of(events.get(first..=last)?)?.tokens_per_second()
 }
 
-/// The tokens that came after the first burst of some events, and the time from that burst to the last event.
+/// The tokens that came after the first burst of some events, and the time from that burst to the
+/// last event.
 #[derive(Clone, Copy)]
 struct Pace {
     tokens: f64,
@@ -175,8 +176,8 @@ fn is_clumped(events: &[OutputEvent]) -> bool {
     events.len() >= CLUMP_EVENTS * bursts
 }
 
-/// Whether the events are a buffer being emptied: in clumps within a moment, or faster than any engine steps and
-/// after a far longer wait.
+/// Whether the events are a buffer being emptied: in clumps within a moment, or faster than any
+/// engine steps and after a far longer wait.
 fn is_flushed_buffer(events: &[OutputEvent]) -> bool {
     let [first, .., last] = events else {
         return false;

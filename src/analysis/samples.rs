@@ -1,4 +1,5 @@
-//! Exact percentiles of any number of values, in memory that grows only with how many are different.
+//! Exact percentiles of any number of values, in memory that grows only with how many are
+//! different.
 
 use rustc_hash::FxHashMap;
 

@@ -1,4 +1,5 @@
-//! Intervals and verdicts from paired runs, by Student's t. The run is the unit: its requests are not independent.
+//! Intervals and verdicts from paired runs, by Student's t. The run is the unit: its requests are
+//! not independent.
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
@@ -130,11 +131,13 @@ impl PairedDifferences {
         }
     }
 
-    /// Judges a loss against `allowed`, a share of the baseline, as one of `family` judgements made together.
+    /// Judges a loss against `allowed`, a share of the baseline, as one of `family` judgements made
+    /// together.
     ///
-    /// A pass needs the 95% interval to rule out a loss that large. It needs no allowance for the family, since
-    /// every member must pass. A failure needs the interval to lie wholly beyond the limit, and the loss to be
-    /// real at 5% for the whole family (Bonferroni), so that an unchanged server seldom fails however many cells it has.
+    /// A pass needs the 95% interval to rule out a loss that large. It needs no allowance for the
+    /// family, since every member must pass. A failure needs the interval to lie wholly beyond the
+    /// limit, and the loss to be real at 5% for the whole family (Bonferroni), so that an unchanged
+    /// server seldom fails however many cells it has.
     pub fn judge(&self, better: Better, allowed: f64, family: usize) -> Result<Verdict, Undecided> {
         let Moments { n, mean, .. } = self.differences;
         if n < 2 {

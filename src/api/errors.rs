@@ -10,7 +10,8 @@ use crate::http_url::public_url;
 use crate::json::to_text;
 use crate::request_error::{RequestError, RequestErrorKind};
 
-/// The message of an error object, in any of the shapes that servers use. None if `reply` is not an error.
+/// The message of an error object, in any of the shapes that servers use. None if `reply` is not an
+/// error.
 fn message_in(reply: &Value) -> Option<String> {
     for place in [
         &reply["error"]["message"],

@@ -51,7 +51,8 @@ pub struct Usage {
     pub reasoning: Option<u64>,
 }
 
-/// Text that is borrowed unless it has escapes. A bare `Cow` inside an `Option` would always be copied.
+/// Text that is borrowed unless it has escapes. A bare `Cow` inside an `Option` would always be
+/// copied.
 #[derive(Default, Deserialize)]
 pub(super) struct BorrowedText<'a>(#[serde(borrow)] pub Cow<'a, str>);
 

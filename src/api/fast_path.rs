@@ -1,17 +1,17 @@
 //! Decodes most streamed chunks without parsing their JSON.
 //!
-//! Nearly every chunk of a chat or completions stream repeats the one before, byte for byte, apart from its text and
-//! its token counts:
+//! Nearly every chunk of a chat or completions stream repeats the one before, byte for byte, apart
+//! from its text and its token counts:
 //!
 //! ```text
 //! {"id":"a1","choices":[{"delta":{"content":" the"}}],"usage":{"completion_tokens":17}}
 //!                                           ^^^^^^                                 ^^
 //! ```
 //!
-//! After a full parse, `FastPath::learn` keeps the bytes around those holes. `FastPath::decode` compares the next
-//! chunk with them, and reads only what fills the holes. If any other byte differs, it declines and the chunk is
-//! parsed in full, so it can never accept what the parser would refuse. A property test and a fuzz target hold the
-//! two equal.
+//! After a full parse, `FastPath::learn` keeps the bytes around those holes. `FastPath::decode`
+//! compares the next chunk with them, and reads only what fills the holes. If any other byte
+//! differs, it declines and the chunk is parsed in full, so it can never accept what the parser
+//! would refuse. A property test and a fuzz target hold the two equal.
 
 use std::borrow::Cow;
 
@@ -19,12 +19,14 @@ use arrayvec::ArrayString;
 
 use super::event::{BorrowedText, Event, Usage};
 
-/// A chunk with more than this around its holes is always parsed in full. vLLM's have about 300 bytes.
+/// A chunk with more than this around its holes is always parsed in full. vLLM's have about 300
+/// bytes.
 const MAX_FIXED_BYTES: usize = 448;
 const OUTPUT_COUNT: &str = "\"completion_tokens\":";
 const TOTAL_COUNT: &str = "\"total_tokens\":";
 
-/// The unchanging part of a chunk that was parsed in full. It holds no pointer, so one prefetch loads all of it.
+/// The unchanging part of a chunk that was parsed in full. It holds no pointer, so one prefetch
+/// loads all of it.
 pub struct FastPath {
     /// The chunk without its text and counts.
     fixed: ArrayString<MAX_FIXED_BYTES>,
@@ -44,7 +46,8 @@ struct CountHole {
 }
 
 impl FastPath {
-    /// Takes the shape of `data`, if `event`, its full parse, is only a piece of text and perhaps a count.
+    /// Takes the shape of `data`, if `event`, its full parse, is only a piece of text and perhaps a
+    /// count.
     pub fn learn(data: &str, event: &Event) -> Option<Self> {
         if !is_only_text(event) || data.contains("\"timings\"") {
             return None;
@@ -55,7 +58,8 @@ impl FastPath {
         } else {
             &event.answer
         };
-        // Text without escapes is borrowed from `data`, so its address says where in the chunk it lies.
+        // Text without escapes is borrowed from `data`, so its address says where in the chunk it
+        // lies.
         let text_at = (text.as_ptr() as usize).checked_sub(data.as_ptr() as usize + 1)?;
         let before_text = data.get(..text_at)?;
         let after_text = data.get(text_at + text.len() + 2..)?;

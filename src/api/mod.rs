@@ -1,4 +1,5 @@
-//! One file for each API: it builds a request's body, and decodes replies into `Event`s. No I/O happens here.
+//! One file for each API: it builds a request's body, and decodes replies into `Event`s. No I/O
+//! happens here.
 
 mod chat;
 mod completions;

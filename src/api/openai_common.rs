@@ -205,7 +205,8 @@ impl Timings {
     fn speculation(&self) -> Option<Speculation> {
         let drafted = self.draft_n?;
         let accepted = self.draft_n_accepted?;
-        // llama.cpp does not count rounds. Each step after the first token yields one token besides those accepted.
+        // llama.cpp does not count rounds. Each step after the first token yields one token besides
+        // those accepted.
         let rounds = self
             .predicted_n
             .and_then(|tokens| tokens.checked_sub(accepted.saturating_add(1)));
@@ -233,6 +234,7 @@ impl From<ChunkUsage> for Usage {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::sample::select;
     use proptest::test_runner::RngSeed;
 
     use super::*;
@@ -270,21 +272,41 @@ mod tests {
         "99999999999999999999",
     ];
 
+    /// Mostly one of the first three, which are ordinary.
+    fn mostly_ordinary(values: &'static [&'static str]) -> impl Strategy<Value = &'static str> {
+        prop_oneof![3 => select(&values[..3]), 1 => select(values)]
+    }
+
+    prop_compose! {
+        /// A chunk that mostly has the shape given.
+        fn chunk(usual_shape: &'static str)(
+            shape in prop_oneof![2 => Just(usual_shape), 1 => select(&SHAPES[..])],
+            text in mostly_ordinary(&TEXTS),
+            count in mostly_ordinary(&COUNTS),
+            total in mostly_ordinary(&COUNTS),
+        ) -> String {
+            shape.replace("TEXT", text).replace("COUNT", count).replace("TOTAL", total)
+        }
+    }
+
+    fn chunks() -> impl Strategy<Value = Vec<String>> {
+        select(&SHAPES[..]).prop_flat_map(|shape| prop::collection::vec(chunk(shape), 2..12))
+    }
+
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), cases: 2000, failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(7),
+            cases: 2000,
+            failure_persistence: None,
+            ..Default::default()
+        })]
 
         #[test]
-        fn the_fast_path_gives_what_a_full_parse_does(
-            shape in 0..SHAPES.len(),
-            events in prop::collection::vec((0..4 * TEXTS.len(), 0..3 * COUNTS.len(), 0..3 * COUNTS.len(), 0..20usize), 2..12),
-        ) {
+        fn the_fast_path_gives_what_a_full_parse_does(chunks in chunks()) {
             let mut stream = ChunkDecoder::default();
-            for (text, count, total, other) in events {
-                // Most draws are past the lists' ends, and take an ordinary value.
-                let count_at = |at: usize| *COUNTS.get(at).unwrap_or(&COUNTS[at % 3]);
-                let data = SHAPES.get(other).unwrap_or(&SHAPES[shape]).replace("TEXT", TEXTS.get(text).unwrap_or(&TEXTS[text % 3]));
-                let data = data.replace("COUNT", count_at(count)).replace("TOTAL", count_at(total));
-                prop_assert_eq!(stream.event(&data), ChunkDecoder::default().event(&data), "{}", data);
+            for data in &chunks {
+                let parsed = ChunkDecoder::default().event(data);
+                prop_assert_eq!(stream.event(data), parsed, "{}", data);
             }
         }
     }

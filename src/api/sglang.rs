@@ -1,4 +1,5 @@
-//! SGLang's native `/generate`, whose events repeat everything so far unless the server streams increments.
+//! SGLang's native `/generate`, whose events repeat everything so far unless the server streams
+//! increments.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -43,7 +44,8 @@ impl Protocol for Generate {
     }
 }
 
-/// Text and ids stay raw: decoding all that each event repeats would cost the square of the reply's length.
+/// Text and ids stay raw: decoding all that each event repeats would cost the square of the reply's
+/// length.
 #[derive(Deserialize)]
 struct Generation<'a> {
     #[serde(borrow)]
@@ -98,7 +100,8 @@ fn unescape(escaped: &str) -> Result<String, RequestError> {
 }
 
 impl GenerateDecoder {
-    /// Checks an event's ids against its own count and the events before, and returns the new count.
+    /// Checks an event's ids against its own count and the events before, and returns the new
+    /// count.
     fn count(&mut self, ids: Option<&str>, reported: Option<u64>) -> Result<u64, RequestError> {
         let Some(ids) = ids.map(str::trim) else {
             return reported.ok_or_else(|| contradiction("an event has no token count"));

@@ -41,14 +41,15 @@ pub enum CliError {
     #[error("no cell could be paired: {0}")]
     NothingPaired(String),
     #[error(
-        "this plan runs commands (`start`, `stop` or `finally`); read them, then add --allow-commands"
+        "this plan runs commands (`start`, `stop` or `finally`); read them, then add \
+         --allow-commands"
     )]
     CommandsNotAllowed,
     #[error("nothing was sent; if you trust this file, answer yes on a terminal or add --yes")]
     NotConfirmed,
     #[error(
-        "each shard would have a simulator of its own; \
-         start one with `inferplan sim`, and give the plan its URL"
+        "each shard would have a simulator of its own; start one with `inferplan sim`, and give \
+         the plan its URL"
     )]
     ShardedRehearsal,
     #[error("cannot listen on port {0}: {1}")]
@@ -81,7 +82,8 @@ impl CliError {
         }
     }
 
-    /// Only a plan's problems are laid out over several lines. A line end in any other error is someone else's text.
+    /// Only a plan's problems are laid out over several lines. A line end in any other error is
+    /// someone else's text.
     pub fn has_own_lines(&self) -> bool {
         matches!(
             self,

@@ -51,7 +51,8 @@ enum Command {
     Sim(sim::SimArgs),
     /// Print the JSON Schema of plans, for an editor, or of results
     #[command(
-        after_help = "Example:\n  inferplan schema > plan.schema.json\n\nThen begin a plan with the line `#:schema plan.schema.json`."
+        after_help = "Example:\n  inferplan schema > plan.schema.json\n\nThen begin a plan with \
+                      the line `#:schema plan.schema.json`."
     )]
     Schema {
         /// Which schema
@@ -59,9 +60,8 @@ enum Command {
         of: SchemaOf,
     },
     /// Print a completion script for a shell
-    #[command(
-        after_help = "Example:\n  inferplan completions bash > ~/.local/share/bash-completion/completions/inferplan"
-    )]
+    #[command(after_help = "Example:\n  inferplan completions bash > \
+                            ~/.local/share/bash-completion/completions/inferplan")]
     Completions {
         /// Which shell
         shell: clap_complete::Shell,

@@ -25,7 +25,8 @@ pub struct PerformArgs {
     pub allow_commands: bool,
 }
 
-/// The file that was asked for, or else one named after `source`. It is refused at once if it is taken.
+/// The file that was asked for, or else one named after `source`. It is refused at once if it is
+/// taken.
 pub fn new_file(
     given: Option<PathBuf>,
     source: &Path,

@@ -184,7 +184,8 @@ impl Screen {
         )
     }
 
-    /// Scales the modelled cost of what is left by how long the finished runs really took. None before the first.
+    /// Scales the modelled cost of what is left by how long the finished runs really took. None
+    /// before the first.
     fn seconds_left(&self, progress: &PlanProgress) -> Option<f64> {
         let run_began = *self.run_began.lock();
         let seconds_per_work = (run_began - self.began).as_secs_f64() / progress.work_done;

@@ -1,8 +1,8 @@
-//! Performs a plan's runs: one request path, composed with an arrival rule, a concurrency limit and a stop rule.
-//! It observes, and leaves all judging to analysis.
+//! Performs a plan's runs: one request path, composed with an arrival rule, a concurrency limit and
+//! a stop rule. It observes, and leaves all judging to analysis.
 //!
-//! Measured requests run on threads of their own. Preparation, counters, telemetry and the results file stay on the
-//! calling thread, where they cannot delay a measurement.
+//! Measured requests run on threads of their own. Preparation, counters, telemetry and the results
+//! file stay on the calling thread, where they cannot delay a measurement.
 
 mod doctor;
 mod endpoints;

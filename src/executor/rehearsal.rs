@@ -11,7 +11,8 @@ const RUNS_IN_A_SEARCH: u32 = 10;
 const MAX_ARRIVALS_PER_SECOND: f64 = 1000.0;
 const MAX_SPEED_WITH_BACKGROUND: f64 = 40.0;
 
-/// Roughly how long one run of a cell takes on the simulator. It also weighs runs for the estimate of time left.
+/// Roughly how long one run of a cell takes on the simulator. It also weighs runs for the estimate
+/// of time left.
 pub fn modelled_seconds(cell: &Cell, model: &SimSettings) -> f64 {
     let cell = cell.heaviest();
     if let Some(duration) = cell.duration() {

@@ -71,7 +71,8 @@ impl<'a> Scheduler<'a> {
         None
     }
 
-    /// A search ends when it has its answer, or when a run gives none and would only be asked for again.
+    /// A search ends when it has its answer, or when a run gives none and would only be asked for
+    /// again.
     fn next_probe(&mut self, search: &Cell, results: &Results) -> Option<ScheduledRun> {
         let key = search.key();
         let found = capacities(results)
@@ -96,7 +97,8 @@ impl<'a> Scheduler<'a> {
         })
     }
 
-    /// Whether the repetitions before `rep` are too few on any endpoint. Endpoints stop together, to stay paired.
+    /// Whether the repetitions before `rep` are too few on any endpoint. Endpoints stop together,
+    /// to stay paired.
     fn needs_rep(&self, cell: &Cell, rep: u32, results: &Results) -> bool {
         if rep < cell.bench.reps().min {
             return true;

@@ -27,7 +27,8 @@ pub fn cancel_on_signal() -> CancellationToken {
 /// Whether `nohup` has asked that hang-ups be ignored.
 #[allow(unsafe_code)]
 fn ignores_hangups() -> bool {
-    // SAFETY: zeros are a valid `sigaction`, and with no new action the call only reads the present one.
+    // SAFETY: zeros are a valid `sigaction`, and with no new action the call only reads the present
+    // one.
     unsafe {
         let mut present: libc::sigaction = std::mem::zeroed();
         libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut present) == 0

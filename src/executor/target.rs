@@ -55,7 +55,8 @@ impl Target {
             .min()
     }
 
-    /// Whether each prompt must first go through the server's tokenize route, to get its chat template.
+    /// Whether each prompt must first go through the server's tokenize route, to get its chat
+    /// template.
     pub fn needs_token_ids(&self) -> bool {
         self.prompt_format() == PromptFormat::Templated && self.template.is_none()
     }

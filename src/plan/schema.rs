@@ -10,7 +10,12 @@ pub fn schema() -> Value {
     let generator = SchemaSettings::draft07().into_generator();
     let mut schema = generator.into_root_schema_for::<Plan>().to_value();
     allow_references(&mut schema);
-    let text = |description: &str| json!({ "anyOf": [{ "type": "string" }, reference()], "description": description });
+    let text = |description: &str| {
+        json!({
+            "anyOf": [{ "type": "string" }, reference()],
+            "description": description,
+        })
+    };
     schema["definitions"]["Reference"] = json!({
         "description": "Text from an environment variable or a file.",
         "type": "object",

@@ -1,4 +1,5 @@
-//! When each request of an open loop is due: a pure function of the seed, so lateness never shifts the schedule.
+//! When each request of an open loop is due: a pure function of the seed, so lateness never shifts
+//! the schedule.
 
 use std::time::Duration;
 

@@ -129,7 +129,8 @@ impl Cell {
         if let Some(each) = self.bench.requests_per_stream {
             return Some(each * streams);
         }
-        // Requests take needle depths in turn, and each repetition starts one further on. Every depth must be tried.
+        // Requests take needle depths in turn, and each repetition starts one further on. Every
+        // depth must be tried.
         let depths = self
             .workloads
             .iter()
@@ -140,8 +141,8 @@ impl Cell {
         Some(streams.max(depths.saturating_sub(later_reps)))
     }
 
-    /// Whether warm-up leads into measurement without draining. That needs slots that are refilled, and nothing
-    /// primed that the warm-up could evict.
+    /// Whether warm-up leads into measurement without draining. That needs slots that are refilled,
+    /// and nothing primed that the warm-up could evict.
     pub fn has_continuous_warmup(&self) -> bool {
         let has_count = self.bench.requests.is_some() || self.bench.requests_per_stream.is_some();
         let is_refilled = self

@@ -1,8 +1,8 @@
-//! What work a cell does. `compare`, `gate`, `plan --diff`, `resume` and `rerun` all ask this whether two things are
-//! the same work.
+//! What work a cell does. `compare`, `gate`, `plan --diff`, `resume` and `rerun` all ask this
+//! whether two things are the same work.
 //!
-//! Settings are taken from the recorded plan, as they were written there. So no secret or private text is in an
-//! identity, and it can be compared with the runs of any earlier release.
+//! Settings are taken from the recorded plan, as they were written there. So no secret or private
+//! text is in an identity, and it can be compared with the runs of any earlier release.
 
 use enum_map::EnumMap;
 use indexmap::IndexMap;
@@ -28,7 +28,8 @@ pub enum Question {
     AnswersPlan,
     /// What would a reviewer of the plan want to know about this cell?
     Review,
-    /// Would the plan's files give the same work as before? Settings may have been changed on purpose.
+    /// Would the plan's files give the same work as before? Settings may have been changed on
+    /// purpose.
     SameInputs,
     /// Is everything the same, so that new runs can join the old ones in one file?
     Continuable,
@@ -80,7 +81,8 @@ pub struct WorkIdentity<'a> {
     /// By role, and then by dotted key.
     settings: EnumMap<Role, Object>,
     inputs: IndexMap<String, InputFile>,
-    /// Set if the work has been done. The run says whether it was simulated, and which prompts it really sent.
+    /// Set if the work has been done. The run says whether it was simulated, and which prompts it
+    /// really sent.
     run: Option<&'a Run>,
 }
 
@@ -131,7 +133,8 @@ fn abridged(mut settings: Object) -> Object {
 }
 
 impl<'a> WorkIdentity<'a> {
-    /// The work that a plan asks of a cell. `inputs` are the hashes of the plan's files, as far as they are known.
+    /// The work that a plan asks of a cell. `inputs` are the hashes of the plan's files, as far as
+    /// they are known.
     pub fn planned(recorded_plan: &Value, cell: &Cell, inputs: &InputHashes) -> Self {
         let mut identity = Self::default();
         for key in PLAN_KEYS.keys_with(Role::Load) {
@@ -276,12 +279,14 @@ impl<'a> WorkIdentity<'a> {
         }
         let mut found = Vec::new();
         for (role, old_settings) in &self.settings {
-            // Between two runs, the prompts that were sent count, and not how the plans worded them.
+            // Between two runs, the prompts that were sent count, and not how the plans worded
+            // them.
             if !question.compares_setting(role) || (role == Role::Prompts && runs.is_some()) {
                 continue;
             }
             for difference in json::flat_differences(old_settings, &new.settings[role]) {
-                // What a variable will be is not known offline, so it cannot be said to differ from a run's value.
+                // What a variable will be is not known offline, so it cannot be said to differ from
+                // a run's value.
                 if self.run.is_none()
                     || runs.is_some()
                     || !is_unread_variable(&new.settings[role], &difference.key)
@@ -331,7 +336,8 @@ fn is_unread_variable(settings: &Object, key: &str) -> bool {
         .any(|reference| key.starts_with(reference))
 }
 
-/// Runs that are limited by time may differ in how many requests they sent, and still agree on those they share.
+/// Runs that are limited by time may differ in how many requests they sent, and still agree on
+/// those they share.
 fn sent_same_prompts(a: &Run, b: &Run) -> bool {
     let first_agree = a
         .hashes

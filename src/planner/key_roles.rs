@@ -1,7 +1,7 @@
 //! What each key of a plan has to do with the work that a cell does.
 //!
-//! Each table below is also a pattern that destructures its type, so a new plan key does not compile until it has a
-//! role here.
+//! Each table below is also a pattern that destructures its type, so a new plan key does not
+//! compile until it has a role here.
 
 use crate::plan::{Bench, Endpoint, Plan, Workload};
 

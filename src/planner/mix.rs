@@ -34,7 +34,8 @@ impl Mix {
         let cycle_len = if workloads.len() == 1 { 1 } else { CYCLE_LEN };
         let mut per_cycle = vec![0; workloads.len()];
         let mut cycle = Vec::new();
-        // Always taking the workload that is furthest behind its share spreads each evenly, with no luck involved.
+        // Always taking the workload that is furthest behind its share spreads each evenly, with no
+        // luck involved.
         for requests in 1..=cycle_len {
             let surplus =
                 |workload: &usize| per_cycle[*workload] as f64 - owed(*workload, requests);

@@ -1,4 +1,5 @@
-//! Validates a plan, and expands it into cells and runs with their cost. Pure: it reads no clock, file or socket.
+//! Validates a plan, and expands it into cells and runs with their cost. Pure: it reads no clock,
+//! file or socket.
 
 mod arrivals;
 mod cell;

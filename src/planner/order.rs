@@ -9,8 +9,8 @@ use crate::results::cell_key;
 
 /// Every possible run of one bench's cells, as a cell and a repetition.
 ///
-/// Endpoints take turns, so that drift falls on all alike. A turn covers one cell, or the whole bench when
-/// changing endpoint `restarts_server`.
+/// Endpoints take turns, so that drift falls on all alike. A turn covers one cell, or the whole
+/// bench when changing endpoint `restarts_server`.
 pub fn run_order(cells: &[Cell], restarts_server: bool) -> Vec<(&Cell, u32)> {
     let mut groups = IndexMap::<String, Vec<&Cell>>::new();
     for cell in cells {

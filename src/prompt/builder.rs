@@ -86,7 +86,8 @@ pub struct PromptBuilder {
 }
 
 impl PromptBuilder {
-    /// Reads and checks every file that the workload names. `is_sized` says whether it will need filler.
+    /// Reads and checks every file that the workload names. `is_sized` says whether it will need
+    /// filler.
     pub fn load(
         name: &str,
         workload: &Workload,
@@ -194,9 +195,11 @@ impl PromptBuilder {
         Rng::named(&name)
     }
 
-    /// Which of `len` prompts a request takes. No two requests of a run share one until all are used.
+    /// Which of `len` prompts a request takes. No two requests of a run share one until all are
+    /// used.
     fn position(&self, len: u64, key: PromptKey) -> u64 {
-        /// Starting repetitions a golden ratio apart keeps them from overlapping for as long as can be.
+        /// Starting repetitions a golden ratio apart keeps them from overlapping for as long as can
+        /// be.
         const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
         let mut start = f64::from(self.rep(key.rep)) * GOLDEN_RATIO;
         if key.purpose != Purpose::Measure {
@@ -221,7 +224,8 @@ impl PromptBuilder {
             .as_ref()
             .and_then(|filler| filler.insert.as_deref())
         {
-            // Depths go on rotating when prompts do not, or a single stream would try only the first.
+            // Depths go on rotating when prompts do not, or a single stream would try only the
+            // first.
             let depth = in_turn(workload.depths(), key.index + u64::from(key.rep));
             spec.insert = Some(Insert {
                 text: self.templates.render(text, &spec.variables)?,
@@ -406,7 +410,8 @@ impl PromptBuilder {
     }
 }
 
-/// Leaves a recorded conversation's messages up to its first user turn, and returns the turns after that.
+/// Leaves a recorded conversation's messages up to its first user turn, and returns the turns after
+/// that.
 fn split_off_follow_ups(messages: &mut Vec<Value>) -> Vec<FollowUp> {
     let Some(first_turn) = messages
         .iter()

@@ -144,7 +144,8 @@ fn read_corpus(filler: &Filler, folder: &Path, seed: u64) -> Result<Vec<String>,
     Ok(documents)
 }
 
-/// One request's filler. It is made as far as it is needed, and a shorter one is the start of a longer one.
+/// One request's filler. It is made as far as it is needed, and a shorter one is the start of a
+/// longer one.
 pub struct FillerText<'a> {
     source: &'a FillerSource,
     rng: Rng,
@@ -155,7 +156,8 @@ pub struct FillerText<'a> {
 }
 
 impl FillerText<'_> {
-    /// At most `len` bytes, ending with a whole word where there are words. Less only when a corpus runs out.
+    /// At most `len` bytes, ending with a whole word where there are words. Less only when a corpus
+    /// runs out.
     pub fn take(&mut self, len: usize) -> Result<&str, PromptError> {
         const MAX_WORD_BYTES: usize = 12;
         self.text

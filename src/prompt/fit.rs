@@ -1,15 +1,18 @@
 //! Finds how much filler brings a prompt to a token count. Pure: the caller does the counting.
 //!
-//! The search starts from nothing but its target, so one prompt's filler never depends on another's.
+//! The search starts from nothing but its target, so one prompt's filler never depends on
+//! another's.
 
 use std::ops::RangeInclusive;
 
 const MAX_TRIALS: usize = 40;
-/// After this many trials the text is too uneven for a slope to help, and the search halves its bracket.
+/// After this many trials the text is too uneven for a slope to help, and the search halves its
+/// bracket.
 const MAX_SLOPE_TRIALS: usize = 7;
 /// This much more text must add a token, unless the server is cutting the prompt.
 const BYTES_THAT_MUST_COUNT: usize = 64;
-/// Two trials this many tokens apart give the filler's own slope, free of the chat template's tokens.
+/// Two trials this many tokens apart give the filler's own slope, free of the chat template's
+/// tokens.
 const MIN_SECANT_TOKENS: u64 = 50;
 
 #[derive(Debug, PartialEq)]
@@ -18,7 +21,8 @@ pub enum FitStep {
     Count(usize),
     /// This many bytes fit.
     Done(usize),
-    /// The count stopped rising with the text, so the server is cutting the prompt. This length should have fitted.
+    /// The count stopped rising with the text, so the server is cutting the prompt. This length
+    /// should have fitted.
     Truncated(usize),
     /// The prompt has this many tokens with no filler at all.
     TooLong(u64),

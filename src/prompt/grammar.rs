@@ -1,7 +1,8 @@
 //! The small grammars behind the built-in prompts and filler.
 //!
-//! A file has `[rule]` headings, each followed by its alternatives: one a line, or several split by ` | `.
-//! In an alternative, `<rule>` expands a rule, `<^rule>` capitalises it, and `<10-99>` is a number.
+//! A file has `[rule]` headings, each followed by its alternatives: one a line, or several split by
+//! ` | `. In an alternative, `<rule>` expands a rule, `<^rule>` capitalises it, and `<10-99>` is a
+//! number.
 
 use std::sync::LazyLock;
 
@@ -111,7 +112,8 @@ fn pool_rule(pool: Pool) -> usize {
     })
 }
 
-/// How many different prompts a pool has. Its rule is one line of slots, whose alternatives are plain text.
+/// How many different prompts a pool has. Its rule is one line of slots, whose alternatives are
+/// plain text.
 pub fn pool_size(pool: Pool) -> u64 {
     let mut size = 1;
     let mut count = |choices| {

@@ -9,7 +9,8 @@ pub struct PromptKey {
     pub purpose: Purpose,
 }
 
-/// Keeps prompts that are not measured apart from those that are. The names seed the prompts, and must never change.
+/// Keeps prompts that are not measured apart from those that are. The names seed the prompts, and
+/// must never change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum Purpose {

@@ -1,6 +1,8 @@
-//! Makes prompts: templates, pools, datasets, traces and filler, and the search that fits one to a token count.
+//! Makes prompts: templates, pools, datasets, traces and filler, and the search that fits one to a
+//! token count.
 //!
-//! A prompt is a pure function of the seed, the workload, the context, the repetition and the request's index.
+//! A prompt is a pure function of the seed, the workload, the context, the repetition and the
+//! request's index.
 
 mod builder;
 mod dataset;

@@ -10,7 +10,8 @@ use serde_json::Value;
 use crate::api::GenerationRequest;
 use crate::random::Rng;
 
-/// Instructions that one rendering may take. A loop of a hundred thousand lines takes about a million.
+/// Instructions that one rendering may take. A loop of a hundred thousand lines takes about a
+/// million.
 const FUEL: u64 = 20_000_000;
 const MAX_OUTPUT_MIB: usize = 128;
 

@@ -1,4 +1,5 @@
-//! A recorded trace, read as it is replayed: Mooncake's lengths and block hashes, or requests with timestamps.
+//! A recorded trace, read as it is replayed: Mooncake's lengths and block hashes, or requests with
+//! timestamps.
 
 use std::io::{self, BufRead};
 use std::path::{Path, PathBuf};
@@ -22,7 +23,8 @@ const DEFAULT_BLOCK_TOKENS: u64 = 512;
 /// Three thousand years, in milliseconds.
 const MAX_TIMESTAMP: f64 = 1e14;
 
-/// `Ids` is `IgnoredAny` while the trace is only being checked, since the hashes are most of each line.
+/// `Ids` is `IgnoredAny` while the trace is only being checked, since the hashes are most of each
+/// line.
 #[derive(Deserialize)]
 struct TraceLine<'a, Ids> {
     /// Milliseconds, or an RFC 3339 time.

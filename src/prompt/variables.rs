@@ -19,7 +19,8 @@ pub const BUILT_IN_VARIABLES: [&str; 8] = [
 ];
 pub const EXPECT_REGEX_KEY: &str = "expect.regex";
 
-/// The values of the built-in variables for one request. `filler` is set later, once it has been fitted.
+/// The values of the built-in variables for one request. `filler` is set later, once it has been
+/// fitted.
 pub struct Variables<'a> {
     pub workload: &'a str,
     pub code: &'a str,

@@ -25,14 +25,20 @@ pub enum ReopenError {
     NoPlan(PathBuf),
     #[error("a resumed plan cannot change ({0}); use `rerun` for that")]
     PlanOverridden(Difference),
-    #[error("the plan {} has changed since the run began ({}); restore it, or start a new run", path.display(), changes.iter().take(5).join(", "))]
+    #[error(
+        "the plan {} has changed since the run began ({}); restore it, or start a new run",
+        path.display(), changes.iter().take(5).join(", ")
+    )]
     PlanEdited {
         path: PathBuf,
         changes: Vec<Difference>,
     },
     #[error("{0} has changed since the run began; restore it, or start a new run")]
     ChangedBeforeResume(String),
-    #[error("the input {input} has changed since {} was written, so this would not be the same work", file.display())]
+    #[error(
+        "the input {input} has changed since {} was written, so this would not be the same work",
+        file.display()
+    )]
     ChangedBeforeRerun { input: String, file: PathBuf },
 }
 

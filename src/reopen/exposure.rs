@@ -1,4 +1,5 @@
-//! What a recorded plan would take from this machine that its author may have no right to, and who would get it.
+//! What a recorded plan would take from this machine that its author may have no right to, and who
+//! would get it.
 
 use std::fmt;
 use std::path::Path;

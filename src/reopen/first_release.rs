@@ -1,7 +1,8 @@
 //! Recovers what was observed in a run that the first release recorded.
 //!
-//! Those records have no `spec`, so it is worked out from the file's plan. They have no `incidents` either, only the
-//! sentences that were made from them. The sentences here are that release's, and must never change.
+//! Those records have no `spec`, so it is worked out from the file's plan. They have no `incidents`
+//! either, only the sentences that were made from them. The sentences here are that release's, and
+//! must never change.
 
 use std::collections::HashMap;
 
@@ -25,7 +26,8 @@ impl<'a> FirstReleaseRuns<'a> {
 
     /// None if the record has to stand as it is.
     pub fn observations(&self, run: &Run) -> Option<RunObservations> {
-        // A run that failed or was cut short may have any error as its reason, and has no figures that count.
+        // A run that failed or was cut short may have any error as its reason, and has no figures
+        // that count.
         if !matches!(run.status, Status::Ok | Status::Invalid) {
             return None;
         }

@@ -1,5 +1,5 @@
-//! What is done with a results file after it was written: it is opened and brought up to date, its plan is loaded
-//! again, and it is resumed or rerun. The file may have come from anyone.
+//! What is done with a results file after it was written: it is opened and brought up to date, its
+//! plan is loaded again, and it is resumed or rerun. The file may have come from anyone.
 
 mod error;
 mod exposure;

@@ -1,7 +1,8 @@
 //! Opens a results file with every run as the present analysis sees it.
 //!
-//! A run's record is a cache of its analysis. Where an older analysis wrote it, and the file still holds its requests,
-//! it is analysed again in memory, so that a mended formula reaches old files. The file itself is never changed.
+//! A run's record is a cache of its analysis. Where an older analysis wrote it, and the file still
+//! holds its requests, it is analysed again in memory, so that a mended formula reaches old files.
+//! The file itself is never changed.
 
 use std::path::Path;
 
@@ -74,7 +75,8 @@ fn reanalyse(results: &mut Results, plan: Option<&CheckedPlan>) -> Result<(), Re
     Ok(())
 }
 
-/// The saved verdicts rest on the old figures. Those that need a baseline stay, since the file does not hold it.
+/// The saved verdicts rest on the old figures. Those that need a baseline stay, since the file does
+/// not hold it.
 fn rejudge(results: &mut Results, plan: &CheckedPlan) {
     let verdicts = judge(&plan.gates, &plan.cells, results, None);
     for (gate, verdict) in plan.gates.iter().zip(verdicts) {

@@ -59,7 +59,8 @@ pub fn plan_paths(header: &Header) -> Vec<PathBuf> {
     }
 }
 
-/// The folder that the recorded plan's paths start from. A checkout that has moved is found by its files.
+/// The folder that the recorded plan's paths start from. A checkout that has moved is found by its
+/// files.
 fn plan_folder(results: &Results) -> PathBuf {
     let parent = |path: &PathBuf| path.parent().unwrap_or(Path::new("")).to_owned();
     let inputs = &results.header.inputs;

@@ -11,8 +11,8 @@ use crate::plan::{Access, InputHashes, LoadedPlan, Overrides, PlanSource};
 use crate::planner::{CheckedPlan, Question, WorkDifference, WorkIdentity};
 use crate::results::{Header, Results};
 
-/// A resumed file has one plan, so even its gates must stay as they were. Returns the plan's own file, if that is
-/// still there.
+/// A resumed file has one plan, so even its gates must stay as they were. Returns the plan's own
+/// file, if that is still there.
 pub fn check_resume_plan(
     header: &Header,
     plan: &CheckedPlan,
@@ -62,7 +62,8 @@ pub fn check_resume_inputs(header: &Header, plan: &CheckedPlan) -> Result<(), Re
     }
 }
 
-/// Returns the fingerprints that have changed. A rerun may well be meant to measure a changed server.
+/// Returns the fingerprints that have changed. A rerun may well be meant to measure a changed
+/// server.
 pub fn check_rerun_inputs(
     earlier: &Results,
     plan: &CheckedPlan,

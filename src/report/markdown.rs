@@ -61,7 +61,8 @@ fn escape(text: &str) -> String {
             '<' => escaped += "&lt;",
             '>' => escaped += "&gt;",
             '&' => escaped += "&amp;",
-            // GitHub finds mentions and bare links after it has read escapes, so these are broken with a word joiner.
+            // GitHub finds mentions and bare links after it has read escapes, so these are broken
+            // with a word joiner.
             '@' => escaped += "@&#8288;",
             ':' if next == Some(&'/') => escaped += ":&#8288;",
             '_' if !is_inside_word => escaped.extend(['\\', c]),

@@ -1,4 +1,5 @@
-//! One file for each output format. Text, Markdown and HTML render the same `Document`, which `sections` fills.
+//! One file for each output format. Text, Markdown and HTML render the same `Document`, which
+//! `sections` fills.
 
 mod csv;
 mod document;

@@ -1,4 +1,5 @@
-//! A small results file that is fit to commit: valid runs and hashes, with no timelines, addresses or paths.
+//! A small results file that is fit to commit: valid runs and hashes, with no timelines, addresses
+//! or paths.
 
 use super::reader::Results;
 use super::records::{End, Header, Record, Run, ServerInfo, Status};

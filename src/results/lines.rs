@@ -59,7 +59,8 @@ pub fn type_of(record: &[u8]) -> serde_json::Result<Cow<'_, str>> {
     Ok(serde_json::from_slice::<Tagged>(record)?.name)
 }
 
-/// Tells a request as our writer wrote it without parsing it. Any other line has to be parsed to tell.
+/// Tells a request as our writer wrote it without parsing it. Any other line has to be parsed to
+/// tell.
 pub fn starts_like_request(line: &[u8]) -> bool {
     line.starts_with(REQUEST_START)
 }

@@ -59,7 +59,8 @@ pub struct Results {
     pub has_torn_line: bool,
     /// Set when its label or file name would not tell it from another in the same report.
     pub is_named_by_path: bool,
-    /// How many runs have other figures, now that they have been analysed again, than their records gave.
+    /// How many runs have other figures, now that they have been analysed again, than their records
+    /// gave.
     pub revised_runs: usize,
 }
 
@@ -146,7 +147,8 @@ impl Results {
         Ok(())
     }
 
-    /// Takes a run whose record begins at `offset`. Any verdicts and end mark before it no longer stand.
+    /// Takes a run whose record begins at `offset`. Any verdicts and end mark before it no longer
+    /// stand.
     pub fn add_run(&mut self, run: Run, offset: u64) {
         self.end = None;
         self.gates.clear();

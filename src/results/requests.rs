@@ -10,8 +10,8 @@ use super::records::Request;
 
 /// A run's requests, which can be gone through more than once.
 pub trait RunRequests {
-    /// Gives `visit` each request whose position is `wanted`, until it breaks. Positions rise, and are the same in
-    /// every pass.
+    /// Gives `visit` each request whose position is `wanted`, until it breaks. Positions rise, and
+    /// are the same in every pass.
     fn visit(
         &self,
         wanted: impl Fn(usize) -> bool,
@@ -66,7 +66,8 @@ impl RequestsInFile<'_> {
             if !wanted(position) || !is_request(line) {
                 continue;
             }
-            // Checking the whole line as UTF-8 is quicker than leaving the parser to check each of its strings.
+            // Checking the whole line as UTF-8 is quicker than leaving the parser to check each of
+            // its strings.
             let text = str::from_utf8(line).map_err(std::io::Error::other)?;
             let request: Request =
                 serde_json::from_str(text).map_err(ReadErrorCause::DamagedRequest)?;

@@ -9,7 +9,8 @@ use super::records::Record;
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
     #[error(
-        "{0} already exists, and results are never overwritten; choose another --out, or `resume` it"
+        "{0} already exists, and results are never overwritten; choose another --out, or `resume` \
+         it"
     )]
     Exists(PathBuf),
     #[error("another inferplan is writing to {0}")]

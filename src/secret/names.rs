@@ -25,7 +25,8 @@ pub fn is_secret_name(name: &str) -> bool {
     ENDINGS.iter().any(|ending| name.ends_with(ending))
 }
 
-/// The narrower test for places such as a request's body, where `stop_token` and `cache_key` are no secrets.
+/// The narrower test for places such as a request's body, where `stop_token` and `cache_key` are no
+/// secrets.
 pub fn is_credential_name(name: &str) -> bool {
     const ENDINGS: [&str; 7] = [
         "apikey",

@@ -44,7 +44,8 @@ pub fn without_quotations(message: &str, body: &[u8]) -> String {
     kept
 }
 
-/// The letters and digits of a text, each with its offset. However a server escapes a quotation, these stay the same.
+/// The letters and digits of a text, each with its offset. However a server escapes a quotation,
+/// these stay the same.
 fn letters(text: &str) -> impl Iterator<Item = (usize, char)> + '_ {
     text.char_indices().filter(|&(offset, c)| {
         let is_escape = text[..offset].ends_with('\\') && "nrt".contains(c);

@@ -36,7 +36,8 @@ impl Redactor {
         redacted
     }
 
-    /// Also hides text under any name that sounds secret: servers list their own keys among their settings.
+    /// Also hides text under any name that sounds secret: servers list their own keys among their
+    /// settings.
     pub fn redact_json(&self, value: &mut Value) {
         match value {
             Value::String(text) => *text = self.redact(text),

@@ -5,7 +5,8 @@ use indexmap::IndexMap;
 use crate::prometheus::{MetricsPage, Series};
 use crate::results::{Counter, CounterValues};
 
-/// A family's names for its series. Names match exactly: a prefix would catch `_created` and `_per_pos` too.
+/// A family's names for its series. Names match exactly: a prefix would catch `_created` and
+/// `_per_pos` too.
 pub struct SeriesNames {
     pub running: &'static str,
     pub waiting: &'static str,

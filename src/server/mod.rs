@@ -1,5 +1,5 @@
-//! One file for each server family, and what is done with a server of any family: detecting it, watching it,
-//! starting it and stopping it.
+//! One file for each server family, and what is done with a server of any family: detecting it,
+//! watching it, starting it and stopping it.
 
 mod control_client;
 mod counters;

@@ -40,7 +40,8 @@ impl ServerState {
         self.busy.map(|busy| busy == 0.0)
     }
 
-    /// What the counter of output tokens should read after `more`. One that has not appeared yet is still at zero.
+    /// What the counter of output tokens should read after `more`. One that has not appeared yet is
+    /// still at zero.
     pub fn output_tokens_after(&self, more: u64) -> Option<f64> {
         let counters = self.counters.as_ref()?;
         Some(counters.get(Counter::OutputTokens).unwrap_or_default() + more as f64)
@@ -74,7 +75,8 @@ impl Monitor<'_> {
         state
     }
 
-    /// Waits for the server to be idle, for as long as the endpoint allows. The last state says whether it was.
+    /// Waits for the server to be idle, for as long as the endpoint allows. The last state says
+    /// whether it was.
     pub async fn wait_until_idle(&self) -> ServerState {
         let deadline = Instant::now() + self.endpoint.timeout.idle.0;
         let mut pause = RETRY;
@@ -88,7 +90,8 @@ impl Monitor<'_> {
         }
     }
 
-    /// Waits for the counters to catch up: until the output tokens reach `expected`, or else stay still.
+    /// Waits for the counters to catch up: until the output tokens reach `expected`, or else stay
+    /// still.
     pub async fn wait_until_settled(&self, expected: Option<f64>) -> ServerState {
         let began = Instant::now();
         let mut last_count = None;

@@ -17,7 +17,8 @@ async fn version(client: &ControlClient) -> Option<String> {
 
 #[async_trait]
 impl Family for Ollama {
-    /// A model's owner is whoever published it, so the list says nothing. Every id has a tag, though.
+    /// A model's owner is whoever published it, so the list says nothing. Every id has a tag,
+    /// though.
     async fn recognises(&self, client: &ControlClient, model: &Value) -> bool {
         model["id"].as_str().is_some_and(|id| id.contains(':')) && version(client).await.is_some()
     }

@@ -36,7 +36,8 @@ pub enum ProcessError {
     #[error("`{key}` did not end within {}", format_duration(*limit))]
     TimedOut { key: &'static str, limit: Duration },
     #[error(
-        "the server that was already at its URL never stopped answering; give that one a `stop` that ends it"
+        "the server that was already at its URL never stopped answering; give that one a `stop` \
+         that ends it"
     )]
     UrlTaken,
     #[error("it did not answer within {}", format_duration(*.0))]
@@ -51,7 +52,8 @@ struct ProcessGroup {
 }
 
 impl ProcessGroup {
-    /// In a group of its own, so that Ctrl-C reaches only us and the server is stopped in good order.
+    /// In a group of its own, so that Ctrl-C reaches only us and the server is stopped in good
+    /// order.
     fn spawn(words: &[String], folder: &Path) -> Result<Self, ProcessError> {
         let (program, arguments) = words.split_first().ok_or(ProcessError::Empty)?;
         let failed = |cause| ProcessError::Spawn {
@@ -79,7 +81,8 @@ impl ProcessGroup {
         })
     }
 
-    /// How the command ended, if it has. An empty group is forgotten at once, since its number may be reused.
+    /// How the command ended, if it has. An empty group is forgotten at once, since its number may
+    /// be reused.
     fn poll(&mut self) -> Option<ExitStatus> {
         let status = self.leader.try_wait().ok().flatten();
         if self.id.is_some_and(|id| killpg(id, None).is_err()) {
@@ -125,7 +128,8 @@ pub async fn run_to_completion(
     }
 }
 
-/// Whether a server is up and has loaded its model. A route that it lacks or guards is still an answer.
+/// Whether a server is up and has loaded its model. A route that it lacks or guards is still an
+/// answer.
 async fn answers(client: &ControlClient) -> bool {
     match client.probe("/v1/models").await {
         Ok(_) => true,
@@ -139,7 +143,8 @@ pub struct ManagedServer {
     endpoint: Endpoint,
     client: ControlClient,
     process: Option<ProcessGroup>,
-    /// Whether something answered at its URL before it was started, and has not stopped answering since.
+    /// Whether something answered at its URL before it was started, and has not stopped answering
+    /// since.
     is_url_taken: bool,
 }
 
@@ -166,9 +171,10 @@ impl ManagedServer {
 
     /// `start` may be the server itself, or may end once it has launched one.
     ///
-    /// If the URL already answered, what answers may be the server that `start` is replacing. So this waits for it to
-    /// fall silent while `start` is running. When it `follows_another` of the plan's servers it waits after that too,
-    /// since a URL that never stops answering is still that other server.
+    /// If the URL already answered, what answers may be the server that `start` is replacing. So
+    /// this waits for it to fall silent while `start` is running. When it `follows_another` of the
+    /// plan's servers it waits after that too, since a URL that never stops answering is still that
+    /// other server.
     pub async fn wait_until_ready(&mut self, follows_another: bool) -> Result<(), ProcessError> {
         let limit = self.endpoint.timeout.ready.0;
         let began = Instant::now();

@@ -80,7 +80,8 @@ impl Family for Vllm {
         client: &ControlClient,
         mut request: TokenizeRequest,
     ) -> Result<Option<Tokens>, RequestError> {
-        // Chat hands the effort to the template, and it decides whether to think. `/tokenize` has to be told both.
+        // Chat hands the effort to the template, and it decides whether to think. `/tokenize` has
+        // to be told both.
         if let Some(effort) = request.body.get("reasoning_effort").cloned() {
             let arguments = &mut request.body["chat_template_kwargs"];
             if arguments["enable_thinking"].is_null() {

@@ -11,8 +11,8 @@ const SCHEDULER_VARIABLES: [(&str, &str); 3] = [
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "give --shard I/N, with I from 0 to N - 1 and N at most {MAX_SHARDS}, \
-     or run under a Kubernetes Indexed Job or Slurm"
+    "give --shard I/N, with I from 0 to N - 1 and N at most {MAX_SHARDS}, or run under a \
+     Kubernetes Indexed Job or Slurm"
 )]
 pub struct ShardIndexError;
 

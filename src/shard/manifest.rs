@@ -22,7 +22,8 @@ pub enum ManifestError {
     #[error("a job's name is up to {MAX_NAME_LEN} lower-case letters, digits and inner dashes")]
     BadName,
     #[error(
-        "a URL in --set may hold a secret, which would be printed; have the plan read it from a variable"
+        "a URL in --set may hold a secret, which would be printed; have the plan read it from a \
+         variable"
     )]
     SecretInSet,
     #[error("INFERPLAN_* variables would not reach the pods; give those settings with --set")]

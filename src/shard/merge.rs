@@ -129,7 +129,8 @@ impl Shards {
         })
     }
 
-    /// Puts every shard's requests on the clock of the shard that began first, and analyses them as one run.
+    /// Puts every shard's requests on the clock of the shard that began first, and analyses them as
+    /// one run.
     fn merge_run(&self, key: &RunKey, recorder: &mut Recorder) -> Result<(), RecordingError> {
         let runs = self.0.iter().map(|shard| shard.runs.get(key)).collect_vec();
         let mut observed = joined_observations(&runs);
@@ -205,7 +206,8 @@ fn joined_observations(runs: &[Option<&Run>]) -> RunObservations {
 
 fn incidents_of(run: &Run) -> impl Iterator<Item = Incident> {
     let mut incidents = run.incidents.clone();
-    // A record that could not be analysed again has only its status and reasons, and must not merge into a valid run.
+    // A record that could not be analysed again has only its status and reasons, and must not merge
+    // into a valid run.
     if run.spec.is_none() {
         incidents.push(match run.status {
             Status::Interrupted => Incident::Interrupted,
@@ -229,7 +231,8 @@ fn start_for_skew(request: &Request, shard: usize, spec: &RunSpec) -> Option<u64
     if !spec.open_loop {
         return Some(start);
     }
-    // An open loop's shards are meant to start at different times, so its measure is their lateness.
+    // An open loop's shards are meant to start at different times, so its measure is their
+    // lateness.
     let is_shards_first = request.index == shard as u64 && request.is_first_turn();
     is_shards_first.then(|| start.saturating_sub(micros(request.scheduled_ms)))
 }

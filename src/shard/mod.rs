@@ -1,4 +1,5 @@
-//! Load from several processes: how they meet, how their results are merged, and the manifests that start them.
+//! Load from several processes: how they meet, how their results are merged, and the manifests that
+//! start them.
 
 mod index;
 mod manifest;

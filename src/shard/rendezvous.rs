@@ -1,8 +1,8 @@
 //! How shards meet, through files in a shared directory.
 //!
-//! Each shard announces itself with a random token. Shard 0 publishes the tokens that it sees, under a job id of its
-//! own, and a shard joins only a job that lists its token. So nothing left by an earlier job can be mistaken for
-//! this one. All later files go in the job's own folder.
+//! Each shard announces itself with a random token. Shard 0 publishes the tokens that it sees,
+//! under a job id of its own, and a shard joins only a job that lists its token. So nothing left by
+//! an earlier job can be mistaken for this one. All later files go in the job's own folder.
 
 use std::cell::Cell;
 use std::io;
@@ -174,7 +174,8 @@ impl Rendezvous {
         let mut last_beat = None::<u64>;
         let mut last_change = Instant::now();
         loop {
-            // Read first, so that a shard that arrives and then leaves is not taken for one that never came.
+            // Read first, so that a shard that arrives and then leaves is not taken for one that
+            // never came.
             let left = read(&self.file(job, "left", shard));
             if let Some(arrived) = read(&self.file(job, barrier, shard)) {
                 return Ok(arrived);
@@ -214,7 +215,8 @@ impl Peers {
         let id = rendezvous.gather().await?;
         let heartbeat = rendezvous.file(&id, "pulse", rendezvous.shard.index);
         let period = (rendezvous.timeout / 10).min(MAX_HEARTBEAT_PERIOD);
-        // A run can be far longer than the timeout, so a shard shows that it lives. The thread ends with the process.
+        // A run can be far longer than the timeout, so a shard shows that it lives. The thread ends
+        // with the process.
         std::thread::spawn(move || {
             for beat in 0u64.. {
                 let _ = publish(&heartbeat, &beat);
@@ -252,7 +254,8 @@ impl Peers {
         self.index().index == 0
     }
 
-    /// Waits until every shard has come this far, and returns when the last did, in microseconds since 1970.
+    /// Waits until every shard has come this far, and returns when the last did, in microseconds
+    /// since 1970.
     pub async fn barrier(&self) -> Result<u64, RendezvousError> {
         let Some(JoinedJob { rendezvous, id }) = &self.job else {
             return Ok(0);
@@ -270,7 +273,8 @@ impl Peers {
         Ok(latest)
     }
 
-    /// The moment at which every shard starts its load. Their wall clocks must agree, as they do under NTP.
+    /// The moment at which every shard starts its load. Their wall clocks must agree, as they do
+    /// under NTP.
     pub async fn agree_on_start(&self) -> Result<Option<Micros>, RendezvousError> {
         if self.is_alone() {
             return Ok(None);

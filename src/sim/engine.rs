@@ -1,4 +1,5 @@
-//! Continuous batching: a queue, a limit on slots, chunked prefill, and steps that slow as the batch grows.
+//! Continuous batching: a queue, a limit on slots, chunked prefill, and steps that slow as the
+//! batch grows.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,7 +14,8 @@ use super::prefix_cache::PrefixCache;
 use crate::plan::SimSettings;
 
 const PREFILL_CHUNK: usize = 2048;
-/// However fast the engine runs, a reply comes in at least this many events, so that it has a decode rate.
+/// However fast the engine runs, a reply comes in at least this many events, so that it has a
+/// decode rate.
 const MIN_EVENTS: usize = 6;
 /// The resolution of tokio's timers.
 const TICK: Duration = Duration::from_millis(1);
@@ -150,7 +152,8 @@ impl Engine {
             if due > now || must_publish {
                 self.state.lock().publish();
                 tokio::time::sleep_until(due.max(now)).await;
-                // An engine that cannot keep up is simply slower, and does not hurry later steps to make up for it.
+                // An engine that cannot keep up is simply slower, and does not hurry later steps to
+                // make up for it.
                 due = due.max(now - 2 * TICK);
             }
             must_publish = self.state.lock().end_step();
@@ -198,7 +201,8 @@ impl EngineState {
         Some(Duration::from_secs_f64((seconds / self.speed).min(1e8)))
     }
 
-    /// Does the step's work. True if some stream has so much to send that it must not wait for the next tick.
+    /// Does the step's work. True if some stream has so much to send that it must not wait for the
+    /// next tick.
     fn end_step(&mut self) -> bool {
         let mut prefill_budget = PREFILL_CHUNK;
         let mut must_publish = false;

@@ -1,4 +1,5 @@
-//! A simulated inference server with vLLM's routes and counters, so that a plan can be tried without a GPU.
+//! A simulated inference server with vLLM's routes and counters, so that a plan can be tried
+//! without a GPU.
 
 mod engine;
 mod model;

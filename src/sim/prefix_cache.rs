@@ -8,7 +8,8 @@ pub const BLOCK_TOKENS: usize = 16;
 /// Four million tokens in each generation.
 const GENERATION_BLOCKS: usize = 1 << 18;
 
-/// When the newer generation is full the older is forgotten, which evicts roughly the least recently used.
+/// When the newer generation is full the older is forgotten, which evicts roughly the least
+/// recently used.
 #[derive(Default)]
 pub struct PrefixCache {
     newer: FxHashSet<u64>,

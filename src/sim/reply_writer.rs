@@ -1,7 +1,7 @@
 //! Writes a completion in the words of each API, streamed or whole.
 //!
-//! The events that carry tokens are formatted by hand, since the simulator writes one for every token of thousands
-//! of streams.
+//! The events that carry tokens are formatted by hand, since the simulator writes one for every
+//! token of thousands of streams.
 
 use std::fmt::{Display, Write};
 use std::ops::Range;
@@ -195,7 +195,12 @@ impl ReplyWriter {
         if self.format == ReplyFormat::Completions {
             choice["text"] = completion.text(0..completion.len).into();
         } else {
-            let mut message = json!({ "role": "assistant", "reasoning": self.reasoning(), "content": null, "tool_calls": null });
+            let mut message = json!({
+                "role": "assistant",
+                "reasoning": self.reasoning(),
+                "content": null,
+                "tool_calls": null,
+            });
             match &completion.tool {
                 Some(name) => {
                     let function = json!({ "name": name, "arguments": self.answer() });

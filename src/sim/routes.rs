@@ -20,7 +20,8 @@ use super::prefix_cache::{self, PrefixCache};
 use super::reply_writer::{ReplyFormat, ReplyWriter};
 use super::tokenizer;
 
-/// What `/version` answers, by which results are marked as simulated even when the simulator is reached by URL.
+/// What `/version` answers, by which results are marked as simulated even when the simulator is
+/// reached by URL.
 pub const VERSION: &str = "inferplan-sim";
 
 type SharedEngine = State<Arc<Engine>>;

@@ -1,4 +1,5 @@
-//! Samples of a host's memory, GPUs, processes and network, taken locally or over the system's `ssh`.
+//! Samples of a host's memory, GPUs, processes and network, taken locally or over the system's
+//! `ssh`.
 
 mod probes;
 mod sampler;

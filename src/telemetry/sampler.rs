@@ -79,8 +79,8 @@ impl Sampler {
         }
     }
 
-    /// Samples at the host's interval until `ended`, and once more then. A sample is never cut short, which would
-    /// cost the connection.
+    /// Samples at the host's interval until `ended`, and once more then. A sample is never cut
+    /// short, which would cost the connection.
     pub async fn sample_until(
         &mut self,
         ended: &CancellationToken,
@@ -101,7 +101,8 @@ impl Sampler {
         if self.host.metrics_url.is_some() && self.host.destination().is_none() {
             return Ok(());
         }
-        // The shell is put back only after a whole answer, so one that is cut short cannot confuse the next.
+        // The shell is put back only after a whole answer, so one that is cut short cannot confuse
+        // the next.
         let mut shell = match self.shell.take() {
             Some(shell) => shell,
             None => Shell::open(self.host.destination())?,

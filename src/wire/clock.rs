@@ -46,7 +46,8 @@ fn wall_ns() -> i64 {
         .map_or(0, |since| since.as_nanos() as i64)
 }
 
-/// The thread can be preempted between the two clocks, so this takes the quickest of a few readings.
+/// The thread can be preempted between the two clocks, so this takes the quickest of a few
+/// readings.
 fn measure_offset() -> i64 {
     let mut quickest = i64::MAX;
     let mut offset = 0;
@@ -64,8 +65,9 @@ fn measure_offset() -> i64 {
 
 /// Puts a kernel stamp on our clock.
 ///
-/// The kernel stamps by the wall clock, which NTP or an operator can step at any moment. If it has been stepped since
-/// the last call, nobody can say on which side of the step the stamp was taken, and the answer is None.
+/// The kernel stamps by the wall clock, which NTP or an operator can step at any moment. If it has
+/// been stepped since the last call, nobody can say on which side of the step the stamp was taken,
+/// and the answer is None.
 pub(super) fn from_kernel(stamp_ns: i64, now: Micros) -> Option<Micros> {
     const MIN_STEP_NS: i64 = 50_000;
     let offset = WALL_OFFSET.load(Relaxed);
@@ -80,7 +82,8 @@ pub(super) fn from_kernel(stamp_ns: i64, now: Micros) -> Option<Micros> {
     Micros::try_from((stamp_ns - offset) / 1000).ok()
 }
 
-/// Sleeps to within the system's timer resolution, where tokio alone would round up to a millisecond.
+/// Sleeps to within the system's timer resolution, where tokio alone would round up to a
+/// millisecond.
 pub async fn sleep_until(at: Micros) {
     if at > now() + TIMER_SLACK {
         tokio::time::sleep_until(instant(at - TIMER_SLACK)).await;

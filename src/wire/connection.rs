@@ -10,7 +10,8 @@ use super::clock::{self, Micros};
 use super::{socket, tls};
 use crate::request_error::{RequestError, RequestErrorKind};
 
-/// Servers close idle connections after five seconds, so reusing one much older than this would race them.
+/// Servers close idle connections after five seconds, so reusing one much older than this would
+/// race them.
 const MAX_IDLE: Micros = 2_000_000;
 /// A stamp error this small is not worth a system call to rule out.
 const NEGLIGIBLE_STAMP_ERROR: Micros = 100;
@@ -44,7 +45,8 @@ pub struct Connection {
     /// How much of `outgoing` the socket has taken.
     written: usize,
     pub(super) last_read: ReadTimes,
-    /// The packets that are accounted for: one for each read, and any others that are known to have shared a read.
+    /// The packets that are accounted for: one for each read, and any others that are known to have
+    /// shared a read.
     packets_explained: u32,
     /// Whether it has carried a whole reply before.
     pub is_reused: bool,
@@ -79,7 +81,8 @@ impl Connection {
         self.stream.as_raw_fd()
     }
 
-    /// Writes as much of `message` as the socket takes, and returns the time of that write. `flush` writes the rest.
+    /// Writes as much of `message` as the socket takes, and returns the time of that write. `flush`
+    /// writes the rest.
     pub(super) fn send(&mut self, message: Vec<u8>) -> Micros {
         match &mut self.tls {
             Some(tls) => {
@@ -106,7 +109,8 @@ impl Connection {
         !self.outgoing.is_empty()
     }
 
-    /// A failed write is not reported here: a server that refuses early has left its reason to be read.
+    /// A failed write is not reported here: a server that refuses early has left its reason to be
+    /// read.
     pub(super) fn flush(&mut self) {
         self.take_tls_output();
         while self.written < self.outgoing.len() {
@@ -170,15 +174,17 @@ impl Connection {
         self.last_read.by_kernel
     }
 
-    /// How much earlier than its stamp the start of the last read may have arrived, through the client's own lag.
+    /// How much earlier than its stamp the start of the last read may have arrived, through the
+    /// client's own lag.
     ///
-    /// The kernel gives a read one stamp, that of its last packet. A read of one packet is therefore exact, however
-    /// late it is made. But if the client was away for long enough that two packets were waiting, the first one's
-    /// events get the second one's time. The error is then at most the time that the socket went `unattended`, and
-    /// at most the time since the read before.
+    /// The kernel gives a read one stamp, that of its last packet. A read of one packet is
+    /// therefore exact, however late it is made. But if the client was away for long enough that
+    /// two packets were waiting, the first one's events get the second one's time. The error is
+    /// then at most the time that the socket went `unattended`, and at most the time since the read
+    /// before.
     ///
-    /// A server may also put several events in one packet. They did arrive together, which is no fault of ours, so
-    /// the socket's packet count is used to tell the two cases apart.
+    /// A server may also put several events in one packet. They did arrive together, which is no
+    /// fault of ours, so the socket's packet count is used to tell the two cases apart.
     pub(super) fn max_stamp_error(&mut self, unattended: Micros) -> Micros {
         let ReadTimes {
             arrived,
@@ -212,7 +218,8 @@ impl Connection {
         loop {
             match self.read(&mut buffer, refuse_text) {
                 Ok(ReadOutcome::Empty) => return true,
-                // Bytes with no text in them are TLS session tickets, which come unasked and are harmless.
+                // Bytes with no text in them are TLS session tickets, which come unasked and are
+                // harmless.
                 Ok(ReadOutcome::Drained | ReadOutcome::Full) => {}
                 Ok(ReadOutcome::Closed) | Err(_) => return false,
             }

@@ -57,7 +57,8 @@ pub struct Connector {
     pub(super) tls: Arc<ClientConfig>,
     pub(super) proxy: Option<Proxy>,
     pub(super) connect_timeout: Duration,
-    /// The address that last answered, so that later connections skip the lookup and the dead addresses.
+    /// The address that last answered, so that later connections skip the lookup and the dead
+    /// addresses.
     pub(super) address: Mutex<Option<SocketAddr>>,
 }
 

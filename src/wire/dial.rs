@@ -49,7 +49,8 @@ async fn open_without_timeout(connector: &Connector) -> Result<Connection, Reque
         }
         session = Some(handshake(&mut stream, connector).await?);
     }
-    // From here on the reader watches the socket, and tokio must not be woken for each of its packets.
+    // From here on the reader watches the socket, and tokio must not be woken for each of its
+    // packets.
     let stream = stream.into_std().map_err(refused)?;
     Ok(Connection::new(stream, session, began))
 }

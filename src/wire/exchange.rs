@@ -1,7 +1,7 @@
 //! One HTTP/1.1 request and its reply, over a timed connection.
 //!
-//! The protocol is ureq-proto's, which does no I/O. That keeps every byte of a reply with the arrival time of the read
-//! that brought it, and needs no buffer or task for each connection.
+//! The protocol is ureq-proto's, which does no I/O. That keeps every byte of a reply with the
+//! arrival time of the read that brought it, and needs no buffer or task for each connection.
 
 use std::cell::RefCell;
 
@@ -19,8 +19,8 @@ use crate::request_error::{RequestError, RequestErrorKind};
 const MAX_HEAD_BYTES: usize = 256 * 1024;
 
 thread_local! {
-    /// Where ureq-proto writes a request's head or a reply's de-chunked body. Both are used at once, so the
-    /// exchanges of a thread can share it.
+    /// Where ureq-proto writes a request's head or a reply's de-chunked body. Both are used at
+    /// once, so the exchanges of a thread can share it.
     static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; 64 * 1024].into());
 }
 
@@ -202,7 +202,8 @@ impl ResponseState {
         }
     }
 
-    /// The server has closed the connection. That ends a body with no stated length, and breaks any other.
+    /// The server has closed the connection. That ends a body with no stated length, and breaks any
+    /// other.
     fn close(&mut self) -> Result<(), RequestError> {
         let message = match self {
             Self::Head(_) => "the server closed the connection without replying",

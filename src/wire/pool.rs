@@ -26,7 +26,8 @@ impl ConnectionPool {
         }
     }
 
-    /// Takes the newest idle connection, so that no more stay open than the load needs, or else opens one.
+    /// Takes the newest idle connection, so that no more stay open than the load needs, or else
+    /// opens one.
     pub async fn take(&self) -> Result<Connection, RequestError> {
         while let Some(mut connection) = self.pop() {
             if connection.is_usable() {
@@ -41,7 +42,8 @@ impl ConnectionPool {
     }
 
     pub async fn open(&self) -> Result<Connection, RequestError> {
-        // Boxed, since the handshake's state is large and would otherwise be part of every request's future.
+        // Boxed, since the handshake's state is large and would otherwise be part of every
+        // request's future.
         Box::pin(dial::open(&self.connector)).await
     }
 
@@ -49,7 +51,8 @@ impl ConnectionPool {
         self.idle.lock().push(connection);
     }
 
-    /// Opens connections ahead of their use. A failure is left for the request that needs one to meet and record.
+    /// Opens connections ahead of their use. A failure is left for the request that needs one to
+    /// meet and record.
     pub async fn fill(&self, count: usize) {
         let mut opening = futures::stream::iter(0..count)
             .map(|_| self.open())

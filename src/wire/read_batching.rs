@@ -1,8 +1,9 @@
 //! Decides when the reader may pause, so that it wakes once for many events.
 //!
-//! Waking for an event costs more than reading it. The kernel stamps each arrival, so reading a little later changes
-//! no timing, as long as no stream gets two events within one pause. A pause also delays noticing that a reply has
-//! ended, and with it the next request. So the reader pauses only while every stream is slow and replies are long.
+//! Waking for an event costs more than reading it. The kernel stamps each arrival, so reading a
+//! little later changes no timing, as long as no stream gets two events within one pause. A pause
+//! also delays noticing that a reply has ended, and with it the next request. So the reader pauses
+//! only while every stream is slow and replies are long.
 
 use super::clock::Micros;
 use super::connection::ReadTimes;
@@ -19,7 +20,8 @@ pub struct ReadBatching {
 }
 
 impl ReadBatching {
-    /// Takes a read from the middle of a reply. A fast stream renews the ban on pausing with each of its events.
+    /// Takes a read from the middle of a reply. A fast stream renews the ban on pausing with each
+    /// of its events.
     pub fn note_read(&mut self, read: ReadTimes) {
         if !read.by_kernel {
             self.forbid_until(read.read_at + MIN_REPLY);

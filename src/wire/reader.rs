@@ -1,12 +1,14 @@
-//! The thread that reads replies. It owns each socket from the write of a request to the end of its reply.
+//! The thread that reads replies. It owns each socket from the write of a request to the end of its
+//! reply.
 //!
-//! It does nothing else, so connecting, building requests and saving records cannot delay a read. And it wakes no task
-//! for an event: it reads the socket and calls the reply's handler itself.
+//! It does nothing else, so connecting, building requests and saving records cannot delay a read.
+//! And it wakes no task for an event: it reads the socket and calls the reply's handler itself.
 //!
-//! It keeps its sockets in two sets. A socket is in the *early* set until its reply's first output, and in the *bulk*
-//! set after that. With thousands of streams, one round of the bulk set can take as long as the server takes over a
-//! token. A first token that waited for its turn would then share a read, and so a stamp, with the second. So the
-//! reader looks at the early set every few dozen reads, and watches it during its pauses.
+//! It keeps its sockets in two sets. A socket is in the *early* set until its reply's first output,
+//! and in the *bulk* set after that. With thousands of streams, one round of the bulk set can take
+//! as long as the server takes over a token. A first token that waited for its turn would then
+//! share a read, and so a stamp, with the second. So the reader looks at the early set every few
+//! dozen reads, and watches it during its pauses.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -31,12 +33,14 @@ use super::reader_lag::Wait;
 use crate::prefetch::prefetch;
 use crate::request_error::RequestError;
 
-/// The reader wakes this often even with nothing to read, to notice timeouts, cancellation and its own absence.
+/// The reader wakes this often even with nothing to read, to notice timeouts, cancellation and its
+/// own absence.
 const TICK: Micros = 10_000;
 const READS_BETWEEN_EARLY_CHECKS: usize = 64;
 /// More than a thread ever has streams, so that one wait reports every socket that is ready.
 const MAX_EVENTS: usize = 1 << 18;
-/// The early set is itself a member of the bulk set, under this token. Any other token is a socket's descriptor.
+/// The early set is itself a member of the bulk set, under this token. Any other token is a
+/// socket's descriptor.
 const EARLY_SET: Token = Token(usize::MAX);
 
 /// Takes a reply on the reader's thread.
@@ -61,7 +65,8 @@ impl LastRead<'_> {
         self.connection.is_stamped_by_kernel()
     }
 
-    /// How much earlier than its stamp the start of the read may have arrived. This can cost a system call.
+    /// How much earlier than its stamp the start of the read may have arrived. This can cost a
+    /// system call.
     pub fn max_stamp_error(self) -> Micros {
         self.connection.max_stamp_error(self.unattended)
     }
@@ -94,10 +99,11 @@ struct Stream<H> {
     exchange: Exchange,
     handler: H,
     set: SocketSet,
-    /// Its entry in `deadlines`. The handler's own deadline moves later at every event, and this follows only when it
-    /// is reached.
+    /// Its entry in `deadlines`. The handler's own deadline moves later at every event, and this
+    /// follows only when it is reached.
     queued_deadline: Micros,
-    /// The time between the write and the reader's first sight of the socket. It bears only on the first read.
+    /// The time between the write and the reader's first sight of the socket. It bears only on the
+    /// first read.
     handover: Micros,
     cancel: CancellationToken,
     finished: oneshot::Sender<Box<Finished<H>>>,
@@ -153,9 +159,11 @@ impl<H: ReplyHandler> Reader<H> {
         Ok(Self(inbox))
     }
 
-    /// Hands over an exchange whose request has been written, and gets it back when its reply has ended.
+    /// Hands over an exchange whose request has been written, and gets it back when its reply has
+    /// ended.
     ///
-    /// This is not an `async fn`, whose future would keep room for its large arguments for as long as the reply lasts.
+    /// This is not an `async fn`, whose future would keep room for its large arguments for as long
+    /// as the reply lasts.
     pub fn receive(
         &self,
         exchange: Exchange,
@@ -191,7 +199,8 @@ impl<H: ReplyHandler> Reader<H> {
             cancel,
             finished,
         });
-        // The lock is held while the socket is registered, so the reader cannot see its event and miss its stream.
+        // The lock is held while the socket is registered, so the reader cannot see its event and
+        // miss its stream.
         let mut new_streams = self.0.new_streams.lock();
         let registered = stream.register(&self.0.early_set);
         let now = clock::now();
@@ -226,7 +235,8 @@ impl<H: ReplyHandler> Stream<H> {
         )
     }
 
-    /// Sockets are reported only when something new arrives. This has one reported again if it is still ready.
+    /// Sockets are reported only when something new arrives. This has one reported again if it is
+    /// still ready.
     fn rearm(&self, set: &Registry) -> io::Result<()> {
         let socket = self.descriptor();
         set.reregister(
@@ -327,7 +337,8 @@ impl<H: ReplyHandler> Streams<H> {
         }
     }
 
-    /// Reads a stream once, so that one that never stops cannot starve the others. Returns its ending, if it has ended.
+    /// Reads a stream once, so that one that never stops cannot starve the others. Returns its
+    /// ending, if it has ended.
     fn advance(
         &mut self,
         stream: &mut Stream<H>,
@@ -380,7 +391,8 @@ impl<H: ReplyHandler> Streams<H> {
         stream.give_back(ending, not_before);
     }
 
-    /// Ends the streams whose deadlines had passed by `time`. All that had arrived by then must have been read.
+    /// Ends the streams whose deadlines had passed by `time`. All that had arrived by then must
+    /// have been read.
     fn end_overdue(&mut self, time: Micros) {
         while let Some(&(queued_deadline, socket)) = self.deadlines.first()
             && queued_deadline < time
@@ -485,7 +497,8 @@ impl<H: ReplyHandler> EventLoop<H> {
     }
 
     fn tick(&mut self, attended_until: Micros) {
-        // The flag is taken first: a stream that is cancelled is in the inbox before it raises the flag.
+        // The flag is taken first: a stream that is cancelled is in the inbox before it raises the
+        // flag.
         let has_cancellations = self.streams.inbox.has_cancellations.swap(false, Relaxed);
         self.streams.adopt_new();
         if has_cancellations {

@@ -15,10 +15,11 @@ pub struct Wait {
 }
 
 impl Wait {
-    /// The earliest time from which bytes that this wait reported may have been waiting for the reader.
+    /// The earliest time from which bytes that this wait reported may have been waiting for the
+    /// reader.
     ///
-    /// Nothing shows directly that a thread was kept from running. So every wait has a timeout, and one that ends well
-    /// after it was due proves that the thread was away.
+    /// Nothing shows directly that a thread was kept from running. So every wait has a timeout, and
+    /// one that ends well after it was due proves that the thread was away.
     pub fn unattended_since(self, previous: Wait) -> Micros {
         if self.ended - self.began < IMMEDIATE {
             // The bytes came at some time while the reader was busy with the previous round.

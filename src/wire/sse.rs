@@ -66,7 +66,8 @@ impl Framer {
         Ok(())
     }
 
-    /// Ends the stream. An event that lacks only its blank line is still given, and its parser judges it.
+    /// Ends the stream. An event that lacks only its blank line is still given, and its parser
+    /// judges it.
     pub fn finish(
         &mut self,
         mut each: impl FnMut(Frame) -> Result<(), RequestError>,
@@ -142,30 +143,73 @@ mod tests {
         found
     }
 
+    /// An event, and the choices that its spelling leaves to the server.
+    #[derive(Debug)]
+    struct SpeltEvent {
+        lines: Vec<String>,
+        is_error: bool,
+        has_space: bool,
+        has_comment: bool,
+        has_id: bool,
+    }
+
+    impl SpeltEvent {
+        fn text(&self, line_end: &str) -> String {
+            let space = if self.has_space { " " } else { "" };
+            let mut text = String::new();
+            for line in &self.lines {
+                text += &format!("data:{space}{line}\n");
+            }
+            if self.is_error {
+                text += "event: error\n";
+            }
+            if self.has_comment {
+                text += ": ping\n";
+            }
+            if self.has_id {
+                text += "id: 7\n";
+            }
+            text += "\n";
+            if self.has_comment {
+                // Two blocks that hold no event.
+                text += ":\n\nretry\n\n";
+            }
+            text.replace('\n', line_end)
+        }
+    }
+
+    prop_compose! {
+        fn event()(
+            lines in prop::collection::vec("[a-z:{}é🙂][a-z: é🙂]{0,6}", 1..3),
+            [is_error, has_space, has_comment, has_id] in any::<[bool; 4]>(),
+        ) -> SpeltEvent {
+            SpeltEvent { lines, is_error, has_space, has_comment, has_id }
+        }
+    }
+
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(7),
+            failure_persistence: None,
+            ..Default::default()
+        })]
 
         #[test]
         fn every_spelling_gives_the_same_events_at_every_split(
-            events in prop::collection::vec((prop::collection::vec("[a-z:{}é🙂][a-z: é🙂]{0,6}", 1..3), any::<[bool; 4]>()), 1..5),
-            end in prop::sample::select(vec!["\n", "\r\n", "\r"]),
-            marked in any::<bool>(),
+            events in prop::collection::vec(event(), 1..5),
+            line_end in prop::sample::select(vec!["\n", "\r\n", "\r"]),
+            byte_order_mark in prop::sample::select(vec!["", "\u{feff}"]),
         ) {
-            let mut stream = String::from(if marked { "\u{feff}" } else { "" });
-            for (lines, [is_error, spaced, commented, numbered]) in &events {
-                for line in lines {
-                    stream += &format!("data:{}{line}{end}", if *spaced { " " } else { "" });
-                }
-                for (wanted, field) in [(is_error, "event: error"), (commented, ": ping"), (numbered, "id: 7")] {
-                    stream += &if *wanted { format!("{field}{end}") } else { String::new() };
-                }
-                stream += end;
-                stream += &if *commented { format!(":{end}{end}retry{end}{end}") } else { String::new() };
+            let mut stream = String::from(byte_order_mark);
+            let mut wanted = Vec::new();
+            for event in &events {
+                stream += &event.text(line_end);
+                wanted.push((event.lines.join("\n"), event.is_error));
             }
-            let wanted: Vec<_> = events.iter().map(|(lines, flags)| (lines.join("\n"), flags[0])).collect();
             let bytes = stream.as_bytes();
             for split in 0..=bytes.len() {
-                prop_assert_eq!(&frames(&[&bytes[..split], &bytes[split..]]), &wanted, "split at {}", split);
+                let found = frames(&[&bytes[..split], &bytes[split..]]);
+                prop_assert_eq!(&found, &wanted, "split at {}", split);
             }
             prop_assert_eq!(&frames(&bytes.chunks(1).collect::<Vec<_>>()), &wanted);
         }

@@ -1,5 +1,6 @@
 //! Servers that a plan starts and stops.
 
+use indoc::formatdoc;
 use nix::sys::signal::Signal;
 
 use crate::support::*;
@@ -11,13 +12,21 @@ fn managed(second_start: &str, workload: &str) -> Project {
         let serve = format!(
             "echo start {name} >> log; {start}; exec {BINARY} sim --port {port} --speed 20"
         );
-        format!(
-            "[endpoint.{name}]\nurl = \"http://127.0.0.1:{port}\"\nstart = [\"sh\", \"-c\", {serve:?}]\nstop = [\"sh\", \"-c\", \"echo stop {name} >> log\"]\n"
-        )
+        formatdoc! {r#"
+            [endpoint.{name}]
+            url = "http://127.0.0.1:{port}"
+            start = ["sh", "-c", {serve:?}]
+            stop = ["sh", "-c", "echo stop {name} >> log"]
+        "#}
     };
-    let rest = format!(
-        "[workload.w]\nprompt = \"a\"\n{workload}\n[bench.b]\nreps = 2\nconcurrency = [1, 2]\nwarmup = 0"
-    );
+    let rest = formatdoc! {r#"
+        [workload.w]
+        prompt = "a"
+        {workload}
+        [bench.b]
+        reps = 2
+        concurrency = [1, 2]
+        warmup = 0"#};
     Project::new(&format!(
         "finally = [\"sh\", \"-c\", \"echo finally >> log\"]\n{}{}{rest}",
         endpoint("a", "true"),

@@ -1,10 +1,17 @@
 //! Comparing results, regression gates and baselines.
 
+use indoc::indoc;
 use serde_json::{Value, json};
 
 use crate::support::*;
 
-const GATE: &str = "[gate.g]\nmetric = \"output_tps\"\nmax_regression = \"2%\"\n[gate.t]\nmetric = \"ttft_ms.p50\"\nmax_regression = \"2%\"";
+const GATE: &str = indoc! {r#"
+    [gate.g]
+    metric = "output_tps"
+    max_regression = "2%"
+    [gate.t]
+    metric = "ttft_ms.p50"
+    max_regression = "2%""#};
 
 /// A project whose `0.jsonl` has four repetitions.
 fn measured() -> Project {
@@ -136,7 +143,11 @@ fn a_baseline_is_small_has_no_address_or_path_and_still_gates() {
 fn a_gate_from_another_plan_expects_all_its_cells() {
     let project = Project::new(&sim_plan(
         "",
-        "concurrency = [1, 2]\n[gate.g]\nmetric = \"output_tps\"\nmin = 1",
+        indoc! {r#"
+            concurrency = [1, 2]
+            [gate.g]
+            metric = "output_tps"
+            min = 1"#},
     ));
     project.run_with("--simulate --max-concurrency 1").exits(0);
     project.call("gate 0.jsonl").exits(0);
@@ -168,7 +179,15 @@ fn repetitions_go_on_until_precise_or_capped() {
 
 #[test]
 fn endpoints_take_turns_and_are_compared() {
-    let bench = "concurrency = 4\nreps = 4\n[endpoint.slow]\nsim = { speed = 4, slots = 1 }\n[gate.g]\nagainst = \"e\"\nmetric = \"e2e_ms.max\"\nmax_regression = \"10%\"";
+    let bench = indoc! {r#"
+        concurrency = 4
+        reps = 4
+        [endpoint.slow]
+        sim = { speed = 4, slots = 1 }
+        [gate.g]
+        against = "e"
+        metric = "e2e_ms.max"
+        max_regression = "10%""#};
     let project = Project::new(&plan("", "sim.speed = 4", "max_tokens = 100", bench));
     let order = |outcome: &Outcome| {
         outcome
@@ -214,7 +233,11 @@ fn results_of_an_older_plan_pass_no_gate_of_the_new_one() {
 fn shorter_replies_do_not_pass_for_a_faster_server() {
     let project = Project::new(&sim_plan(
         "",
-        "reps = 3\n[gate.g]\nmetric = \"e2e_ms.p50\"\nmax_regression = \"2%\"",
+        indoc! {r#"
+            reps = 3
+            [gate.g]
+            metric = "e2e_ms.p50"
+            max_regression = "2%""#},
     ));
     project.simulate().exits(4);
     for (name, e2e, tokens) in [

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 
+use indoc::indoc;
 use serde_json::json;
 
 use crate::support::mock::*;
@@ -31,7 +32,11 @@ fn nothing_unstated_is_sent_to_an_unknown_server() {
 #[test]
 fn stated_keys_reach_the_body_and_body_merges_deeply() {
     let mock = Mock::new(answer);
-    let workload = "temperature = 0\nthinking = false\nseed = 4\nbody = { priority = 10, chat_template_kwargs = { x = 1 }, max_completion_tokens = 1 }";
+    let workload = indoc! {"
+        temperature = 0
+        thinking = false
+        seed = 4
+        body = { priority = 10, chat_template_kwargs = { x = 1 }, max_completion_tokens = 1 }"};
     Project::new(&plan(&mock.url, "", workload, ""))
         .run()
         .exits(0);

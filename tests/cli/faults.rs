@@ -5,7 +5,8 @@ use serde_json::json;
 use crate::support::mock::*;
 use crate::support::*;
 
-/// Each way to break a reply, with the kind of failure that it is and words that its record must have.
+/// Each way to break a reply, with the kind of failure that it is and words that its record must
+/// have.
 fn broken() -> Vec<(&'static str, &'static str, Script)> {
     let begun = || words_in("content", 2, 0);
     let amid = |step: Step| stream(&[begun(), vec![step], end(3)]);

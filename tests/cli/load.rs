@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
+use indoc::{formatdoc, indoc};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
@@ -125,7 +126,8 @@ fn warm_up_is_short_unmeasured_and_once_a_rung() {
 
 #[test]
 fn warm_up_hands_over_to_a_refilled_run_without_draining() {
-    // One warm-up reply waits for measured requests to arrive, which they could not if the warm-up had to end first.
+    // One warm-up reply waits for measured requests to arrive, which they could not if the warm-up
+    // had to end first.
     let mock = holding(4, |seen| seen.index() == 0 && seen.body["max_tokens"] == 16);
     assert_eq!(
         Project::new(&plan(
@@ -145,7 +147,12 @@ fn warm_up_hands_over_to_a_refilled_run_without_draining() {
 #[test]
 fn waiting_behind_the_cap_is_send_lag_and_misses_the_slo() {
     let mock = Mock::generating(|_| [wait(250), stream(&[words(1), end(1)])].concat());
-    let bench = "rate = 20\narrival = \"constant\"\nconcurrency = 1\nrequests = 8\nslo = { ttft = \"600ms\" }";
+    let bench = indoc! {r#"
+        rate = 20
+        arrival = "constant"
+        concurrency = 1
+        requests = 8
+        slo = { ttft = "600ms" }"#};
     let outcome = Project::new(&plan(&mock.url, "", "", bench)).run().exits(0);
     // Request k is due at 50k ms, and cannot start before 250k ms.
     assert!(outcome.metric("send_lag_ms/mean") >= 700.0);
@@ -239,7 +246,12 @@ fn too_few_descriptors_are_raised_or_the_plan_is_refused() {
 
 #[test]
 fn decoders_slow_down_and_stall_under_a_prefill() {
-    let bench = "context = 8000\nbackground = { workload = \"d\", concurrency = 2, delay = \"400ms\" }\n[workload.d]\nmax_tokens = 400\nignore_eos = true";
+    let bench = indoc! {r#"
+        context = 8000
+        background = { workload = "d", concurrency = 2, delay = "400ms" }
+        [workload.d]
+        max_tokens = 400
+        ignore_eos = true"#};
     let outcome = Project::new(&plan("", "sim = { speed = 2 }", "max_tokens = 4", bench))
         .simulate()
         .exits(0);
@@ -259,9 +271,10 @@ fn the_prompt_is_not_sent_unless_every_decoder_is_still_emitting() {
         (1, 40, "never all emitting"),
         (4, 40, "ended before the prompt was due"),
     ] {
-        let bench = format!(
-            "background = {{ workload = \"d\", concurrency = 2, delay = \"3s\" }}\n[workload.d]\nmax_tokens = {tokens}"
-        );
+        let bench = formatdoc! {r#"
+            background = {{ workload = "d", concurrency = 2, delay = "3s" }}
+            [workload.d]
+            max_tokens = {tokens}"#};
         let outcome = Project::new(&plan(
             "",
             &format!("sim = {{ slots = {slots}, speed = 2 }}"),
@@ -299,9 +312,16 @@ fn a_ladder_can_stop_at_its_first_miss() {
 
 #[test]
 fn a_search_finds_the_simulators_capacity() {
-    // A step takes 10 ms plus 4 ms a stream, so 20 streams keep to 92 ms a token and 21 do not. Time runs twice as fast.
+    // A step takes 10 ms plus 4 ms a stream, so 20 streams keep to 92 ms a token and 21 do not.
+    // Time runs twice as fast.
     let sim = "sim = { step = \"10ms\", step_per_stream = \"4ms\", prefill_tps = 1e9, speed = 2 }";
-    let bench = "search = { axis = \"concurrency\", to = 64 }\nreps = 2\nslo = { tpot = \"46ms\", share = \"50%\" }\n[gate.g]\nmetric = \"capacity\"\nmin = 10";
+    let bench = indoc! {r#"
+        search = { axis = "concurrency", to = 64 }
+        reps = 2
+        slo = { tpot = "46ms", share = "50%" }
+        [gate.g]
+        metric = "capacity"
+        min = 10"#};
     let outcome = Project::new(&plan("", sim, "max_tokens = 24", bench))
         .simulate()
         .exits(0)

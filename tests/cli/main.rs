@@ -1,4 +1,5 @@
-//! Behaviour, through the real binary. Timings are asserted only as floors that the script itself guarantees.
+//! Behaviour, through the real binary. Timings are asserted only as floors that the script itself
+//! guarantees.
 
 mod answers;
 mod commands;

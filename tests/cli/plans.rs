@@ -1,5 +1,6 @@
 //! Layers, references, templates, and what is said about a wrong plan.
 
+use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 
 use crate::support::mock::*;
@@ -11,9 +12,35 @@ fn cells(outcome: Outcome) -> Vec<Value> {
 
 #[test]
 fn every_problem_is_reported_together_with_its_place_and_a_suggestion() {
-    let text = "[endpoint.e]\nsim = true\ntimeout.stall = 5\n\n[workload.w]\nprompt = \"{{ filer }}\"\n\n[workload.x]\nprompt = \"a\"\nmax_token = 5\n\n\
-                [bench.b]\nworkload = \"w\"\n\n[bench.c]\nworkload = \"w\"\ncontext = [\"32k\"]\ncache = \"colde\"\n\n\
-                [gate.g]\nmetric = \"ttft.p95\"\nmax = 1\n\n[gate.h]\nwhere = { bench = \"b\", concurrency = 7 }\nmetric = \"output_tps\"\nmin = 1\n";
+    let text = indoc! {r#"
+        [endpoint.e]
+        sim = true
+        timeout.stall = 5
+
+        [workload.w]
+        prompt = "{{ filer }}"
+
+        [workload.x]
+        prompt = "a"
+        max_token = 5
+
+        [bench.b]
+        workload = "w"
+
+        [bench.c]
+        workload = "w"
+        context = ["32k"]
+        cache = "colde"
+
+        [gate.g]
+        metric = "ttft.p95"
+        max = 1
+
+        [gate.h]
+        where = { bench = "b", concurrency = 7 }
+        metric = "output_tps"
+        min = 1
+    "#};
     let mut outcome = Project::new(text).run().exits(2);
     for words in [
         "plan.toml:3:17",
@@ -55,7 +82,10 @@ fn a_wrong_plan_exits_2_and_names_the_cause() {
         ),
         (
             "",
-            "[endpoint.x]\nurl = \"http://127.0.0.1:1\"\nstart = [\"serve\", \"--api-key\", \"abcdefgh\"]",
+            indoc! {r#"
+                [endpoint.x]
+                url = "http://127.0.0.1:1"
+                start = ["serve", "--api-key", "abcdefgh"]"#},
             "a secret cannot be written",
         ),
         ("", "concurrency = [2, 2]", "listed twice"),
@@ -133,10 +163,26 @@ fn a_wrong_plan_exits_2_and_names_the_cause() {
 
 #[test]
 fn layers_apply_from_includes_up_to_the_command_line() {
-    let project = Project::new(
-        "include = [\"site/base.toml\"]\n[bench.z-last]\nreps = 2\n[bench.a]\nreps = 2\n",
+    let project = Project::new(indoc! {r#"
+            include = ["site/base.toml"]
+            [bench.z-last]
+            reps = 2
+            [bench.a]
+            reps = 2
+        "#});
+    project.write(
+        "site/base.toml",
+        indoc! {r#"
+        [defaults.bench]
+        context = 50
+        [endpoint.e]
+        sim = true
+        [workload.w]
+        prompt = "a"
+        [bench.z-last]
+        reps = 1
+        concurrency = 7"#},
     );
-    project.write("site/base.toml", "[defaults.bench]\ncontext = 50\n[endpoint.e]\nsim = true\n[workload.w]\nprompt = \"a\"\n[bench.z-last]\nreps = 1\nconcurrency = 7");
     let listed = |flags: &str, variables: &[(&str, &str)]| {
         let cells =
             cells(project.call_with(&format!("plan plan.toml --format json {flags}"), variables));
@@ -194,10 +240,13 @@ fn an_include_that_is_missing_or_loops_is_named() {
 #[test]
 fn paths_are_relative_to_the_file_that_names_them() {
     let mock = Mock::generating(|_| healthy());
-    let project = Project::new(&format!(
-        "include = [\"team/work.toml\"]\n[endpoint.e]\nurl = {{ env = \"URL\", default = \"{}\" }}\n[bench.b]\nwarmup = 0\nreps = 1",
-        mock.url
-    ));
+    let project = Project::new(&formatdoc! {r#"
+        include = ["team/work.toml"]
+        [endpoint.e]
+        url = {{ env = "URL", default = "{}" }}
+        [bench.b]
+        warmup = 0
+        reps = 1"#, mock.url});
     project
         .write(
             "team/work.toml",
@@ -213,7 +262,10 @@ fn paths_are_relative_to_the_file_that_names_them() {
 fn plan_needs_no_secret_private_file_or_server() {
     let text = plan(
         "",
-        "url = { env = \"UNSET\" }\nkey = { file = \"absent\" }\napi = { env = \"UNSET\" }",
+        indoc! {r#"
+            url = { env = "UNSET" }
+            key = { file = "absent" }
+            api = { env = "UNSET" }"#},
         "prompt = { file = \"absent\" }",
         "context = 100\nrequests = 5\nreps = 2",
     );
@@ -294,7 +346,12 @@ fn a_prompt_depends_on_nothing_but_its_seed_workload_context_repetition_and_inde
 fn the_command_line_chooses_cells() {
     let project = Project::new(&sim_plan(
         "",
-        "concurrency = [1, 4, 16]\ncontext = [0, 32_000]\nskip = { context = 32_000, concurrency = [4, 16] }\n[bench.other]\nworkload = \"w\"",
+        indoc! {r#"
+            concurrency = [1, 4, 16]
+            context = [0, 32_000]
+            skip = { context = 32_000, concurrency = [4, 16] }
+            [bench.other]
+            workload = "w""#},
     ));
     let count =
         |flags: &str| cells(project.call(&format!("plan plan.toml --format json {flags}"))).len();
@@ -327,7 +384,12 @@ fn gates_give_the_exit_code_and_never_pass_without_data() {
             .run_with(&format!("--simulate {flags}"))
     };
     let passes = "[gate.a]\nmetric = \"ttft_ms.p50\"\nmax = \"1m\"\n";
-    let fails = "[gate.b]\nwhere.bench = \"other\"\nmetric = \"output_tokens.min\"\nmin = 33\n";
+    let fails = indoc! {r#"
+        [gate.b]
+        where.bench = "other"
+        metric = "output_tokens.min"
+        min = 33
+    "#};
     let has_no_data = "[gate.c]\nmetric = \"acceptance\"\nmax = \"100%\"\n";
     verdict(passes, "").exits(0).says("PASS  a");
     verdict(&[passes, has_no_data].concat(), "")

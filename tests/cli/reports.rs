@@ -1,5 +1,7 @@
 //! Report formats, and reading results files.
 
+use indoc::indoc;
+
 use crate::support::*;
 
 #[test]
@@ -79,7 +81,12 @@ fn text_fits_100_columns_and_shows_the_chosen_columns() {
 fn each_format_carries_the_figures_and_the_verdict() {
     let project = Project::new(&sim_plan(
         "",
-        "concurrency = [1, 2]\nreps = 2\n[gate.g]\nmetric = \"peak_concurrency\"\nmax = 1",
+        indoc! {r#"
+            concurrency = [1, 2]
+            reps = 2
+            [gate.g]
+            metric = "peak_concurrency"
+            max = 1"#},
     ));
     let rate = project.simulate().exits(1).metric("output_tps");
     let report = |format: &str| {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use indoc::indoc;
 use nix::sys::signal::Signal;
 
 use crate::support::mock::*;
@@ -13,7 +14,12 @@ fn killing_at_random_moments_and_resuming_ends_like_an_unbroken_run() {
         "",
         "sim.speed = 4",
         "prompts.builtin = \"prose\"",
-        "context = 300\ncache = [\"cold\", \"warm\"]\nconcurrency = [1, 3]\nreps = 3\nwarmup = 1",
+        indoc! {r#"
+            context = 300
+            cache = ["cold", "warm"]
+            concurrency = [1, 3]
+            reps = 3
+            warmup = 1"#},
     ));
     let unbroken = project.simulate().exits(0);
     let mut rng = inferplan::random::Rng::named(&[&"kills"]);

@@ -1,5 +1,6 @@
 //! `plan --diff`.
 
+use indoc::formatdoc;
 use serde_json::json;
 
 use crate::support::*;
@@ -7,10 +8,14 @@ use crate::support::*;
 fn text(workload: &str, concurrency: &str, gates: [&str; 2]) -> String {
     sim_plan(
         workload,
-        &format!(
-            "concurrency = {concurrency}\n[gate.a]\nmetric = \"ttft_ms.p50\"\n{}\n[gate.b]\nmetric = \"output_tps\"\n{}",
-            gates[0], gates[1]
-        ),
+        &formatdoc! {r#"
+            concurrency = {concurrency}
+            [gate.a]
+            metric = "ttft_ms.p50"
+            {}
+            [gate.b]
+            metric = "output_tps"
+            {}"#, gates[0], gates[1]},
     )
 }
 

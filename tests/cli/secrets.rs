@@ -1,5 +1,7 @@
-//! Secrets and private text reach no output, and only their own server. `Outcome::exits` looks for the key everywhere.
+//! Secrets and private text reach no output, and only their own server. `Outcome::exits` looks for
+//! the key everywhere.
 
+use indoc::formatdoc;
 use serde_json::json;
 
 use crate::support::mock::*;
@@ -175,9 +177,10 @@ fn offline_commands_on_someone_elses_files_touch_and_reveal_nothing() {
         "prompt.file = \"key.txt\"",
         "vary.model = [{ env = \"TEST_KEY\" }]",
     );
-    let project = Project::new(&format!(
-        "label = {{ env = \"TEST_KEY\" }}\nfinally = [\"touch\", \"ran\"]\n{text}"
-    ));
+    let project = Project::new(&formatdoc! {r#"
+        label = {{ env = "TEST_KEY" }}
+        finally = ["touch", "ran"]
+        {text}"#});
     project
         .write("key.txt", SECRET)
         .write("old.toml", sim_plan("", ""));

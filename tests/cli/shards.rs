@@ -2,6 +2,8 @@
 
 use std::process::Child;
 
+use indoc::indoc;
+
 use crate::support::mock::*;
 use crate::support::*;
 
@@ -33,8 +35,19 @@ fn job(project: &Project, count: u32, name: &str) {
 #[test]
 fn shards_together_send_exactly_what_one_process_would() {
     let sim = Sim::start("");
-    let benches = "context = 200\nconcurrency = [2, 5]\nrequests = 7\nwarmup = 1\n[bench.open]\nworkload = \"w\"\nrate = 50\nrequests = 6\ncache = \"warm\"\n\
-                   [gate.g]\nmetric = \"error_rate\"\nmax = 0";
+    let benches = indoc! {r#"
+        context = 200
+        concurrency = [2, 5]
+        requests = 7
+        warmup = 1
+        [bench.open]
+        workload = "w"
+        rate = 50
+        requests = 6
+        cache = "warm"
+        [gate.g]
+        metric = "error_rate"
+        max = 0"#};
     let project = Project::new(&plan(
         &sim.url,
         "",

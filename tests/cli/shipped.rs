@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use indoc::indoc;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -125,7 +126,8 @@ fn every_shipped_plan_rehearses_and_both_it_and_its_results_fit_their_schemas() 
             "run {} --simulate --out out.jsonl {smaller}",
             path.display()
         ));
-        // Gates on time may fail on a busy machine, but every run must be valid and every answer right.
+        // Gates on time may fail on a busy machine, but every run must be valid and every answer
+        // right.
         assert!([0, 1, 4].contains(&outcome.code), "{}", outcome.printed());
         assert!(
             !outcome.printed().contains("expect failed"),
@@ -148,7 +150,15 @@ fn every_shipped_plan_rehearses_and_both_it_and_its_results_fit_their_schemas() 
 
 #[test]
 fn every_plan_in_the_docs_is_valid() {
-    let base = "[endpoint.main]\nurl = \"http://127.0.0.1:8000\"\n[workload.chat]\nprompt = \"Hello\"\nmax_tokens = 64\n[bench.ladder]\nworkload = \"chat\"\nconcurrency = [1, 8]";
+    let base = indoc! {r#"
+        [endpoint.main]
+        url = "http://127.0.0.1:8000"
+        [workload.chat]
+        prompt = "Hello"
+        max_tokens = 64
+        [bench.ladder]
+        workload = "chat"
+        concurrency = [1, 8]"#};
     for (path, page) in manual() {
         for block in blocks(&page, "toml") {
             let is_whole = ["[endpoint", "[workload", "[bench"]

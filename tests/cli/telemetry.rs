@@ -1,6 +1,7 @@
 //! Host and GPU samples.
 #![cfg(target_os = "linux")]
 
+use indoc::formatdoc;
 use serde_json::json;
 
 use crate::support::mock::*;
@@ -30,11 +31,14 @@ fn with_gpus(project: &Project, script: &str, line: &str) -> Outcome {
 fn samples_give_joules_a_token_and_unknown_readings_are_null() {
     let server = Mock::generating(|_| stream(&[words(2), wait(2500), end(2)]));
     let page = Mock::new(|_, _| ok("temp{zone=\"a\"} 41"));
-    let telemetry = format!(
-        "[telemetry.here]\ninterval = \"100ms\"\nnics = \"lo\"\nprocesses = [\"inferplan\", \"'; touch ran; '\"]\n\
-         [telemetry.page]\nmetrics_url = \"{}/m\"\nseries.zone = \"temp\"",
-        page.url
-    );
+    let telemetry = formatdoc! {r#"
+        [telemetry.here]
+        interval = "100ms"
+        nics = "lo"
+        processes = ["inferplan", "'; touch ran; '"]
+        [telemetry.page]
+        metrics_url = "{}/m"
+        series.zone = "temp""#, page.url};
     let project = Project::new(&plan(&server.url, "", "", &telemetry));
     let outcome = with_gpus(
         &project,

@@ -1,6 +1,7 @@
 //! Production traffic: shapes, prefixes, conversations, traces, more APIs and images.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use indoc::indoc;
 use serde_json::{Value, json};
 
 use crate::support::mock::*;
@@ -21,7 +22,13 @@ fn lengths_follow_their_distributions() {
 
 #[test]
 fn a_mix_keeps_its_weights_and_reports_each_part() {
-    let bench = "concurrency = 4\nrequests = 16\n[workload.a]\nmax_tokens = 8\n[workload.c]\nmax_tokens = 16";
+    let bench = indoc! {"
+        concurrency = 4
+        requests = 16
+        [workload.a]
+        max_tokens = 8
+        [workload.c]
+        max_tokens = 16"};
     let outcome = Project::new(&sim_plan("mix = { a = 3, c = 1 }", bench))
         .simulate()
         .exits(0)
@@ -198,7 +205,12 @@ fn every_generating_api_reads_reasoning_answers_and_tool_calls_streamed_or_not()
         let has_tools = !["completions", "sglang"].contains(&api);
         let workload = match has_tools {
             true => {
-                "system = \"Be brief.\"\nthinking = true\ntools = [{ name = \"f\" }]\nturns = [\"Again.\"]\nexpect.tool_call = { name = \"f\", arguments.a = \"b\" }"
+                indoc! {r#"
+                    system = "Be brief."
+                    thinking = true
+                    tools = [{ name = "f" }]
+                    turns = ["Again."]
+                    expect.tool_call = { name = "f", arguments.a = "b" }"#}
             }
             false => "expect.equals = \"say \\\"hi\\\"\"",
         };
@@ -335,7 +347,10 @@ fn a_chat_template_file_is_applied_for_the_native_api() {
     });
     let project = Project::new(&plan(
         &mock.url,
-        "api = \"sglang\"\ncold_by = \"salt\"\nchat_template.file = \"t.jinja\"",
+        indoc! {r#"
+            api = "sglang"
+            cold_by = "salt"
+            chat_template.file = "t.jinja""#},
         "thinking = true",
         "",
     ));

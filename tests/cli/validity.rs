@@ -1,5 +1,6 @@
 //! The four rules of a valid run, and the server's counters.
 
+use indoc::indoc;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -183,7 +184,11 @@ fn a_cache_mode_that_did_not_hold_makes_a_run_invalid() {
 fn warm_is_primed_from_the_first_repetition_with_the_same_prompts_as_cold() {
     let outcome = Project::new(&sim_plan(
         "",
-        "context = 2000\ncache = [\"cold\", \"warm\"]\nconcurrency = 2\nreps = 2",
+        indoc! {r#"
+            context = 2000
+            cache = ["cold", "warm"]
+            concurrency = 2
+            reps = 2"#},
     ))
     .simulate()
     .exits(0);

@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use indoc::indoc;
+
 use crate::running::Daemon;
 use crate::support::*;
 
@@ -72,7 +74,8 @@ fn a_kubernetes_api_server_accepts_the_manifest() {
     }
 }
 
-/// Slurm listens on every interface, so all of it runs in namespaces of its own that have only loopback.
+/// Slurm listens on every interface, so all of it runs in namespaces of its own that have only
+/// loopback.
 const ONE_NODE: &str = r#"
 set -e
 hostname node; ip link set lo up; ip address add 10.9.9.1/32 dev lo
@@ -111,7 +114,11 @@ fn slurm_runs_the_script() {
         "http://127.0.0.1:8000",
         "",
         "max_tokens = 128",
-        "concurrency = 6\n[gate.g]\nmetric = \"peak_concurrency\"\nmin = 6",
+        indoc! {r#"
+            concurrency = 6
+            [gate.g]
+            metric = "peak_concurrency"
+            min = 6"#},
     ));
     let mut command = Command::new("timeout");
     command

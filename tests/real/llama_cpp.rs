@@ -1,5 +1,7 @@
 //! llama.cpp.
 
+use indoc::{formatdoc, indoc};
+
 use crate::running::Server;
 use crate::support::*;
 
@@ -65,7 +67,10 @@ fn speculation_comes_from_each_requests_timings() {
             "4",
         ],
     );
-    let workload = "prompt = \"Repeat this forever: {{ 'the quick brown fox jumps over the dog, ' * 8 }}\"\nmax_tokens = 64\ntemperature = 0";
+    let workload = indoc! {r#"
+        prompt = "Repeat this forever: {{ 'the quick brown fox jumps over the dog, ' * 8 }}"
+        max_tokens = 64
+        temperature = 0"#};
     let outcome = server
         .project
         .write("plan.toml", plan(&server.url, "", workload, ""))
@@ -103,18 +108,31 @@ fn embeddings_are_served() {
 fn one_slot_against_four_reaches_the_right_verdict() {
     let port = free_port();
     let endpoint = |slots: u32| {
-        format!(
-            "[endpoint.slots-{slots}]\nurl = \"http://127.0.0.1:{port}\"\nstart = [\"env\", \"SLOTS={slots}\", \"{}\", \"{port}\", \"--log-disable\"]\n",
-            repo("tests/servers/llama-server.sh")
-        )
+        formatdoc! {r#"
+            [endpoint.slots-{slots}]
+            url = "http://127.0.0.1:{port}"
+            start = ["env", "SLOTS={slots}", "{}", "{port}", "--log-disable"]
+        "#, repo("tests/servers/llama-server.sh")}
     };
     // With one slot, three of four requests wait for whole replies before their first token.
     let gate = |base: u32| {
-        format!(
-            "[gate.against-{base}]\nagainst = \"slots-{base}\"\nmetric = \"ttft_ms.max\"\nmax_regression = \"10%\"\n"
-        )
+        formatdoc! {r#"
+            [gate.against-{base}]
+            against = "slots-{base}"
+            metric = "ttft_ms.max"
+            max_regression = "10%"
+        "#}
     };
-    let work = "[workload.w]\nprompt = \"Count from {{ index }}.\"\nmax_tokens = 48\nignore_eos = true\n[bench.b]\nconcurrency = 4\nreps = 4\nwarmup = 0\n";
+    let work = indoc! {r#"
+        [workload.w]
+        prompt = "Count from {{ index }}."
+        max_tokens = 48
+        ignore_eos = true
+        [bench.b]
+        concurrency = 4
+        reps = 4
+        warmup = 0
+    "#};
     let project = Project::new(&[endpoint(1), endpoint(4), work.into(), gate(1), gate(4)].concat());
     let inherited: Vec<(String, String)> = std::env::vars().collect();
     let inherited: Vec<(&str, &str)> = inherited

@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use indoc::indoc;
+
 use crate::running::Daemon;
 use crate::support::*;
 
@@ -14,7 +16,12 @@ fn a_host_is_sampled_over_one_connection() {
         &sim.url,
         "",
         "",
-        "reps = 3\n[telemetry.box]\nssh = \"box\"\ninterval = \"100ms\"\nnics = \"lo\"",
+        indoc! {r#"
+            reps = 3
+            [telemetry.box]
+            ssh = "box"
+            interval = "100ms"
+            nics = "lo""#},
     ));
     for name in ["host", "user"] {
         assert!(

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-/// Bytes with no wait between them go out in one packet. Its stamp is exact however late the client reads it, so a
-/// busy test machine does not make the run invalid.
+/// Bytes with no wait between them go out in one packet. Its stamp is exact however late the client
+/// reads it, so a busy test machine does not make the run invalid.
 #[derive(Clone)]
 pub enum Step {
     /// One HTTP chunk.

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
+use indoc::formatdoc;
 use serde_json::Value;
 
 pub const SECRET: &str = "sk-test-5f1c9a7e42b8d306";
@@ -17,20 +18,31 @@ pub fn repo(path: &str) -> String {
     format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
-/// A plan with one of each table, and one run without warm-up. A key given here replaces the usual one.
+/// A plan with one of each table, and one run without warm-up. A key given here replaces the usual
+/// one.
 pub fn plan(url: &str, endpoint: &str, workload: &str, bench: &str) -> String {
     let place = if url.is_empty() {
         String::new()
     } else {
         format!("url = \"{url}\"")
     };
-    format!(
-        "[defaults]\nworkload = {{ prompt = \"Describe harbour {{{{ index }}}}.\", max_tokens = 32 }}\nbench = {{ reps = 1, warmup = 0 }}\n\
-         [endpoint.e]\n{place}\n{endpoint}\n[workload.w]\n{workload}\n[bench.b]\nworkload = \"w\"\n{bench}\n"
-    )
+    formatdoc! {r#"
+        [defaults]
+        workload = {{ prompt = "Describe harbour {{{{ index }}}}.", max_tokens = 32 }}
+        bench = {{ reps = 1, warmup = 0 }}
+        [endpoint.e]
+        {place}
+        {endpoint}
+        [workload.w]
+        {workload}
+        [bench.b]
+        workload = "w"
+        {bench}
+    "#}
 }
 
-/// The same, for a quick simulator under `--simulate`, where a busy test machine cannot make a run invalid.
+/// The same, for a quick simulator under `--simulate`, where a busy test machine cannot make a run
+/// invalid.
 pub fn sim_plan(workload: &str, bench: &str) -> String {
     plan("", "sim = { speed = 20 }", workload, bench)
 }
@@ -250,7 +262,8 @@ impl Outcome {
         )
     }
 
-    /// The cell, repetition, index and prompt hash of each measured request in a run that counts, sorted.
+    /// The cell, repetition, index and prompt hash of each measured request in a run that counts,
+    /// sorted.
     pub fn prompts(&self) -> Vec<String> {
         let runs = self.runs();
         let last = |run: &&Value| {

@@ -32,7 +32,8 @@ impl ClientLag {
         } = measured;
         let lag = request.lag;
         self.shared_reads += lag.shared_reads;
-        // A wave is written one request after another. That is no lag, since each has its own clock.
+        // A wave is written one request after another. That is no lag, since each has its own
+        // clock.
         let is_first_wave = !spec.open_loop && request.index < u64::from(spec.streams);
         if !is_first_wave {
             self.send_lag.add(lag.send_ms);
@@ -69,7 +70,8 @@ impl ClientLag {
     }
 }
 
-/// A rehearsal that `is_hurried` runs faster than real time, and its figures are not a measurement to protect.
+/// A rehearsal that `is_hurried` runs faster than real time, and its figures are not a measurement
+/// to protect.
 pub fn check(
     spec: &RunSpec,
     client: &ClientStats,

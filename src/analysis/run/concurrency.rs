@@ -11,7 +11,8 @@ use crate::results::{OutputEvent, Phase, Request, RunSpec, Span, micros};
 /// How many positions share a summary.
 const BLOCK_LEN: usize = 256;
 
-/// A summary of neighbouring requests. If all their tokens came within the steady state, they need not be read again.
+/// A summary of neighbouring requests. If all their tokens came within the steady state, they need
+/// not be read again.
 #[derive(Clone, Default)]
 struct RequestBlock {
     extent: Extent,
@@ -53,7 +54,8 @@ impl Concurrency {
             return;
         };
 
-        // A failed request has no metrics, but it held its slot, and any output that it had counts as being under way.
+        // A failed request has no metrics, but it held its slot, and any output that it had counts
+        // as being under way.
         let partial_events;
         let events = if request.ok {
             &measured.events

@@ -70,7 +70,8 @@ impl Failures {
             .clone();
         let is_over_allowance =
             tally.failed as f64 > spec.max_errors * tally.requests as f64 + 1e-9;
-        // With an SLO, total failure through overload is a measurement: the load is beyond the server.
+        // With an SLO, total failure through overload is a measurement: the load is beyond the
+        // server.
         let shows_overload =
             spec.slo.is_some() && self.groups.values().all(|group| is_overload(&group.error));
         let measured_nothing = tally.failed > 0 && tally.succeeded() == 0 && !shows_overload;

@@ -1,5 +1,5 @@
-//! Everything that can be found in a run. A run's status follows from its findings, and its `reasons` and `warnings`
-//! are their text.
+//! Everything that can be found in a run. A run's status follows from its findings, and its
+//! `reasons` and `warnings` are their text.
 
 use std::fmt;
 
@@ -211,8 +211,8 @@ impl Finding {
             ),
             Self::ClientLagged(lag) => Warning.when(lag.observation()),
             Self::ShortReplies(portion) => Warning.when(format!(
-                "{portion} ended before `max_tokens` although `ignore_eos` was set, \
-                 so runs may do different work"
+                "{portion} ended before `max_tokens` although `ignore_eos` was set, so runs may \
+                 do different work"
             )),
             Self::UnwantedReasoning(portion) => Warning
                 .when(format!(
@@ -224,8 +224,8 @@ impl Finding {
                 .cause("the server may be mixing up its streams"),
             Self::ClumpedReplies(portion) => Warning
                 .when(format!(
-                    "{portion} arrived in clumps, so TTFT and gaps include the wait, \
-                     and decode is timed from clump to clump or not at all"
+                    "{portion} arrived in clumps, so TTFT and gaps include the wait, and decode \
+                     is timed from clump to clump or not at all"
                 ))
                 .cause("a buffering proxy may be holding them back")
                 .remedy("in nginx, set `proxy_buffering off`"),
@@ -250,8 +250,8 @@ impl Finding {
                 .cause("it may have evicted them"),
             Self::BackgroundEndedInPrefill => Warning
                 .when(
-                    "a background stream ended during the prefill, \
-                     so its figures cover only the start of it",
+                    "a background stream ended during the prefill, so its figures cover only the \
+                     start of it",
                 )
                 .remedy("raise its `max_tokens`"),
         }
@@ -263,22 +263,41 @@ fn explain_incident(incident: &Incident) -> Explanation {
     match incident {
         Incident::Interrupted => Interrupted.when("interrupted"),
         Incident::Stopped { message } => Failed.when(message),
-        Incident::SkippedAfterMiss { axis, load } => Skipped.when(format!("the SLO was missed at {axis} {load}")),
+        Incident::SkippedAfterMiss { axis, load } => {
+            Skipped.when(format!("the SLO was missed at {axis} {load}"))
+        }
         Incident::ServerBusy { requests, waited } => Invalid
-            .when(format!("the server was still busy with {requests} other requests after {waited}"))
+            .when(format!(
+                "the server was still busy with {requests} other requests after {waited}"
+            ))
             .remedy("stop its other clients, or raise `timeout.idle`"),
-        Incident::GaveUp => Invalid.when("so many requests failed in a row that the rest were not sent"),
-        Incident::DatasetRanOut => Invalid.when("the dataset ran out before the run's end").remedy("shorten the run, or add `recycle = true`"),
+        Incident::GaveUp => {
+            Invalid.when("so many requests failed in a row that the rest were not sent")
+        }
+        Incident::DatasetRanOut => Invalid
+            .when("the dataset ran out before the run's end")
+            .remedy("shorten the run, or add `recycle = true`"),
         Incident::BackgroundEnded => Invalid
             .when("a background stream ended before the prompt was due, so it was not sent")
             .remedy("raise their `max_tokens`, set `ignore_eos`, or shorten `delay`"),
         Incident::BackgroundIncomplete => Invalid
-            .when("the background streams were never all emitting at once, so the prompt was not sent")
+            .when(
+                "the background streams were never all emitting at once, so the prompt was not \
+                 sent",
+            )
             .remedy("the server needs a slot for each"),
-        Incident::CountersUnreadable { message } => Warning.when("the server's counters could not be read").cause(message),
-        Incident::PromptsChanged { file } => Warning.when(format!("its prompts differ from those in {file}")).cause("the server's tokenizer or chat template may have changed"),
-        Incident::ShardMissing { shard } => Failed.when(format!("shard {shard} has no record of this run")),
-        Incident::InShard { shard, incident } => explain_incident(incident).led_by(&format!("shard {shard}: ")),
+        Incident::CountersUnreadable { message } => Warning
+            .when("the server's counters could not be read")
+            .cause(message),
+        Incident::PromptsChanged { file } => Warning
+            .when(format!("its prompts differ from those in {file}"))
+            .cause("the server's tokenizer or chat template may have changed"),
+        Incident::ShardMissing { shard } => {
+            Failed.when(format!("shard {shard} has no record of this run"))
+        }
+        Incident::InShard { shard, incident } => {
+            explain_incident(incident).led_by(&format!("shard {shard}: "))
+        }
     }
 }
 
@@ -297,8 +316,8 @@ impl Breach {
                     with_commas(uncached)
                 ))
                 .remedy(format!(
-                    "turn prefix caching on, use fewer or shorter prompts, \
-                     or raise `cache_block` from {block}"
+                    "turn prefix caching on, use fewer or shorter prompts, or raise `cache_block` \
+                     from {block}"
                 )),
             Self::WrongSize { tokens, min, max } => {
                 let explanation = Severity::Invalid.when(format!(
@@ -307,7 +326,8 @@ impl Breach {
                     with_commas(max),
                     with_commas(tokens)
                 ));
-                // Two ways of counting differ by a few tokens. More than 2% are missing only if they were cut off.
+                // Two ways of counting differ by a few tokens. More than 2% are missing only if
+                // they were cut off.
                 if tokens < min - min / 50 {
                     explanation
                         .cause("the server truncated it")

@@ -1,5 +1,5 @@
-//! The one analysis of a run. From what was observed, its requests and its telemetry, it gives the run's metrics,
-//! findings and status. `run`, `resume`, `merge` and every offline command use it.
+//! The one analysis of a run. From what was observed, its requests and its telemetry, it gives the
+//! run's metrics, findings and status. `run`, `resume`, `merge` and every offline command use it.
 
 mod background;
 mod client_lag;
@@ -34,8 +34,8 @@ use crate::results::{
     Status, TelemetrySample,
 };
 
-/// Raise this with any change that gives other metrics or findings for the same records. A file whose runs have a
-/// lower version is analysed again when it is opened.
+/// Raise this with any change that gives other metrics or findings for the same records. A file
+/// whose runs have a lower version is analysed again when it is opened.
 pub const ANALYSIS_VERSION: u32 = 1;
 
 pub fn analyse_run(
@@ -97,7 +97,8 @@ fn analyse_requests(
     host_metrics::set(telemetry, load, &mut run.metrics);
     run.slo = slo::outcome(spec, &run.metrics, &totals.whole.slo_misses);
 
-    // A shard has too few of the requests to judge, and an interrupted run was not given the chance to be valid.
+    // A shard has too few of the requests to judge, and an interrupted run was not given the chance
+    // to be valid.
     let was_interrupted = status_of(findings) == Status::Interrupted;
     if !spec.partial {
         findings.extend(
@@ -183,8 +184,8 @@ impl RunTotals {
         }
     }
 
-    /// Sets the metrics over stretches of the run whose edges are known only now that every request has been seen.
-    /// Only the requests that may cross those edges are read again.
+    /// Sets the metrics over stretches of the run whose edges are known only now that every request
+    /// has been seen. Only the requests that may cross those edges are read again.
     fn second_pass(
         &self,
         spec: &RunSpec,

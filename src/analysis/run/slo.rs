@@ -18,7 +18,8 @@ pub fn missed_limit(spec: &RunSpec, measured: &MeasuredRequest) -> Option<&'stat
     if !request.ok {
         return Some(FAILED_REQUEST);
     }
-    // A user who arrives in an open loop waits through the send lag too, as does one whose request is sent again.
+    // A user who arrives in an open loop waits through the send lag too, as does one whose request
+    // is sent again.
     let mut waited = 0.0;
     if spec.open_loop || request.flags.contains(&Flag::Resent) {
         waited = metrics.get(RequestMetric::SendLagMs).unwrap_or_default();
@@ -30,7 +31,8 @@ pub fn missed_limit(spec: &RunSpec, measured: &MeasuredRequest) -> Option<&'stat
     let e2e = request.e2e_ms.map(|time| time + waited);
     let mut tpot = metrics.get(RequestMetric::TpotMs);
     let mut stall = metrics.get(RequestMetric::StallMs);
-    // One token and the end token, which has no text, make one event. Such a reply has no gap to be too long.
+    // One token and the end token, which has no text, make one event. Such a reply has no gap to be
+    // too long.
     let events = request.timeline.events;
     let is_single_token = events <= 1 && request.output_tokens.is_some_and(|tokens| tokens <= 2);
     if is_single_token {

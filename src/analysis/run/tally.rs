@@ -140,7 +140,8 @@ impl Tally {
     }
 
     fn span_tps(&self, metrics: &Metrics, whole_run: Extent) -> Option<f64> {
-        // A reply that was held back has many tokens at its first event, whose time the span would leave out.
+        // A reply that was held back has many tokens at its first event, whose time the span would
+        // leave out.
         if self.has_clumped_reply || metrics.summary(RequestMetric::DecodeTps).is_none() {
             return None;
         }

@@ -184,8 +184,8 @@ impl Evidence {
     }
 }
 
-/// A request that did not end with a count may still have generated all that it was allowed, and so may the first
-/// copy of one that was sent again.
+/// A request that did not end with a count may still have generated all that it was allowed, and so
+/// may the first copy of one that was sent again.
 fn max_generated(request: &Request) -> Option<u64> {
     let cap = request.asked.max_tokens;
     let tokens = if request.ok {

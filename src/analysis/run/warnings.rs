@@ -60,7 +60,8 @@ impl ReplyCounts {
                 Flag::Clumped => warnings.push(Finding::ClumpedReplies(portion)),
                 Flag::Resent => warnings.push(Finding::ResentRequests(portion)),
                 Flag::Recycled => warnings.push(Finding::RecycledPrompts(portion)),
-                // This is how the clock always works on some systems, and the rule on client lag allows for it.
+                // This is how the clock always works on some systems, and the rule on client lag
+                // allows for it.
                 Flag::StampedAtRead => {}
             }
         }

@@ -33,7 +33,10 @@ fn results(runs: &[Run]) -> Results {
 }
 
 fn summary(n: u64, value: f64) -> Value {
-    json!({"n": n, "mean": value, "min": value, "p10": value, "p50": value, "p90": value, "p95": value, "p99": value, "max": value})
+    json!({
+        "n": n, "mean": value, "min": value, "max": value,
+        "p10": value, "p50": value, "p90": value, "p95": value, "p99": value,
+    })
 }
 
 fn gate_verdict(gate: &str, new: &[Run], baseline: Option<&[Run]>) -> GateVerdict {

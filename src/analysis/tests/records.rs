@@ -13,8 +13,8 @@ pub fn from_json<T: DeserializeOwned>(value: Value) -> T {
     serde_json::from_value(value).unwrap()
 }
 
-/// A successful request that ends with its last event. An event is its time from the write in milliseconds, the
-/// server's running count, and its channel.
+/// A successful request that ends with its last event. An event is its time from the write in
+/// milliseconds, the server's running count, and its channel.
 pub fn request_with_events(events: &[(f64, u64, Channel)]) -> Request {
     let mut timeline = TimelineBuilder::default();
     for &(at_ms, count, channel) in events {

@@ -95,7 +95,8 @@ fn open_run(slo: Option<SloLimits>) -> Run {
     )
 }
 
-/// A prefill from 1 s to 2 s, beside a stream that takes 100 ms for a token before it, 500 during and 50 after.
+/// A prefill from 1 s to 2 s, beside a stream that takes 100 ms for a token before it, 500 during
+/// and 50 after.
 fn background_run() -> Run {
     let before = (1..=10).map(|token| f64::from(token) * 100.0);
     let after = (1..=10).map(|token| 2000.0 + f64::from(token) * 50.0);

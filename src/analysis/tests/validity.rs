@@ -40,7 +40,12 @@ fn a_server_that_shows_nothing_leaves_the_rules_unverified_and_the_run_valid() {
 }
 
 fn having_generated(tokens: u64) -> Value {
-    json!({"idle": true, "idle_after": true, "before": {"output_tokens": 10}, "after": {"output_tokens": 10 + tokens}})
+    json!({
+        "idle": true,
+        "idle_after": true,
+        "before": {"output_tokens": 10},
+        "after": {"output_tokens": 10 + tokens},
+    })
 }
 
 #[test]

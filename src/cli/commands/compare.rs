@@ -13,7 +13,8 @@ use crate::results::Exit;
 /// Give each metric's change between two results files, with a 95% interval
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  inferplan compare main.jsonl new.jsonl --metric ttft_ms.p95,output_tps"
+    after_help = "Example:\n  inferplan compare main.jsonl new.jsonl --metric \
+                  ttft_ms.p95,output_tps"
 )]
 pub struct CompareArgs {
     /// The results to compare against

@@ -14,7 +14,8 @@ use crate::results::{Exit, Selection};
 /// Judge a results file's gates, and exit with the verdict. Needs no server
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  inferplan gate new.jsonl --plan plan.toml --baseline main.jsonl --format markdown"
+    after_help = "Example:\n  inferplan gate new.jsonl --plan plan.toml --baseline main.jsonl \
+                  --format markdown"
 )]
 pub struct GateArgs {
     /// The results to judge

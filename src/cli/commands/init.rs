@@ -46,8 +46,8 @@ fn url_line(mut url: String) -> Result<String, CliError> {
     parse_url(&url)?;
     if may_hold_secret(&url) {
         say(
-            "That URL may hold a secret, so the plan reads it from the variable BASE_URL. \
-             Set that before you run it.",
+            "That URL may hold a secret, so the plan reads it from the variable BASE_URL. Set \
+             that before you run it.",
         );
         return Ok(r#"url = { env = "BASE_URL" }"#.into());
     }

@@ -12,7 +12,8 @@ use crate::shard::{ClusterKind, JobSettings, MAX_SHARDS, render_manifest};
 /// Print a Kubernetes manifest or a Slurm script that runs a plan in a cluster
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  inferplan job kubernetes plan.toml --image IMAGE --shards 4 | kubectl apply -f -\n  inferplan job slurm plan.toml --shards 4 | sbatch"
+    after_help = "Examples:\n  inferplan job kubernetes plan.toml --image IMAGE --shards 4 | \
+                  kubectl apply -f -\n  inferplan job slurm plan.toml --shards 4 | sbatch"
 )]
 pub struct JobArgs {
     /// The scheduler
@@ -32,7 +33,8 @@ pub struct JobArgs {
     /// Kubernetes: the Secret with the plan's variables and key files
     #[arg(long, default_value = "inferplan")]
     secret: String,
-    /// Kubernetes: an existing PersistentVolumeClaim that every pod can write to [default: a new one]
+    /// Kubernetes: an existing PersistentVolumeClaim that every pod can write to [default: a new
+    /// one]
     #[arg(long)]
     claim: Option<String>,
     /// The results that `max_regression` gates compare with

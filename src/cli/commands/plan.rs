@@ -14,7 +14,8 @@ use crate::results::Exit;
 /// Check a plan, and list its cells, requests and tokens. Needs no server, secret or private file
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  inferplan plan plan.toml\n  inferplan plan plan.toml --diff origin/main --format markdown"
+    after_help = "Examples:\n  inferplan plan plan.toml\n  inferplan plan plan.toml --diff \
+                  origin/main --format markdown"
 )]
 pub struct PlanCommandArgs {
     /// Say what has changed since another plan file, or since a git revision of this one

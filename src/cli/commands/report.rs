@@ -12,7 +12,8 @@ use crate::results::{Exit, Results};
 /// Print one or more results files
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  inferplan report new.jsonl\n  inferplan report old.jsonl new.jsonl --format html > report.html"
+    after_help = "Examples:\n  inferplan report new.jsonl\n  inferplan report old.jsonl new.jsonl \
+                  --format html > report.html"
 )]
 pub struct ReportArgs {
     /// The results. In HTML, several are overlaid and compared with the first

@@ -14,7 +14,8 @@ use crate::results::{Exit, Source};
 /// Repeat a results file, from the plan inside it and the inputs that it names
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  inferplan rerun monday.jsonl --out friday.jsonl --baseline monday.jsonl"
+    after_help = "Example:\n  inferplan rerun monday.jsonl --out friday.jsonl --baseline \
+                  monday.jsonl"
 )]
 pub struct RerunArgs {
     /// The results to repeat

@@ -35,7 +35,8 @@ pub fn main(args: ResumeArgs) -> Result<Exit, CliError> {
     let plan = reopen::load_recorded_plan_to_run(&results, &args.sets)?;
     let plan_file = reopen::check_resume_plan(&results.header, &plan)?;
 
-    // Someone who has the plan at hand, with the same keys and hosts, has already chosen to trust them.
+    // Someone who has the plan at hand, with the same keys and hosts, has already chosen to trust
+    // them.
     let exposure = Exposure::of(&plan.loaded);
     let at_hand =
         plan_file.and_then(|path| load_plan(&path, &[], &Selection::default(), Access::Run).ok());

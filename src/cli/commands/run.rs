@@ -14,7 +14,8 @@ use crate::shard::{Rendezvous, ShardIndex};
 /// Perform a plan, save the results and judge its gates
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  inferplan run plan.toml --simulate\n  inferplan run plan.toml --out new.jsonl --baseline main.jsonl"
+    after_help = "Examples:\n  inferplan run plan.toml --simulate\n  inferplan run plan.toml \
+                  --out new.jsonl --baseline main.jsonl"
 )]
 pub struct RunArgs {
     /// Where the results go. Never an existing file [default: results/PLAN-TIME.jsonl]
@@ -30,7 +31,8 @@ pub struct RunArgs {
     perform: PerformArgs,
     #[command(flatten)]
     plan: PlanArgs,
-    /// Perform share I of N, from 0. `{shard}` in --out becomes I [default: from Kubernetes or Slurm]
+    /// Perform share I of N, from 0. `{shard}` in --out becomes I [default: from Kubernetes or
+    /// Slurm]
     #[arg(
         long,
         value_name = "I/N",

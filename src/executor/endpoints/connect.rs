@@ -1,4 +1,5 @@
-//! Makes a target of an endpoint: reaches its server, or starts a simulator, and finds out what it can take.
+//! Makes a target of an endpoint: reaches its server, or starts a simulator, and finds out what it
+//! can take.
 
 use secrecy::ExposeSecret;
 

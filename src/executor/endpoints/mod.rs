@@ -1,4 +1,5 @@
-//! The plan's servers over one invocation: checking them before any load, and starting and stopping those it manages.
+//! The plan's servers over one invocation: checking them before any load, and starting and stopping
+//! those it manages.
 
 mod connect;
 
@@ -173,7 +174,8 @@ impl<'a> Endpoints<'a> {
             .map_err(failed)
     }
 
-    /// The server stays in `running` until it has stopped, so that an interruption here does not lose it.
+    /// The server stays in `running` until it has stopped, so that an interruption here does not
+    /// lose it.
     async fn stop(&mut self) -> Result<(), ExecutorError> {
         let Some(server) = &mut self.running else {
             return Ok(());

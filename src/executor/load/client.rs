@@ -153,7 +153,8 @@ impl LoadClient {
     }
 
     pub(super) fn save(&self, record: Box<Request>) {
-        // The receiver goes only when the file cannot be written, and the run has then been cancelled.
+        // The receiver goes only when the file cannot be written, and the run has then been
+        // cancelled.
         let _ = self.records.send(record);
     }
 }

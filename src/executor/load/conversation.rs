@@ -77,7 +77,8 @@ pub fn unsent_turns(spec: &RequestSpec, failed: &Request) -> Vec<Request> {
     records
 }
 
-/// Its prompt's hash covers the plan's turns and not the server's replies, so that it is the same in every run.
+/// Its prompt's hash covers the plan's turns and not the server's replies, so that it is the same
+/// in every run.
 fn next_record(previous: &Request, turn: &FollowUp) -> Request {
     Request {
         run: previous.run.clone(),

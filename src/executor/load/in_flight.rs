@@ -1,4 +1,5 @@
-//! Counts the requests in flight and their output, for the progress line and for background streams.
+//! Counts the requests in flight and their output, for the progress line and for background
+//! streams.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;

@@ -9,7 +9,8 @@ const MAX_MESSAGE_CHARS: usize = 2000;
 const MAX_NAME_CHARS: usize = 100;
 const MAX_DETAILS_BYTES: usize = 1 << 16;
 
-/// Also fills in the kept text. `private_body` is the request's body, if its prompt must not be quoted.
+/// Also fills in the kept text. `private_body` is the request's body, if its prompt must not be
+/// quoted.
 pub fn redact(
     record: &mut Request,
     text: &ReplyText,

@@ -1,4 +1,5 @@
-//! Takes a reply from the reader: its status, its framing into events, its timeouts and the client's lag in it.
+//! Takes a reply from the reader: its status, its framing into events, its timeouts and the
+//! client's lag in it.
 
 use std::time::Duration;
 
@@ -19,7 +20,8 @@ use crate::wire::{LastRead, ReplyHandler, ResponseSink};
 
 /// Enough of a body that is not a stream to quote the server's complaint.
 const QUOTED_BYTES: usize = 16 * 1024;
-/// How long to wait after a stream's last event for the end of its HTTP body, which lets the connection be reused.
+/// How long to wait after a stream's last event for the end of its HTTP body, which lets the
+/// connection be reused.
 const LINGER: Micros = 50_000;
 
 /// The head of a reply whose status is not a success.
@@ -108,7 +110,8 @@ impl Reply {
         self.events.done.is_some()
     }
 
-    /// The server's refusal, if its status was one. That says more than whatever went wrong afterwards.
+    /// The server's refusal, if its status was one. That says more than whatever went wrong
+    /// afterwards.
     pub fn http_error(&self) -> Option<RequestError> {
         let head = self.error_head.as_ref()?;
         Some(api::http_error(
@@ -203,7 +206,8 @@ impl ResponseSink for Reply {
             && encoding != "identity"
         {
             let why = format!(
-                "the reply is compressed ({encoding:?}), which was not asked for and hides when events were sent"
+                "the reply is compressed ({encoding:?}), which was not asked for and hides when \
+                 events were sent"
             );
             return Err(RequestErrorKind::WrongKind.with_message(why));
         }
@@ -241,8 +245,9 @@ impl ReplyHandler for Reply {
         self.events.content.prefetch();
     }
 
-    /// A read's stamp is exact only for what ends the read. This notes how late the stamps of the reply's first and
-    /// last output events may be, since TTFT and the decode rate rest on those two.
+    /// A read's stamp is exact only for what ends the read. This notes how late the stamps of the
+    /// reply's first and last output events may be, since TTFT and the decode rate rest on those
+    /// two.
     fn after_read(&mut self, read: LastRead) {
         let CurrentRead {
             output_events,

@@ -1,4 +1,5 @@
-//! What can be told only while the prompt and the reply's text are at hand, since neither is recorded.
+//! What can be told only while the prompt and the reply's text are at hand, since neither is
+//! recorded.
 
 use std::collections::HashSet;
 
@@ -72,8 +73,9 @@ impl ReplyChecks {
         }
     }
 
-    /// Without a tokenize route, any token that our own text cannot account for may be the template's. After a nonce
-    /// nothing else can be a hit; without one, only a template of the usual size is believed.
+    /// Without a tokenize route, any token that our own text cannot account for may be the
+    /// template's. After a nonce nothing else can be a hit; without one, only a template of the
+    /// usual size is believed.
     fn max_template_tokens(&self, record: &Request) -> Option<u64> {
         let unexplained = record
             .prompt_tokens?

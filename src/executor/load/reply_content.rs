@@ -67,7 +67,8 @@ impl ReplyContent {
         self.finish.is_some()
     }
 
-    /// Takes an event that arrived `since_start`. That is None for a reply that came whole, which has no timeline.
+    /// Takes an event that arrived `since_start`. That is None for a reply that came whole, which
+    /// has no timeline.
     pub fn add(&mut self, event: Event, since_start: Option<Micros>) -> Result<(), RequestError> {
         let count = self.timeline.count();
         if let Some(running) = event.running
@@ -186,7 +187,8 @@ impl ReplyContent {
         };
     }
 
-    /// Puts what came into `record`, and returns the text. A count that the reply itself disproves is unknown.
+    /// Puts what came into `record`, and returns the text. A count that the reply itself disproves
+    /// is unknown.
     pub fn into_record(self, record: &mut Request) -> ReplyText {
         let usage = self.usage;
         let output = usage

@@ -14,8 +14,8 @@ use crate::results::{Flag, Request, ms};
 use crate::wire::clock::{self, Micros};
 use crate::wire::{Connection, ConnectionPool, Ending, Exchange, Finished};
 
-/// A kept-alive connection that dies unanswered within a round trip and this long was closed before the server saw
-/// the request.
+/// A kept-alive connection that dies unanswered within a round trip and this long was closed before
+/// the server saw the request.
 const CLOSE_RACE: Micros = 100_000;
 
 /// When a request should start, and since when it has had a slot to start in.
@@ -46,7 +46,8 @@ pub struct Sent {
 impl Sender {
     /// Sends `body`, and puts the times, the counts and any error into `record`.
     ///
-    /// `reply` is boxed because each future that holds it by value would keep room for it until the request ends.
+    /// `reply` is boxed because each future that holds it by value would keep room for it until the
+    /// request ends.
     pub async fn send(
         &self,
         body: &[u8],
@@ -172,7 +173,10 @@ fn record_outcome(
 /// Whether the server closed a kept-alive connection just as the request was written to it.
 fn lost_close_race(finished: &Finished<Reply>) -> bool {
     let exchange = &finished.exchange;
-    let is_disconnected = matches!(&finished.ending, Ending::Failed(error) if error.kind == RequestErrorKind::Disconnected);
+    let is_disconnected = match &finished.ending {
+        Ending::Failed(error) => error.kind == RequestErrorKind::Disconnected,
+        _ => false,
+    };
     let was_prompt =
         finished.not_before < exchange.started + exchange.connection.opened_in + CLOSE_RACE;
     is_disconnected && was_prompt && exchange.connection.is_reused && !exchange.is_answered

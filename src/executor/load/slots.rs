@@ -1,5 +1,5 @@
-//! Applies load: slots take jobs from one queue. A wave, a refilled run and an open loop differ only in the number of
-//! slots, the jobs' due times and when the queue ends.
+//! Applies load: slots take jobs from one queue. A wave, a refilled run and an open loop differ
+//! only in the number of slots, the jobs' due times and when the queue ends.
 
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,7 +21,8 @@ use crate::wire::clock::{self, Micros};
 
 /// How long before its time an arrival takes a slot, so that any new connection is open by then.
 const LEAD_TIME: Micros = 200_000;
-/// A dead server refuses at once. After this many failures in a row no more is sent, or the disk would fill.
+/// A dead server refuses at once. After this many failures in a row no more is sent, or the disk
+/// would fill.
 const MAX_FAILURES_IN_A_ROW: u64 = 100;
 
 #[derive(Debug, thiserror::Error)]
@@ -100,7 +101,8 @@ pub struct PreparedLoad {
 }
 
 impl PreparedLoad {
-    /// Starts building jobs on a thread of their own, and waits until the queue is full or they are all built.
+    /// Starts building jobs on a thread of their own, and waits until the queue is full or they are
+    /// all built.
     pub async fn build(client: Arc<LoadClient>, shape: LoadShape, source: JobSource) -> Self {
         let (jobs, queue) = mpsc::channel(shape.jobs_ahead.max(1));
         // Nothing is sent on this channel. Dropping its sender is the signal.

@@ -1,6 +1,7 @@
 //! What keeps a request from the prefix cache, or lets it in.
 //!
-//! Salts and nonces derive from the run's id, which is new each time. So every run is fresh, and shards agree.
+//! Salts and nonces derive from the run's id, which is new each time. So every run is fresh, and
+//! shards agree.
 
 use enum_map::Enum;
 
@@ -11,7 +12,8 @@ use crate::random::{Rng, Shuffle};
 use crate::results::Phase;
 use crate::server::{CacheControl, CacheField};
 
-/// Eight digits and a line end, and perhaps a tokenizer's leading space, cannot be more tokens than this.
+/// Eight digits and a line end, and perhaps a tokenizer's leading space, cannot be more tokens than
+/// this.
 pub const NONCE_TOKENS: u64 = 10;
 const NONCES: u64 = 100_000_000;
 
@@ -20,7 +22,8 @@ const NONCES: u64 = 100_000_000;
 pub enum Sharing {
     /// Nothing.
     Cold,
-    /// Nothing, whatever the endpoint's `cold_by` says, and it must leave nothing that a measured request could find.
+    /// Nothing, whatever the endpoint's `cold_by` says, and it must leave nothing that a measured
+    /// request could find.
     Unmeasured,
     /// Its whole prompt, which was primed as the request with this index.
     Warm { primed_as: u64 },
@@ -61,7 +64,8 @@ impl IsolationPolicy {
             Some(ColdBy::Nonce | ColdBy::Flush) => None,
         };
         let cold_needs_nonce = match cold_by {
-            // A field alone keeps the text equal between runs, but is trusted only where a hit would show.
+            // A field alone keeps the text equal between runs, but is trusted only where a hit
+            // would show.
             None => offered.is_none() || !target.server.info.shows_cache_hits,
             Some(ColdBy::Nonce) => true,
             Some(ColdBy::Salt | ColdBy::Flush) => false,

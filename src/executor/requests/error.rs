@@ -43,10 +43,19 @@ impl PrepareError {
 pub enum FitError {
     #[error(transparent)]
     Prompt(#[from] PromptError),
-    #[error("with no filler, and with room for a nonce, it already has {} tokens, and the prompt should have {}", with_commas(*tokens), with_commas(*size))]
+    #[error(
+        "with no filler, and with room for a nonce, it already has {} tokens, and the prompt should have {}",
+        with_commas(*tokens), with_commas(*size)
+    )]
     TooLong { tokens: u64, size: u64 },
-    #[error("the corpus is too short: all of it gives {} tokens, and the prompt should have {}", with_commas(*tokens), with_commas(*size))]
+    #[error(
+        "the corpus is too short: all of it gives {} tokens, and the prompt should have {}",
+        with_commas(*tokens), with_commas(*size)
+    )]
     CorpusTooShort { tokens: u64, size: u64 },
-    #[error("no length of filler gives a prompt of {} tokens; is `filler` used in the prompt?", with_commas(*.0))]
+    #[error(
+        "no length of filler gives a prompt of {} tokens; is `filler` used in the prompt?",
+        with_commas(*.0)
+    )]
     Stuck(u64),
 }

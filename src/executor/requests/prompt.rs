@@ -29,8 +29,8 @@ impl Prompt {
         self.prefix.len() + in_messages
     }
 
-    /// The messages as they are sent. A nonce goes after any prefix, so that the prefix alone is shared.
-    /// In a batch each message is a prompt of its own.
+    /// The messages as they are sent. A nonce goes after any prefix, so that the prefix alone is
+    /// shared. In a batch each message is a prompt of its own.
     pub fn into_messages(mut self, nonce: Option<&str>, is_batch: bool) -> Vec<Value> {
         let nonce = nonce.map(|nonce| format!("{nonce}\n")).unwrap_or_default();
         if self.prefix.is_empty() && nonce.is_empty() {

@@ -9,7 +9,8 @@ use crate::planner::{Cell, Mix};
 use crate::prompt::{PromptKey, Purpose};
 use crate::results::Phase;
 
-/// About this many tokens are fitted for a run of unknown length, so that preparation takes seconds.
+/// About this many tokens are fitted for a run of unknown length, so that preparation takes
+/// seconds.
 const POOL_TOKENS: u64 = 2_000_000;
 const MAX_POOL_PROMPTS: u64 = 1024;
 /// Enough sizes to stand for their distribution.
@@ -70,7 +71,8 @@ pub struct PromptChooser {
     is_trace: bool,
     /// How many shared prefixes each measured workload has.
     prefix_groups: Vec<u64>,
-    /// How many prompts are prepared for a run that may send any number. None if prompts need no preparation.
+    /// How many prompts are prepared for a run that may send any number. None if prompts need no
+    /// preparation.
     pool_size: Option<u64>,
 }
 

@@ -45,20 +45,21 @@ pub struct RequestSource {
     pub share: ShardShare,
     /// Divides the plan's waits, in a rehearsal.
     pub speed: f64,
-    /// Prompts through the server's chat template, by phase and prepared index, where the API needs them so.
+    /// Prompts through the server's chat template, by phase and prepared index, where the API needs
+    /// them so.
     token_ids: Mutex<HashMap<(Phase, u64), Vec<u32>>>,
 }
 
 /// One request's place in a load.
 #[derive(Default)]
-struct Arrival {
+struct PlannedArrival {
     /// Seconds from the start, in an open loop.
     due: Option<f64>,
     /// What a trace gives it to send.
     replayed: Option<TraceRequest>,
 }
 
-type ArrivalStream<'a> = Box<dyn Iterator<Item = Result<Arrival, PromptError>> + 'a>;
+type ArrivalStream<'a> = Box<dyn Iterator<Item = Result<PlannedArrival, PromptError>> + 'a>;
 
 impl RequestSource {
     pub fn new(settings: SourceSettings) -> Self {
@@ -90,7 +91,8 @@ impl RequestSource {
         (0..range.count).filter(|index| self.share.sends(*index))
     }
 
-    /// Fits the prompts of a range, and has the server apply its chat template where the API will not.
+    /// Fits the prompts of a range, and has the server apply its chat template where the API will
+    /// not.
     pub async fn prepare(
         &self,
         range: RequestRange,
@@ -166,8 +168,8 @@ impl RequestSource {
             .await
     }
 
-    /// Whether the measured requests stopped early for want of prompts. If their number was not planned, only the
-    /// load can tell, by having run out of jobs.
+    /// Whether the measured requests stopped early for want of prompts. If their number was not
+    /// planned, only the load can tell, by having run out of jobs.
     pub fn did_dataset_run_out(&self, ran_out_of_jobs: bool) -> bool {
         let Some(requests) = self.prompts.planned_requests() else {
             return ran_out_of_jobs && !self.cell.is_trace();
@@ -236,7 +238,7 @@ impl RequestSource {
             let requests = trace.replay(self.seed, overhead)?;
             let in_time = requests
                 .take_while(move |request| !matches!(request, Ok(request) if request.due >= end));
-            let arrival = |request: TraceRequest| Arrival {
+            let arrival = |request: TraceRequest| PlannedArrival {
                 due: Some(request.due),
                 replayed: Some(request),
             };
@@ -246,13 +248,15 @@ impl RequestSource {
             && let Some(times) = Arrivals::new(&self.cell, self.seed, self.rep)
         {
             return Ok(Box::new(times.map(|due| {
-                Ok(Arrival {
+                Ok(PlannedArrival {
                     due: Some(due),
                     replayed: None,
                 })
             })));
         }
-        Ok(Box::new(std::iter::repeat_with(|| Ok(Arrival::default()))))
+        Ok(Box::new(std::iter::repeat_with(|| {
+            Ok(PlannedArrival::default())
+        })))
     }
 
     fn spec(
@@ -301,7 +305,8 @@ impl RequestSource {
             ..Request::default()
         };
         if sharing.limits_hits() && !is_batch {
-            // A nonce's first digits can match another's, and a prefix is fitted only to within a few tokens.
+            // A nonce's first digits can match another's, and a prefix is fitted only to within a
+            // few tokens.
             let nonce_slack = if record.nonce.is_some() {
                 NONCE_TOKENS
             } else {

@@ -102,7 +102,8 @@ impl SizedWorkload {
         Ok(Prompt { messages, prefix })
     }
 
-    /// Fits one prompt, if that needs no load. It shows an instruction that is too long, or a corpus that is too short.
+    /// Fits one prompt, if that needs no load. It shows an instruction that is too long, or a
+    /// corpus that is too short.
     pub async fn try_fitting(&self, context: u64) -> Result<(), PrepareError> {
         if self.counter.method != CountMethod::Server {
             return Ok(());
@@ -186,7 +187,8 @@ impl SizedWorkload {
         let bare = prompt_around("").map_err(|error| self.unfittable(error))?;
         let mut fit = Fit::new(self.counter.windows(size).fit, bare.text_bytes());
         let mut filler = self.builder.filler(key);
-        // A calibration is a real prefill, so its first guess is cheap, and cannot overshoot the server's limit.
+        // A calibration is a real prefill, so its first guess is cheap, and cannot overshoot the
+        // server's limit.
         let is_calibrated = self.counter.method == CountMethod::Calibration;
         let mut step = fit.first(if is_calibrated {
             1.0

@@ -1,4 +1,5 @@
-//! Counts a prompt as the server will: by its tokenize route, by a local tokenizer, or by sending it.
+//! Counts a prompt as the server will: by its tokenize route, by a local tokenizer, or by sending
+//! it.
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicU64;
@@ -41,8 +42,8 @@ pub struct Calibrator<'a> {
 }
 
 pub struct SizeWindows {
-    /// The counts to fit to. They leave room for a nonce whether or not one is sent, so that no cache mode changes
-    /// the filler.
+    /// The counts to fit to. They leave room for a nonce whether or not one is sent, so that no
+    /// cache mode changes the filler.
     pub fit: RangeInclusive<u64>,
     /// The counts that a measured prompt may then have.
     pub valid: RangeInclusive<u64>,
@@ -103,7 +104,8 @@ impl TokenCounter {
                 fit: under(MAX_UNDER - 2)..=under(NONCE_TOKENS + 1),
                 valid: under(MAX_UNDER)..=size,
             },
-            // Calibration counts a nonce, as a calibrated prompt always has one. A real one may differ by a token or two.
+            // Calibration counts a nonce, as a calibrated prompt always has one. A real one may
+            // differ by a token or two.
             CountMethod::Calibration => {
                 let slack = (size / 50).max(4);
                 SizeWindows {

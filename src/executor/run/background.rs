@@ -11,8 +11,8 @@ use crate::results::Incident;
 const POLL: Duration = Duration::from_millis(1);
 const DEFAULT_DELAY: Duration = Duration::from_secs(1);
 
-/// Starts the background streams, and sends the measured requests once all have been emitting for the delay.
-/// The inner error is the reason that they were not sent.
+/// Starts the background streams, and sends the measured requests once all have been emitting for
+/// the delay. The inner error is the reason that they were not sent.
 pub async fn apply_with_background(
     source: &RequestSource,
     client: &LoadClient,

@@ -10,7 +10,8 @@ use crate::plan::ColdBy;
 use crate::results::Phase;
 use crate::shard::Peers;
 
-/// An open loop's cap can be thousands, far more than it will use. It warms up with at most this many streams.
+/// An open loop's cap can be thousands, far more than it will use. It warms up with at most this
+/// many streams.
 const MAX_OPEN_LOOP_WAVE: u64 = 16;
 /// The jobs kept built for an open loop hold about this many tokens at most.
 const TOKENS_AHEAD: u64 = 4_000_000;

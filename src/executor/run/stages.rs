@@ -215,7 +215,8 @@ impl RunStages<'_> {
         let target = &self.client.target;
         let server = &target.server;
         observed.counters.idle_after = after.is_idle();
-        // A server without a page is unverified, which its checks say. A page that the plan needs is worth a warning.
+        // A server without a page is unverified, which its checks say. A page that the plan needs
+        // is worth a warning.
         let is_page_needed = before.counters.is_some() || target.endpoint.needs_metrics_page();
         if is_page_needed && let Some(error) = before.page_error.or(after.page_error) {
             observed.incidents.push(Incident::CountersUnreadable {

@@ -63,7 +63,8 @@ fn masked(source: &str) -> String {
     masked
 }
 
-/// Masks every value from the first secret name to the end of the line. The line may not be valid TOML.
+/// Masks every value from the first secret name to the end of the line. The line may not be valid
+/// TOML.
 fn mask_line(line: &str, mut in_secret: bool) -> String {
     /// A name; then `=`, `:` or the comma after a command's flag; then a value.
     static SETTING: LazyLock<Regex> = LazyLock::new(|| {

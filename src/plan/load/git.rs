@@ -54,13 +54,15 @@ impl Files for Revision {
 /// The plan that `plan --diff` compares with: another file, or a git revision of this one.
 pub struct EarlierPlan {
     pub loaded: LoadedPlan,
-    /// Hashes of the inputs that are there on both sides. Only hashes are compared, so nothing private is shown.
+    /// Hashes of the inputs that are there on both sides. Only hashes are compared, so nothing
+    /// private is shown.
     pub old_inputs: InputHashes,
     pub new_inputs: InputHashes,
 }
 
 impl EarlierPlan {
-    /// The old plan is read as far as it can be: the change under review may be the one that mends it.
+    /// The old plan is read as far as it can be: the change under review may be the one that mends
+    /// it.
     pub fn read(
         file_or_revision: &str,
         new_path: &Path,

@@ -1,4 +1,5 @@
-//! One layer of a plan: a TOML file or a single setting, as a tree that remembers where each key was written.
+//! One layer of a plan: a TOML file or a single setting, as a tree that remembers where each key
+//! was written.
 
 use std::collections::HashMap;
 use std::ops::Range;

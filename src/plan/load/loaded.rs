@@ -35,7 +35,8 @@ pub struct LoadedPlan {
 }
 
 impl LoadedPlan {
-    /// Fails only on unreadable files. Other problems wait for `verify`, so that all are reported together.
+    /// Fails only on unreadable files. Other problems wait for `verify`, so that all are reported
+    /// together.
     pub fn read(
         source: PlanSource,
         overrides: &Overrides,
@@ -83,7 +84,8 @@ impl LoadedPlan {
             if !self.placeholders.contains(&path) {
                 self.problems.push(explain(&path, &message, value));
             }
-            // A list goes whole. Without one item, its later items would be reported at the wrong place.
+            // A list goes whole. Without one item, its later items would be reported at the wrong
+            // place.
             let last_key = error
                 .path()
                 .iter()

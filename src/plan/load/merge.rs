@@ -9,7 +9,8 @@ use crate::json::Object;
 /// How deep a table such as `[workload.NAME]` lies in the plan.
 const TABLE_DEPTH: usize = 2;
 
-/// Keys that say one thing in different ways. A higher layer's choice among them replaces a lower one's.
+/// Keys that say one thing in different ways. A higher layer's choice among them replaces a lower
+/// one's.
 struct Alternatives {
     /// How deep the table that holds them lies.
     depth: usize,
@@ -31,7 +32,8 @@ const ALTERNATIVES: [Alternatives; 3] = [
     },
 ];
 
-/// Merges `layers`, lowest first, and then puts `[defaults]` under each endpoint, workload and bench.
+/// Merges `layers`, lowest first, and then puts `[defaults]` under each endpoint, workload and
+/// bench.
 pub fn merge_plan(layers: &[&Value]) -> Value {
     let mut plan = merge(layers, 0);
     for kind in ["endpoint", "workload", "bench"] {
@@ -77,7 +79,8 @@ fn drop_replaced_alternatives(merged: &mut Value, layers: &[&Value], depth: usiz
     }
 }
 
-/// figment sorts keys. Benches run in the order that they were written, and a tool's schema is sent in that order.
+/// figment sorts keys. Benches run in the order that they were written, and a tool's schema is sent
+/// in that order.
 fn restore_order(merged: &mut Value, layers: &[&Value]) {
     match merged {
         Value::Object(sorted) => {

@@ -88,7 +88,8 @@ fn add_variables(layers: &mut Layers) {
     }
 }
 
-/// Variable names cannot hold dashes or keep their case, so each part takes the plan's own spelling.
+/// Variable names cannot hold dashes or keep their case, so each part takes the plan's own
+/// spelling.
 fn variable_path(plan: &Value, variable: &str) -> Vec<String> {
     let mut node = plan;
     let mut path = Vec::new();
@@ -120,7 +121,8 @@ fn add_set(layers: &mut Layers, set: &str) -> Result<(), PlanError> {
     Ok(())
 }
 
-/// The key paths that a dotted key stands for: one, or with `*` as the table's name, one in each table.
+/// The key paths that a dotted key stands for: one, or with `*` as the table's name, one in each
+/// table.
 fn paths_of(layers: &Layers, key: &str) -> Result<Vec<Vec<String>>, PlanError> {
     let assignment = format!("{} = 0", key.replace(".*.", ".\"*\"."));
     let parsed: toml::Table = assignment.parse().map_err(|_| PlanError::MalformedSet)?;

@@ -82,7 +82,8 @@ impl ReferenceKind {
     }
 }
 
-/// Puts `folder` before every path in a layer, since paths are relative to the file that names them.
+/// Puts `folder` before every path in a layer, since paths are relative to the file that names
+/// them.
 pub fn rebase(layer: &mut Value, folder: &Path) {
     rebase_at(layer, folder, &mut Vec::new());
 }

@@ -1,4 +1,5 @@
-//! Resolves `{ env }` and `{ file }` values, and keeps what is secret or private out of the recorded plan.
+//! Resolves `{ env }` and `{ file }` values, and keeps what is secret or private out of the
+//! recorded plan.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -19,7 +20,8 @@ const MAX_VALUE_MIB: u64 = 64;
 /// How much of the outside world loading may look at.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
-    /// Nothing, so that a review needs no secret or private file, and someone else's plan can reveal none.
+    /// Nothing, so that a review needs no secret or private file, and someone else's plan can
+    /// reveal none.
     Offline,
     /// All but addresses and secrets, which the simulator does not need.
     Rehearse,
@@ -240,7 +242,8 @@ impl Resolver<'_> {
         };
     }
 
-    /// Takes the text that a reference led to, and notes whether it must be kept out of the results.
+    /// Takes the text that a reference led to, and notes whether it must be kept out of the
+    /// results.
     fn accept(&mut self, reference: &Reference, text: &str) -> Value {
         let is_private = reference.privacy == Privacy::Private;
         // A file ends with a line end that is not part of a key, a name or a prompt.

@@ -67,7 +67,8 @@ fn check_cell(cell: &Cell, api: Api, mut conflict: impl FnMut(&'static str, &str
         if bench.rate.is_some() || bench.search.is_some() || bench.requests_per_stream.is_some() {
             conflict(
                 "workload",
-                "a trace sets its own pace, so it takes no `rate`, `search` or `requests_per_stream`",
+                "a trace sets its own pace, so it takes no `rate`, `search` or \
+                 `requests_per_stream`",
             );
         }
         if cell.context > 0 || cell.cache == Cache::Warm {
@@ -124,7 +125,8 @@ fn check_workload(
     }
     let has_turns =
         !workload.turns.is_empty() || workload.dataset().is_some_and(|source| source.conversation);
-    // A chat template can put tools into text, but it cannot carry on a conversation or hold an image.
+    // A chat template can put tools into text, but it cannot carry on a conversation or hold an
+    // image.
     let has_untemplated_tools = !workload.tools.is_empty() && format != PromptFormat::Templated;
     if format != PromptFormat::Messages
         && (has_turns || workload.images.is_some() || has_untemplated_tools)
@@ -191,7 +193,8 @@ pub fn unshardable(plan: &Plan, cells: &[Cell]) -> Vec<Problem> {
     problems
 }
 
-/// Closed loops with too few requests to fill their streams. The load would not be the one that their rows name.
+/// Closed loops with too few requests to fill their streams. The load would not be the one that
+/// their rows name.
 pub fn underfilled(cells: &[Cell]) -> Vec<Problem> {
     let mut problems = Vec::new();
     for cell in cells.iter().filter(|cell| !cell.is_open_loop()) {

@@ -10,8 +10,8 @@ use crate::prompt::ChatTemplate;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "the simulator needs `slots` and `prefill_tps` of 1 or more, `speculation` of at most 64, \
-     and `speed` from 0.001 to 1,000,000"
+    "the simulator needs `slots` and `prefill_tps` of 1 or more, `speculation` of at most 64, and \
+     `speed` from 0.001 to 1,000,000"
 )]
 pub struct SimSettingsError;
 

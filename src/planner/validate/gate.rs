@@ -123,7 +123,8 @@ fn why_nothing_is_selected(check: &TableCheck, selector: &Selector, cells: &[Cel
         if !values.iter().any(|value| is_among(value, wanted)) {
             let first = wanted.first().map(to_text).unwrap_or_default();
             let known: IndexSet<String> = values.into_iter().map(to_text).collect();
-            // A number that is spelled nearly alike is no likelier than any other, so all are listed.
+            // A number that is spelled nearly alike is no likelier than any other, so all are
+            // listed.
             let is_number = wanted.first().is_some_and(Value::is_number);
             let advice = suggest(if is_number { "" } else { &first }, known);
             return check

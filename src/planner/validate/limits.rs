@@ -132,8 +132,8 @@ pub fn against_supply(
     problems
 }
 
-/// The heaviest cell, if it needs more open files than `limit`. A simulator in this process holds the other end of
-/// each socket.
+/// The heaviest cell, if it needs more open files than `limit`. A simulator in this process holds
+/// the other end of each socket.
 pub fn against_open_files(
     cells: &[Cell],
     shards: u32,

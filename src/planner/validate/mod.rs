@@ -1,4 +1,5 @@
-//! Every rule about a plan that its types cannot express. All problems are gathered, so that all are shown together.
+//! Every rule about a plan that its types cannot express. All problems are gathered, so that all
+//! are shown together.
 
 mod bench;
 mod cells;

@@ -11,7 +11,8 @@ use crate::planner::cell::Cell;
 use crate::prompt::{BUILT_IN_VARIABLES, EXPECT_REGEX_KEY, Templates, Variables, templates_of};
 use crate::text::suggest;
 
-/// A workload that a bench uses is checked as the bench varies it, since `vary` can define a variable.
+/// A workload that a bench uses is checked as the bench varies it, since `vary` can define a
+/// variable.
 pub fn check(plan: &Plan, cells: &[Cell], problems: &mut Vec<Problem>) {
     let mut used = HashSet::new();
     for sent in cells

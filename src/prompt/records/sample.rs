@@ -56,7 +56,8 @@ pub enum TextUnit {
     Paragraph,
 }
 
-/// Gives each record a random rank, and keeps the lowest ranks that fit. That is the start of a shuffle of the file.
+/// Gives each record a random rank, and keeps the lowest ranks that fit. That is the start of a
+/// shuffle of the file.
 pub struct RecordSample {
     rng: Rng,
     kept: BinaryHeap<RawRecord>,

@@ -62,7 +62,8 @@ pub fn for_each_row(
         if last_filled >= header.names.len() {
             let delimiter = char::from(header.delimiter);
             return Err(io::Error::other(format!(
-                "line {line} has more fields than the header; put text with a `{delimiter}` in quotes"
+                "line {line} has more fields than the header; put text with a `{delimiter}` in \
+                 quotes"
             )));
         }
         each(TableRow {
@@ -82,7 +83,8 @@ fn csv_reader<R: Read>(bytes: R, delimiter: u8) -> csv::Reader<R> {
         .from_reader(bytes)
 }
 
-/// Spreadsheets save with commas, semicolons or tabs, so the delimiter is whichever shows one of `columns`.
+/// Spreadsheets save with commas, semicolons or tabs, so the delimiter is whichever shows one of
+/// `columns`.
 fn find_header(reader: &mut impl BufRead, columns: &[&str]) -> io::Result<TableHeader> {
     let wanted = |name: &str| {
         columns

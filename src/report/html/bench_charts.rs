@@ -178,7 +178,8 @@ impl<'a> Ladders<'a> {
         }
     }
 
-    /// One ladder gets one chart with a line for each percentile. Several get a chart for each percentile.
+    /// One ladder gets one chart with a line for each percentile. Several get a chart for each
+    /// percentile.
     fn latency_charts(&self, title: &str, metric: RequestMetric) -> Vec<Chart> {
         let mut chart = self.chart(title, &metric.median());
         if self.by_name.len() > 1 {

@@ -155,8 +155,8 @@ pub fn render(file: &Results, cells: &[CellRuns]) -> Result<Option<String>, Read
         .map(|bar| bar.activity);
     let legend: String = activities.sorted().dedup().map(Activity::legend).collect();
     Ok(Some(format!(
-        "<figure><figcaption>{which} of the run with the longest stall \
-         <span class=\"quiet\">{place}</span></figcaption>{}<p class=\"legend\">{legend}</p></figure>\n",
+        "<figure><figcaption>{which} of the run with the longest stall <span \
+         class=\"quiet\">{place}</span></figcaption>{}<p class=\"legend\">{legend}</p></figure>\n",
         draw(&rows)
     )))
 }

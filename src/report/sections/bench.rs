@@ -98,7 +98,8 @@ fn what_is_fixed(cells: &[CellRuns], varying: &[String]) -> String {
     parts.join(", ")
 }
 
-/// The number of runs in each cell, if all have as many and all are valid. Then no column need say so.
+/// The number of runs in each cell, if all have as many and all are valid. Then no column need say
+/// so.
 fn common_run_count(cells: &[CellRuns]) -> Option<usize> {
     let runs = cells.first()?.runs.len();
     cells

@@ -115,7 +115,8 @@ fn interesting_figures(cells: &[CellRuns]) -> Vec<Figure> {
     figures
 }
 
-/// The figures of a cell whose change says something about the server. The length of its replies explains the rest.
+/// The figures of a cell whose change says something about the server. The length of its replies
+/// explains the rest.
 pub fn figures_to_compare(results: &Results, cell: &CellRuns) -> Vec<Figure> {
     let mut figures =
         IndexSet::<Figure>::from_iter(bench_columns(results, std::slice::from_ref(cell)));

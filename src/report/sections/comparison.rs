@@ -65,7 +65,11 @@ pub fn add_comparison(comparison: &Comparison, document: &mut Document) {
     let table = change_table(comparison, &axes);
     if !table.rows.is_empty() {
         document.table(table);
-        document.line(Tone::Quiet, "Figures are means of paired runs. By chance alone, one interval in twenty leaves out zero.");
+        document.line(
+            Tone::Quiet,
+            "Figures are means of paired runs. By chance alone, one interval in twenty leaves out \
+             zero.",
+        );
     }
     document.list(comparison.cells.iter().filter_map(|cell| {
         let why = cell.refused.as_ref()?;
@@ -130,8 +134,8 @@ fn describe_outputs(comparison: &Comparison) -> String {
     let pairs =
         |agreement: Agreement| format!("{} of {}", agreement.same, counted(agreement.of, "pair"));
     let with_itself = match comparison.base_with_itself.of {
-        0 => "never repeats a prompt, so its agreement with itself is unknown; \
-              set `same_every_rep = true`"
+        0 => "never repeats a prompt, so its agreement with itself is unknown; set \
+              `same_every_rep = true`"
             .into(),
         _ => format!(
             "agrees with itself in {}",

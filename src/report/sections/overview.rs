@@ -47,8 +47,8 @@ pub fn add_overview(results: &Results, document: &mut Document) {
         document.line(
             Tone::Doubtful,
             format!(
-                "The file was analysed again from its requests, which changed {runs}. \
-             To judge a saved verdict against its baseline again, use `gate --baseline`."
+                "The file was analysed again from its requests, which changed {runs}. To judge a \
+                 saved verdict against its baseline again, use `gate --baseline`."
             ),
         );
     }

@@ -204,8 +204,8 @@ impl<'a> PlanReview<'a> {
         document.line(
             Tone::Plain,
             format!(
-                "Tokens: {prompt_tokens} in prompts that have a size, \
-             and at most {output_tokens} in replies that have a cap."
+                "Tokens: {prompt_tokens} in prompts that have a size, and at most {output_tokens} \
+                 in replies that have a cap."
             ),
         );
         document.list(self.gates.iter().map(|(name, cells)| {
