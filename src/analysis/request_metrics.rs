@@ -80,7 +80,7 @@ fn formula(metric: RequestMetric, inputs: &FormulaInputs) -> RequestValue {
         RequestMetric::PromptTokens => count(request.prompt_tokens),
         RequestMetric::OutputTokens => count(request.output_tokens),
         RequestMetric::ReasoningTokens => count(request.reasoning_tokens),
-        RequestMetric::GapMs => return RequestValue::Many(gaps(events).map(ms).collect()),
+        RequestMetric::GapMs => return RequestValue::Times(gaps(events).collect()),
     };
     value.into()
 }

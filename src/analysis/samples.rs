@@ -4,11 +4,19 @@
 use rustc_hash::FxHashMap;
 
 use crate::metric::Summary;
+use crate::results::ms;
+
+/// Times below this many microseconds, which most gaps between tokens are, are counted in an array.
+const SHORT_TIMES: usize = 1 << 17;
+/// The array takes a megabyte, which is not worth it for fewer values than this.
+const MIN_VALUES_FOR_ARRAY: u64 = 100_000;
 
 #[derive(Default)]
 pub struct Samples {
     /// How often each value came, by its bits.
     counts: FxHashMap<u64, u64>,
+    /// More counts, by microseconds. Empty until there are many values.
+    short_times: Vec<u64>,
     n: u64,
     sum: f64,
 }
@@ -26,6 +34,24 @@ impl Samples {
         self.sum += value;
     }
 
+    /// Adds times in microseconds, as milliseconds. A file can hold a billion of them, and hashing
+    /// each one would take longer than all the rest of its analysis.
+    pub fn add_times(&mut self, times: &[u64]) {
+        if self.n >= MIN_VALUES_FOR_ARRAY {
+            self.short_times.resize(SHORT_TIMES, 0);
+        }
+        for &time in times {
+            match self.short_times.get_mut(time as usize) {
+                Some(count) => {
+                    *count += 1;
+                    self.n += 1;
+                    self.sum += ms(time);
+                }
+                None => self.add(ms(time)),
+            }
+        }
+    }
+
     fn ranks(&self) -> Vec<Rank> {
         let mut ranks: Vec<Rank> = self
             .counts
@@ -35,6 +61,14 @@ impl Samples {
                 at_or_below: *count,
             })
             .collect();
+        for (time, &count) in (0..).zip(&self.short_times) {
+            if count > 0 {
+                ranks.push(Rank {
+                    value: ms(time),
+                    at_or_below: count,
+                });
+            }
+        }
         ranks.sort_unstable_by(|a, b| a.value.total_cmp(&b.value));
         let mut below = 0;
         for rank in &mut ranks {
@@ -119,6 +153,20 @@ mod tests {
             }
         );
         assert_eq!(Samples::default().summary(), None);
+    }
+
+    #[test]
+    fn times_give_the_same_summary_however_they_are_counted() {
+        let mut rng = Rng::named(&[&"times"]);
+        let times: Vec<u64> = (0..3 * MIN_VALUES_FOR_ARRAY)
+            .map(|_| rng.below(150_000))
+            .collect();
+        let mut in_array = Samples::default();
+        for reply in times.chunks(1000) {
+            in_array.add_times(reply);
+        }
+        let hashed: Samples = times.iter().copied().map(ms).collect();
+        assert_eq!(in_array.summary(), hashed.summary());
     }
 
     #[test]

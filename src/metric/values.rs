@@ -17,8 +17,8 @@ use super::figure::{ACCEPTANCE_BY_POSITION, Figure, Statistic};
 pub enum RequestValue {
     Unknown,
     One(f64),
-    /// A run pools them all.
-    Many(Vec<f64>),
+    /// Many times, in microseconds. A run pools them all, and gives them in milliseconds.
+    Times(Vec<u64>),
 }
 
 impl From<Option<f64>> for RequestValue {
@@ -38,16 +38,12 @@ impl RequestMetrics {
     pub fn get(&self, metric: RequestMetric) -> Option<f64> {
         match self.0[metric] {
             RequestValue::One(value) => Some(value),
-            RequestValue::Unknown | RequestValue::Many(_) => None,
+            RequestValue::Unknown | RequestValue::Times(_) => None,
         }
     }
 
-    pub fn all(&self, metric: RequestMetric) -> &[f64] {
-        match &self.0[metric] {
-            RequestValue::Unknown => &[],
-            RequestValue::One(value) => std::slice::from_ref(value),
-            RequestValue::Many(values) => values,
-        }
+    pub fn value(&self, metric: RequestMetric) -> &RequestValue {
+        &self.0[metric]
     }
 
     fn added_to_record() -> impl Iterator<Item = RequestMetric> {

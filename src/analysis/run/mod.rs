@@ -74,15 +74,11 @@ fn analyse_requests(
     let spec = &observed.spec;
     run.counters = with_deltas(&observed.counters);
     let mut totals = RunTotals::default();
-    requests.visit(
+    requests.map_and_visit(
         |_| true,
-        |position, request| {
-            totals.add(
-                spec,
-                &run.counters,
-                position,
-                &measure(request, spec.window),
-            );
+        |request| measure(request, spec.window),
+        |position, measured| {
+            totals.add(spec, &run.counters, position, &measured);
             ControlFlow::Continue(())
         },
     )?;

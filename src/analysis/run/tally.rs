@@ -9,7 +9,7 @@ use super::slo::missed_limit;
 use crate::analysis::math::{Extent, Total, per_second, ratio};
 use crate::analysis::request_metrics::MeasuredRequest;
 use crate::analysis::samples::Samples;
-use crate::metric::{Metrics, RequestMetric, RunMetric};
+use crate::metric::{Metrics, RequestMetric, RequestValue, RunMetric};
 use crate::request_error::RequestErrorKind;
 use crate::results::{Flag, PartKind, RunSpec, Span};
 
@@ -63,7 +63,11 @@ impl Tally {
             return;
         }
         for (metric, samples) in &mut self.samples {
-            samples.extend(measured.metrics.all(metric).iter().copied());
+            match measured.metrics.value(metric) {
+                RequestValue::Unknown => {}
+                RequestValue::One(value) => samples.add(*value),
+                RequestValue::Times(times) => samples.add_times(times),
+            }
         }
         self.has_clumped_reply |= request.flags.contains(&Flag::Clumped);
         self.judged += u64::from(request.correct.is_some());

@@ -3,6 +3,7 @@ use strum::IntoEnumIterator;
 use super::records::{answered, request_with_events};
 use crate::analysis::measure;
 use crate::metric::RequestMetric;
+use crate::metric::RequestValue::{One, Times};
 use crate::results::Channel::{Answer, Reasoning};
 use crate::results::{CountSource, Flag, Request, TimelineBuilder, TokenWindow};
 
@@ -33,30 +34,30 @@ fn value_of(metric: RequestMetric, request: Request) -> Option<f64> {
 fn every_request_metric_has_its_exact_value() {
     let measured = measure(reasoned_reply(), Some(TokenWindow { from: 3, to: 8 }));
     for metric in RequestMetric::iter() {
-        let expected: &[f64] = match metric {
-            RequestMetric::TtftMs => &[100.0],
-            RequestMetric::FirstAnswerMs => &[170.0],
-            RequestMetric::E2eMs => &[220.0],
-            RequestMetric::E2eTps => &[50.0],
+        let expected = match metric {
+            RequestMetric::TtftMs => One(100.0),
+            RequestMetric::FirstAnswerMs => One(170.0),
+            RequestMetric::E2eMs => One(220.0),
+            RequestMetric::E2eTps => One(50.0),
             // 10 tokens after the first, in 100 ms.
-            RequestMetric::DecodeTps => &[100.0],
-            RequestMetric::TpotMs => &[10.0],
+            RequestMetric::DecodeTps => One(100.0),
+            RequestMetric::TpotMs => One(10.0),
             // 4 tokens in 30 ms.
-            RequestMetric::ReasoningTps => &[133.33],
+            RequestMetric::ReasoningTps => One(133.33),
             // 5 tokens in 30 ms.
-            RequestMetric::AnswerTps => &[166.67],
+            RequestMetric::AnswerTps => One(166.67),
             // 5 tokens in 70 ms.
-            RequestMetric::WindowTps => &[71.429],
+            RequestMetric::WindowTps => One(71.429),
             // 800 uncached tokens in 100 ms.
-            RequestMetric::PrefillTps => &[8000.0],
-            RequestMetric::StallMs => &[40.0],
-            RequestMetric::SendLagMs => &[2.5],
-            RequestMetric::PromptTokens => &[1000.0],
-            RequestMetric::OutputTokens => &[11.0],
-            RequestMetric::ReasoningTokens => &[5.0],
-            RequestMetric::GapMs => &[10.0, 20.0, 40.0, 10.0, 20.0],
+            RequestMetric::PrefillTps => One(8000.0),
+            RequestMetric::StallMs => One(40.0),
+            RequestMetric::SendLagMs => One(2.5),
+            RequestMetric::PromptTokens => One(1000.0),
+            RequestMetric::OutputTokens => One(11.0),
+            RequestMetric::ReasoningTokens => One(5.0),
+            RequestMetric::GapMs => Times(vec![10_000, 20_000, 40_000, 10_000, 20_000]),
         };
-        assert_eq!(measured.metrics.all(metric), expected, "{metric:?}");
+        assert_eq!(*measured.metrics.value(metric), expected, "{metric:?}");
     }
     assert_eq!(measured.request.answer_tokens, Some(6));
 }
