@@ -24,7 +24,7 @@ impl<'a> FirstReleaseRuns<'a> {
         }
     }
 
-    /// None if the record has to stand as it is.
+    /// None if they cannot be recovered, so that the saved figures have to be kept.
     pub fn observations(&self, run: &Run) -> Option<RunObservations> {
         // A run that failed or was cut short may have any error as its reason, and has no figures
         // that count.
@@ -75,15 +75,16 @@ impl<'a> FirstReleaseRuns<'a> {
 
 /// None for a sentence that came from analysis, which will find it again if it still holds.
 fn incident_in(text: &str) -> Option<Incident> {
-    let between = |start: &str, end: &str| text.strip_prefix(start)?.split_once(end);
-    if let Some((shard, rest)) = between("shard ", ": ") {
+    // The text between `start` and `end`, and the text after `end`.
+    let split = |start: &str, end: &str| text.strip_prefix(start)?.split_once(end);
+    if let Some((shard, rest)) = split("shard ", ": ") {
         return Some(Incident::InShard {
             shard: shard.parse().ok()?,
             incident: Box::new(incident_in(rest)?),
         });
     }
     if let Some((requests, rest)) =
-        between("the server was still busy with ", " other requests after ")
+        split("the server was still busy with ", " other requests after ")
     {
         let (waited, _) = rest.split_once(';')?;
         return Some(Incident::ServerBusy {
@@ -91,7 +92,7 @@ fn incident_in(text: &str) -> Option<Incident> {
             waited: waited.into(),
         });
     }
-    if let Some((file, _)) = between(
+    if let Some((file, _)) = split(
         "its prompts differ from those in ",
         "; the server's tokenizer",
     ) {

@@ -10,8 +10,9 @@ use super::error::ReopenError;
 use super::first_release::FirstReleaseRuns;
 use super::recorded_plan::load_recorded_plan;
 use crate::analysis::{ANALYSIS_VERSION, analyse_run, judge};
+use crate::metric::{RequestMetric, RunMetric};
 use crate::planner::CheckedPlan;
-use crate::results::{ReadError, Results, Run};
+use crate::results::{Results, Run, RunObservations};
 
 pub fn open(path: &Path) -> Result<Results, ReopenError> {
     let mut results = Results::read(path)?;
@@ -20,7 +21,7 @@ pub fn open(path: &Path) -> Result<Results, ReopenError> {
     }
     // A baseline has no plan, and no requests either.
     let plan = load_recorded_plan(&results, &[]).ok();
-    reanalyse(&mut results, plan.as_ref())?;
+    reanalyse(&mut results, plan.as_ref());
     if results.revised_runs > 0
         && let Some(plan) = &plan
     {
@@ -46,7 +47,7 @@ fn is_current(run: &Run) -> bool {
     run.analysis >= ANALYSIS_VERSION
 }
 
-fn reanalyse(results: &mut Results, plan: Option<&CheckedPlan>) -> Result<(), ReadError> {
+fn reanalyse(results: &mut Results, plan: Option<&CheckedPlan>) {
     let first_release = plan.map(|plan| FirstReleaseRuns::new(plan, &results.header));
     for index in 0..results.runs.len() {
         let cached = &results.runs[index];
@@ -57,22 +58,51 @@ fn reanalyse(results: &mut Results, plan: Option<&CheckedPlan>) -> Result<(), Re
             .observations()
             .or_else(|| first_release.as_ref()?.observations(cached));
         let Some(observed) = observed else { continue };
-        let run = analyse_run(
-            observed,
-            &results.requests_of(&cached.id),
-            results.samples_of(&cached.id),
-        )?;
-        // Requests have been taken out of the file, so the record knows more than they do.
-        if run.requests != cached.requests {
+        let Some(run) = analyse_whole(results, cached, observed) else {
+            results.unrevisable_runs += 1;
             continue;
-        }
+        };
         let is_revised = run.status != cached.status
             || run.metrics != cached.metrics
             || run.parts != cached.parts;
         results.revised_runs += usize::from(is_revised);
         results.runs[index] = run;
     }
-    Ok(())
+}
+
+/// None unless all the run's requests can be read again. The record then knows more than they do.
+fn analyse_whole(results: &Results, cached: &Run, observed: RunObservations) -> Option<Run> {
+    // A pipe can be read only once.
+    if !results.path.is_file() {
+        return None;
+    }
+    let spec = observed.spec;
+    let requests = results.requests_of(&cached.id);
+    let run = analyse_run(observed, &requests, results.samples_of(&cached.id)).ok()?;
+
+    let has_measured_requests = run.requests == cached.requests
+        && run.prompts_digest == cached.prompts_digest
+        && run.hashes == cached.hashes;
+    let has_other_requests = match cached.other_requests {
+        Some(count) => run.other_requests == Some(count),
+        // The first release did not count them. These are the ones that the validity rules need.
+        None => run.other_requests > Some(0) || !(spec.continuous_warmup || spec.background),
+    };
+    let has_timelines = |run: &Run| run.metrics.summary(RequestMetric::TtftMs).is_some();
+    let lost_timelines = has_timelines(cached) && !has_timelines(&run);
+    let lost_telemetry = has_telemetry(cached) && !has_telemetry(&run);
+    (has_measured_requests && has_other_requests && !lost_timelines && !lost_telemetry)
+        .then_some(run)
+}
+
+fn has_telemetry(run: &Run) -> bool {
+    [
+        RunMetric::GpuPowerW,
+        RunMetric::PeakGpuTempC,
+        RunMetric::MinAvailableMb,
+    ]
+    .into_iter()
+    .any(|metric| run.metrics.of_run(metric).is_some())
 }
 
 /// The saved verdicts rest on the old figures. Those that need a baseline stay, since the file does

@@ -62,6 +62,8 @@ pub struct Results {
     /// How many runs have other figures, now that they have been analysed again, than their records
     /// gave.
     pub revised_runs: usize,
+    /// How many runs of an older analysis could not be analysed again, for want of their records.
+    pub unrevisable_runs: usize,
 }
 
 impl Results {

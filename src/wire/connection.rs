@@ -27,17 +27,6 @@ pub(super) struct ReadTimes {
     pub by_kernel: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum ReadOutcome {
-    /// Nothing was waiting.
-    Empty,
-    /// All that was waiting has been read.
-    Drained,
-    /// The buffer was filled, so more may be waiting.
-    Full,
-    Closed,
-}
-
 pub struct Connection {
     stream: TcpStream,
     tls: Option<Box<ClientConnection>>,
@@ -45,9 +34,11 @@ pub struct Connection {
     /// How much of `outgoing` the socket has taken.
     written: usize,
     pub(super) last_read: ReadTimes,
-    /// The packets that are accounted for: one for each read, and any others that are known to have
-    /// shared a read.
+    /// How many packets the reads so far account for. If the socket has received more, two shared
+    /// a read: see `max_stamp_error`.
     packets_explained: u32,
+    /// That of the last read, once it has been worked out.
+    stamp_error: Option<Micros>,
     /// Whether it has carried a whole reply before.
     pub is_reused: bool,
     /// How long it took to open, which is at least a round trip.
@@ -72,6 +63,7 @@ impl Connection {
                 ..ReadTimes::default()
             },
             packets_explained: handshake_packets.unwrap_or(0),
+            stamp_error: None,
             is_reused: false,
             opened_in: now - began,
         }
@@ -124,34 +116,34 @@ impl Connection {
         self.written = 0;
     }
 
-    /// Reads once into `buffer`, and gives `sink` the plain text with its arrival time.
-    pub(super) fn read(
+    /// Reads once into `buffer`, and stamps the read. None if nothing was waiting, and no bytes if
+    /// the server has closed the connection.
+    pub(super) fn receive<'a>(
         &mut self,
-        buffer: &mut [u8],
-        mut sink: impl FnMut(&[u8], Micros) -> Result<(), RequestError>,
-    ) -> Result<ReadOutcome, RequestError> {
+        buffer: &'a mut [u8],
+    ) -> Result<Option<&'a [u8]>, RequestError> {
         let received = match socket::receive(&self.stream, buffer) {
             Ok(received) => received,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(ReadOutcome::Empty),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
             Err(error) => return Err(broken(error)),
         };
-        let arrived = self.stamp(received.stamp_ns);
-        if received.len == 0 {
-            return Ok(ReadOutcome::Closed);
-        }
-        let bytes = &buffer[..received.len];
-        match &mut self.tls {
-            Some(session) => decrypt(session, bytes, |text| sink(text, arrived))?,
-            None => sink(bytes, arrived)?,
-        }
-        Ok(if received.len < buffer.len() {
-            ReadOutcome::Drained
-        } else {
-            ReadOutcome::Full
-        })
+        self.stamp(received.stamp_ns);
+        Ok(Some(&buffer[..received.len]))
     }
 
-    fn stamp(&mut self, kernel_stamp_ns: Option<i64>) -> Micros {
+    /// Gives `sink` the plain text of bytes that were received.
+    pub(super) fn decode(
+        &mut self,
+        bytes: &[u8],
+        mut sink: impl FnMut(&[u8]) -> Result<(), RequestError>,
+    ) -> Result<(), RequestError> {
+        match &mut self.tls {
+            Some(session) => decrypt(session, bytes, sink),
+            None => sink(bytes),
+        }
+    }
+
+    fn stamp(&mut self, kernel_stamp_ns: Option<i64>) {
         let previous = self.last_read.arrived;
         let read_at = clock::now().max(previous);
         let kernel_stamp = kernel_stamp_ns.and_then(|stamp| clock::from_kernel(stamp, read_at));
@@ -163,7 +155,7 @@ impl Connection {
             by_kernel: kernel_stamp.is_some(),
         };
         self.packets_explained += 1;
-        arrived
+        self.stamp_error = None;
     }
 
     pub fn last_arrival(&self) -> Micros {
@@ -186,6 +178,20 @@ impl Connection {
     /// A server may also put several events in one packet. They did arrive together, which is no
     /// fault of ours, so the socket's packet count is used to tell the two cases apart.
     pub(super) fn max_stamp_error(&mut self, unattended: Micros) -> Micros {
+        let error = match self.stamp_error {
+            Some(error) => error,
+            None => self.bound_stamp_error(unattended),
+        };
+        *self.stamp_error.insert(error)
+    }
+
+    /// Whether all of the last read is known to have arrived after `time`.
+    pub(super) fn arrived_after(&mut self, time: Micros, unattended: Micros) -> bool {
+        let arrived = self.last_read.arrived;
+        arrived > time && arrived - self.max_stamp_error(unattended) > time
+    }
+
+    fn bound_stamp_error(&mut self, unattended: Micros) -> Micros {
         let ReadTimes {
             arrived,
             read_at,
@@ -212,16 +218,20 @@ impl Connection {
             return false;
         }
         let mut buffer = [0; 2048];
-        let refuse_text = |_: &[u8], _| {
+        let refuse_text = |_: &[u8]| {
             Err(RequestErrorKind::Malformed.with_message("a reply came before any request"))
         };
         loop {
-            match self.read(&mut buffer, refuse_text) {
-                Ok(ReadOutcome::Empty) => return true,
+            match self.receive(&mut buffer) {
+                Ok(None) => return true,
+                Ok(Some([])) | Err(_) => return false,
                 // Bytes with no text in them are TLS session tickets, which come unasked and are
                 // harmless.
-                Ok(ReadOutcome::Drained | ReadOutcome::Full) => {}
-                Ok(ReadOutcome::Closed) | Err(_) => return false,
+                Ok(Some(bytes)) => {
+                    if self.decode(bytes, refuse_text).is_err() {
+                        return false;
+                    }
+                }
             }
         }
     }

@@ -11,7 +11,7 @@ use ureq_proto::client::{Call, RecvBodyResult, RecvResponseResult, SendRequestRe
 use ureq_proto::http::{HeaderValue, Request, Response, header};
 
 use super::clock::Micros;
-use super::connection::{Connection, ReadOutcome};
+use super::connection::Connection;
 use super::connector::Connector;
 use crate::http_url::Url;
 use crate::request_error::{RequestError, RequestErrorKind};
@@ -93,13 +93,17 @@ impl Exchange {
         })
     }
 
-    /// Reads once, and gives what came to `sink`.
-    pub(super) fn read(
+    /// Gives `sink` what the connection has just received. No bytes mean that it was closed.
+    pub(super) fn take(
         &mut self,
-        buffer: &mut [u8],
+        received: &[u8],
         sink: &mut impl ResponseSink,
-    ) -> Result<ReadOutcome, RequestError> {
-        let outcome = self.connection.read(buffer, |bytes, arrived| {
+    ) -> Result<(), RequestError> {
+        if received.is_empty() {
+            return self.state.close();
+        }
+        let arrived = self.connection.last_arrival();
+        self.connection.decode(received, |bytes| {
             self.is_answered = true;
             if self.unparsed.is_empty() {
                 let used = self.state.parse(bytes, arrived, sink)?;
@@ -115,11 +119,7 @@ impl Exchange {
                 );
             }
             Ok(())
-        })?;
-        if outcome == ReadOutcome::Closed {
-            self.state.close()?;
-        }
-        Ok(outcome)
+        })
     }
 
     pub(super) fn has_ended(&self) -> bool {

@@ -26,15 +26,15 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::clock::{self, Micros};
-use super::connection::{Connection, ReadOutcome, broken};
+use super::connection::{Connection, broken};
 use super::exchange::{Exchange, ResponseSink};
 use super::read_batching::{PAUSE, ReadBatching};
 use super::reader_lag::Wait;
 use crate::prefetch::prefetch;
 use crate::request_error::RequestError;
 
-/// The reader wakes this often even with nothing to read, to notice timeouts, cancellation and its
-/// own absence.
+/// The reader wakes this often even with nothing to read, to notice new streams, cancellation and
+/// its own absence.
 const TICK: Micros = 10_000;
 const READS_BETWEEN_EARLY_CHECKS: usize = 64;
 /// More than a thread ever has streams, so that one wait reports every socket that is ready.
@@ -90,6 +90,16 @@ pub struct Finished<H> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
+enum ReadOutcome {
+    /// All that was waiting has been read.
+    Drained,
+    /// The buffer was filled, so more may be waiting.
+    Full,
+    /// What came had missed the handler's deadline.
+    Late,
+}
+
+#[derive(Clone, Copy, PartialEq)]
 enum SocketSet {
     Early,
     Bulk,
@@ -102,8 +112,8 @@ struct Stream<H> {
     /// Its entry in `deadlines`. The handler's own deadline moves later at every event, and this
     /// follows only when it is reached.
     queued_deadline: Micros,
-    /// The time between the write and the reader's first sight of the socket. It bears only on the
-    /// first read.
+    /// The time between the write and the reader's first sight of the socket. Nobody attended to
+    /// the socket then, so it widens the stamp error of the first read.
     handover: Micros,
     cancel: CancellationToken,
     finished: oneshot::Sender<Box<Finished<H>>>,
@@ -256,19 +266,32 @@ impl<H: ReplyHandler> Stream<H> {
         unattended_since: Micros,
     ) -> Result<ReadOutcome, RequestError> {
         self.handler.prefetch();
-        self.exchange.connection.flush();
-        let outcome = self.exchange.read(buffer, &mut self.handler);
+        let capacity = buffer.len();
         let connection = &mut self.exchange.connection;
+        connection.flush();
+        let Some(bytes) = connection.receive(buffer)? else {
+            return Ok(ReadOutcome::Drained);
+        };
         let backlog = connection
             .last_read
             .read_at
             .saturating_sub(unattended_since);
         let unattended = backlog + std::mem::take(&mut self.handover);
+        // The handler must not see late bytes, since they would move its deadline.
+        if connection.arrived_after(self.handler.deadline(), unattended) {
+            return Ok(ReadOutcome::Late);
+        }
+        let taken = self.exchange.take(bytes, &mut self.handler);
         self.handler.after_read(LastRead {
-            connection,
+            connection: &mut self.exchange.connection,
             unattended,
         });
-        outcome
+        taken?;
+        Ok(if bytes.len() == capacity {
+            ReadOutcome::Full
+        } else {
+            ReadOutcome::Drained
+        })
     }
 
     fn give_back(self, ending: Ending, not_before: Micros) {
@@ -346,6 +369,9 @@ impl<H: ReplyHandler> Streams<H> {
         unattended_since: Micros,
     ) -> Result<Option<Ending>, RequestError> {
         let outcome = stream.read(&mut self.buffer, unattended_since)?;
+        if outcome == ReadOutcome::Late {
+            return Ok(Some(Ending::TimedOut));
+        }
         let read = stream.exchange.connection.last_read;
         if stream.exchange.has_ended() {
             if stream.set == SocketSet::Bulk {
@@ -356,9 +382,6 @@ impl<H: ReplyHandler> Streams<H> {
         }
 
         let deadline = stream.handler.deadline();
-        if read.arrived > deadline {
-            return Ok(Some(Ending::TimedOut));
-        }
         if deadline < stream.queued_deadline {
             self.requeue(stream, deadline);
         }
@@ -375,6 +398,12 @@ impl<H: ReplyHandler> Streams<H> {
             stream.rearm(self.registry(stream.set)).map_err(broken)?;
         }
         Ok(None)
+    }
+
+    fn first_deadline(&self) -> Micros {
+        self.deadlines
+            .first()
+            .map_or(Micros::MAX, |&(deadline, _)| deadline)
     }
 
     fn requeue(&mut self, stream: &mut Stream<H>, deadline: Micros) {
@@ -435,11 +464,12 @@ impl<H: ReplyHandler> EventLoop<H> {
         let mut previous = Wait::default();
         let mut next_tick = 0;
         while Arc::strong_count(&self.streams.inbox) > 1 {
-            let wait = wait_for(&mut bulk, &mut events, next_tick);
+            let due = next_tick.min(self.streams.first_deadline());
+            let wait = wait_for(&mut bulk, &mut events, due);
             let unattended_since = wait.unattended_since(previous);
             previous = wait;
             let reads = self.serve_round(&events, unattended_since);
-            if wait.ended >= next_tick {
+            if wait.ended >= due {
                 next_tick = wait.ended + TICK;
                 self.tick(unattended_since);
             }
@@ -496,15 +526,17 @@ impl<H: ReplyHandler> EventLoop<H> {
         }
     }
 
-    fn tick(&mut self, attended_until: Micros) {
+    /// All that arrived before `unattended_since` has been read, so a deadline before then that
+    /// still stands has been missed.
+    fn tick(&mut self, unattended_since: Micros) {
         // The flag is taken first: a stream that is cancelled is in the inbox before it raises the
         // flag.
         let has_cancellations = self.streams.inbox.has_cancellations.swap(false, Relaxed);
         self.streams.adopt_new();
         if has_cancellations {
-            self.streams.end_cancelled(attended_until);
+            self.streams.end_cancelled(unattended_since);
         }
-        self.streams.end_overdue(attended_until);
+        self.streams.end_overdue(unattended_since);
     }
 }
 

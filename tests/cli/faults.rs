@@ -433,3 +433,32 @@ fn a_closed_standard_output_loses_neither_the_results_nor_the_verdict() {
         .exits(3)
         .says("cannot write to standard output");
 }
+
+#[test]
+fn a_reply_that_comes_just_after_its_timeout_has_timed_out() {
+    let completion =
+        json!({ "choices": [{ "message": { "content": "a" }, "finish_reason": "stop" }] });
+    let cases = [
+        ("first_token", "", healthy()),
+        ("total", "", healthy()),
+        ("total", "stream = false", ok(completion)),
+    ];
+    for (timeout, workload, reply) in cases {
+        let mock = Mock::generating(move |_| [wait(102), reply.clone()].concat());
+        let endpoint = format!("timeout.{timeout} = \"100ms\"");
+        let outcome = Project::new(&plan(
+            &mock.url,
+            &endpoint,
+            workload,
+            "concurrency = 4\nrequests = 16",
+        ))
+        .run()
+        .exits(3);
+        for request in outcome.requests() {
+            let message = request["error"]["message"]
+                .as_str()
+                .unwrap_or("it succeeded");
+            assert!(message.contains(timeout), "{request}");
+        }
+    }
+}

@@ -108,3 +108,56 @@ fn analysing_a_new_file_again_gives_the_records_that_the_run_wrote() {
         reported_runs(&project, "0.jsonl")
     );
 }
+
+#[test]
+fn a_run_whose_records_are_not_all_there_stands_as_it_was_written() {
+    let project = Project::new(&sim_plan("", "concurrency = 2\nrequests = 6\nwarmup = 1"));
+    project.simulate().exits(0);
+    project.edit_runs("0.jsonl", "stale.jsonl", |run| run["analysis"] = json!(0));
+    project.edit_runs("stale.jsonl", "uncounted.jsonl", |run| {
+        run["other_requests"] = Value::Null
+    });
+    let edits: [fn(&str) -> String; 5] = [
+        |line| {
+            if line.contains(r#""phase":"warmup""#) {
+                String::new()
+            } else {
+                line.into()
+            }
+        },
+        |line| {
+            if line.contains(r#""index":5,"phase""#) {
+                String::new()
+            } else {
+                line.into()
+            }
+        },
+        |line| line.replace(r#""timeline""#, r#""unknown""#),
+        |line| line.replace(r#""output_sha256""#, r#""unknown""#),
+        |line| line.replace(r#""index":5,"phase""#, r#""index":5,"pha"#),
+    ];
+    for file in ["stale.jsonl", "uncounted.jsonl"] {
+        let written = &reported_runs(&project, file)[0];
+        for edit in edits {
+            let text: String = project.read(file).split_inclusive('\n').map(edit).collect();
+            project.write("slim.jsonl", text);
+            project
+                .call("gate slim.jsonl")
+                .exits(0)
+                .says("as an older release wrote them");
+            let read = &reported_runs(&project, "slim.jsonl")[0];
+            assert_eq!(read["metrics"], written["metrics"]);
+            assert_eq!(read["hashes"], written["hashes"]);
+        }
+    }
+}
+
+#[test]
+fn a_released_file_can_come_through_a_pipe() {
+    let line = format!("cat results.jsonl | {BINARY} gate /dev/stdin --baseline baseline.jsonl");
+    let project = Project::of_first_release();
+    let output = project.program("sh", &["-c", &line]).output().unwrap();
+    Outcome::new(output, String::new())
+        .exits(0)
+        .says("2 gates passed");
+}

@@ -85,6 +85,7 @@ fn analyse_requests(
 
     let load = totals.whole.extent;
     run.requests = totals.whole.requests;
+    run.other_requests = Some(totals.other_requests);
     run.metrics = totals.whole.metrics(spec, load);
     run.parts = totals.parts.metrics(spec, load);
     totals.concurrency.set_metrics(spec, &mut run.metrics);
@@ -144,6 +145,7 @@ fn with_deltas(counters: &Counters) -> Counters {
 /// Takes a run's requests in any order, and keeps no timeline.
 #[derive(Default)]
 struct RunTotals {
+    other_requests: u64,
     whole: Tally,
     parts: PartTallies,
     concurrency: Concurrency,
@@ -168,6 +170,7 @@ impl RunTotals {
         self.evidence.add(spec, counters.cache_block, request);
         self.concurrency.add(spec, position, measured);
         if request.phase != Phase::Measure {
+            self.other_requests += 1;
             return;
         }
         self.whole.add(spec, measured);
@@ -197,9 +200,10 @@ impl RunTotals {
         let prefill = self.whole.prefill_span().filter(|_| spec.background);
         let mut background = prefill.map(BackgroundRates::new);
         if steady.is_some() || background.is_some() {
-            let is_counted = |position| self.concurrency.is_within(position, steady_window);
+            let was_counted_in_first_pass =
+                |position| self.concurrency.is_within(position, steady_window);
             requests.visit(
-                |position| !is_counted(position),
+                |position| !was_counted_in_first_pass(position),
                 |_, request| {
                     match (request.phase, &mut steady, &mut background) {
                         (Phase::Measure, Some(steady), _) => steady.add(&request),

@@ -217,11 +217,13 @@ impl ResponseSink for Reply {
     fn body(&mut self, bytes: &[u8], arrived: Micros) -> Result<(), RequestError> {
         if self.error_head.is_some() {
             self.body.extend_from_slice(bytes);
-            return if self.body.len() > QUOTED_BYTES {
-                self.end(arrived)
-            } else {
-                Ok(())
-            };
+            // There is no need to wait for the rest of a long complaint.
+            if self.body.len() > QUOTED_BYTES
+                && let Some(error) = self.http_error()
+            {
+                return Err(error);
+            }
+            return Ok(());
         }
         if !self.is_streamed {
             self.body.extend_from_slice(bytes);

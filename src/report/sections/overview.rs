@@ -42,6 +42,16 @@ pub fn add_overview(results: &Results, document: &mut Document) {
             "The file's last line is torn, and was left out.",
         );
     }
+    if results.unrevisable_runs > 0 {
+        let runs = counted(results.unrevisable_runs, "run");
+        document.line(
+            Tone::Quiet,
+            format!(
+                "The figures of {runs} are as an older release wrote them, since their requests \
+             cannot all be read again."
+            ),
+        );
+    }
     if results.revised_runs > 0 {
         let runs = counted(results.revised_runs, "run");
         document.line(

@@ -65,6 +65,9 @@ pub struct Run {
     pub wall_s: f64,
     /// Measured requests, failed ones included.
     pub requests: u64,
+    /// Requests of the other phases. Absent from the first release's files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other_requests: Option<u64>,
     /// Its figures, by metric name.
     pub metrics: Metrics,
     /// The figures of parts of its requests, under names such as `workload=code`, `turn=2` and `depth=0.5`.
