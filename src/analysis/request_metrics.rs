@@ -15,8 +15,9 @@ const FASTEST_ENGINE_STEP: u64 = 1000;
 /// A request with all that is derived from it.
 pub struct MeasuredRequest {
     pub request: Request,
-    /// Empty if the request failed.
-    pub events: Vec<OutputEvent>,
+    /// None if the request failed, or had no output event.
+    pub first_event: Option<OutputEvent>,
+    pub last_event: Option<OutputEvent>,
     pub metrics: RequestMetrics,
 }
 
@@ -41,7 +42,8 @@ pub fn measure(mut request: Request, window: Option<TokenWindow>) -> MeasuredReq
     let metrics = RequestMetrics::from_fn(|metric| formula(metric, &inputs));
     MeasuredRequest {
         request,
-        events,
+        first_event: events.first().copied(),
+        last_event: events.last().copied(),
         metrics,
     }
 }

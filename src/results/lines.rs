@@ -67,6 +67,9 @@ pub fn starts_like_request(line: &[u8]) -> bool {
 
 pub struct LineReader<R> {
     reader: BufReader<R>,
+    /// The length of the last line, if it was lent from the reader's own buffer.
+    lent: usize,
+    /// A line that crossed the end of that buffer.
     line: Vec<u8>,
 }
 
@@ -74,26 +77,26 @@ impl<R: Read> LineReader<R> {
     pub fn new(bytes: R) -> Self {
         Self {
             reader: BufReader::with_capacity(1 << 18, bytes),
+            lent: 0,
             line: Vec::new(),
         }
     }
 
     /// The next line, with its line end if it has one.
     pub fn next(&mut self) -> Result<Option<&[u8]>, ReadErrorCause> {
-        self.line.clear();
-        loop {
-            // `read_until` would do, but its search is several times slower than memchr's.
-            let buffered = self.reader.fill_buf()?;
-            let line_end = memchr::memchr(b'\n', buffered);
-            let len = line_end.map_or(buffered.len(), |end| end + 1);
-            self.line.extend_from_slice(&buffered[..len]);
-            self.reader.consume(len);
-            if self.line.len() as u64 >= MAX_LINE_BYTES {
-                return Err(ReadErrorCause::LineTooLong);
-            }
-            if line_end.is_some() || len == 0 {
-                return Ok((!self.line.is_empty()).then_some(&self.line));
-            }
+        self.reader.consume(std::mem::take(&mut self.lent));
+        // `read_until` alone would do, but it copies, and searches several times more slowly.
+        if let Some(end) = memchr::memchr(b'\n', self.reader.fill_buf()?) {
+            self.lent = end + 1;
+            return Ok(Some(&self.reader.buffer()[..self.lent]));
         }
+        self.line.clear();
+        let len = (&mut self.reader)
+            .take(MAX_LINE_BYTES)
+            .read_until(b'\n', &mut self.line)?;
+        if len as u64 == MAX_LINE_BYTES {
+            return Err(ReadErrorCause::LineTooLong);
+        }
+        Ok((len > 0).then_some(&self.line))
     }
 }

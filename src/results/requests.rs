@@ -11,7 +11,7 @@ use super::lines::{LineReader, ReadError, ReadErrorCause, starts_like_request, t
 use super::records::Request;
 
 /// Requests are parsed in batches of about this size, each on a thread of its own.
-const BATCH_BYTES: usize = 256 * 1024;
+const BATCH_BYTES: usize = 512 * 1024;
 /// More would only wait for the one thread that reads the file and visits the results.
 const MAX_PARSING_THREADS: usize = 4;
 
@@ -89,7 +89,7 @@ impl RequestsInFile<'_> {
         thread::scope(|scope| {
             let mut parsing = VecDeque::new();
             loop {
-                while parsing.len() < cores.min(MAX_PARSING_THREADS)
+                while parsing.len() <= cores.min(MAX_PARSING_THREADS)
                     && let Some(batch) = batches.next(&wanted)?
                 {
                     parsing.push_back(scope.spawn(move || batch.parse(self.run, map)));
@@ -115,7 +115,11 @@ struct BatchReader<R> {
 
 impl<R: Read> BatchReader<R> {
     fn next(&mut self, wanted: impl Fn(usize) -> bool) -> Result<Option<Batch>, ReadErrorCause> {
-        let mut batch = Batch::default();
+        let mut batch = Batch {
+            // With room for the line that fills it.
+            bytes: Vec::with_capacity(2 * BATCH_BYTES),
+            lines: Vec::new(),
+        };
         while batch.bytes.len() < BATCH_BYTES
             && let Some(line) = self.lines.next()?
         {
@@ -130,7 +134,6 @@ impl<R: Read> BatchReader<R> {
     }
 }
 
-#[derive(Default)]
 struct Batch {
     bytes: Vec<u8>,
     /// Each request's position, and its place in `bytes`.

@@ -56,19 +56,17 @@ impl Concurrency {
 
         // A failed request has no metrics, but it held its slot, and any output that it had counts
         // as being under way.
-        let partial_events;
-        let events = if request.ok {
-            &measured.events
+        let partial_events = if request.ok {
+            Vec::new()
         } else {
-            partial_events = request.output_events();
-            &partial_events
+            request.output_events()
         };
         let time_of = |event: Option<&OutputEvent>| {
             event.map_or(span.end, |event| span.start.saturating_add(event.at))
         };
-        let first_token = time_of(events.first());
-        let last_token = time_of(events.last());
-        if let Some(last) = measured.events.last() {
+        let first_token = time_of(measured.first_event.as_ref().or(partial_events.first()));
+        let last_token = time_of(measured.last_event.as_ref().or(partial_events.last()));
+        if let Some(last) = measured.last_event {
             block.extent.add(first_token);
             block.extent.add(last_token);
             block.tokens += last.tokens;

@@ -54,7 +54,7 @@ impl Tally {
         if let Some(span) = request.span() {
             self.extent.add(span.start);
             self.extent.add(span.end);
-            if let Some(first) = measured.events.first() {
+            if let Some(first) = measured.first_event {
                 self.first_tokens.add(span.start.saturating_add(first.at));
             }
         }

@@ -34,7 +34,7 @@ impl ReplyCounts {
         for flag in &request.flags {
             *self.flags.entry(*flag).or_default() += 1;
         }
-        if request.output_tokens.is_none() && !measured.events.is_empty() {
+        if request.output_tokens.is_none() && measured.first_event.is_some() {
             self.without_token_count += 1;
         }
     }
