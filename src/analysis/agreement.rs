@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use super::cells::CellRuns;
-use super::math::ratio;
+use super::optional_math::ratio;
 use super::pairing::{Pairing, RunPair};
 use crate::results::Run;
 

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::samples::Samples;
+use super::percentiles::Samples;
 use crate::json::Object;
 use crate::metric::{Combine, Figure};
 use crate::results::{Results, Run, Status};

@@ -12,7 +12,7 @@ use super::pairing::{Pairing, PairingError, RunPair};
 use super::stats::{PairedDifferences, Undecided};
 use crate::json::Object;
 use crate::metric::{Figure, RequestMetric, Statistic};
-use crate::planner::{Cell, CheckedPlan, GateRule, Question, WorkIdentity};
+use crate::planner::{Cell, CheckedPlan, GateRule, Purpose, WorkIdentity};
 use crate::results::{CellVerdict, Exit, GateVerdict, Results, Status, Verdict, cell_key};
 
 /// Why a gate is inconclusive in a cell.
@@ -264,7 +264,7 @@ pub fn distrust_stale(gates: &mut [GateVerdict], plan: &CheckedPlan, results: &R
         };
         let wanted = WorkIdentity::as_recorded(&plan.loaded.recorded, &cell);
         let differences =
-            WorkIdentity::of_run(found.runs[0]).differences(&wanted, Question::AnswersPlan);
+            WorkIdentity::of_run(found.runs[0]).differences(&wanted, Purpose::MatchesPlan);
         if differences.is_empty() {
             continue;
         }

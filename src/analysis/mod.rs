@@ -5,11 +5,11 @@ mod capacity;
 mod cells;
 mod comparison;
 mod gates;
-mod math;
+mod optional_math;
 mod pairing;
+mod percentiles;
 mod request_metrics;
 mod run;
-mod samples;
 mod stats;
 #[cfg(test)]
 mod tests;

@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::cells::{CellRuns, by_cell};
 use crate::json::Object;
-use crate::planner::{Question, WorkDifference, WorkIdentity};
+use crate::planner::{Purpose, WorkDifference, WorkIdentity};
 use crate::results::{Results, Run, cell_key};
 
 /// One repetition of one cell, on both sides.
@@ -96,7 +96,7 @@ impl<'a> Pairing<'a> {
                 continue;
             };
             let differences = WorkIdentity::of_run(base)
-                .differences(&WorkIdentity::of_run(new), Question::Comparable);
+                .differences(&WorkIdentity::of_run(new), Purpose::Comparable);
             if !differences.is_empty() {
                 return Err(PairingError::OtherWork(differences));
             }

@@ -1,6 +1,6 @@
 //! The metrics of one request, from its timeline.
 
-use super::math::{per_second, rounded};
+use super::optional_math::{per_second, rounded};
 use crate::metric::{RequestMetric, RequestMetrics, RequestValue};
 use crate::results::{Channel, CountSource, Flag, OutputEvent, Request, TokenWindow, micros, ms};
 

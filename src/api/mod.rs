@@ -3,12 +3,12 @@
 
 mod chat;
 mod completions;
+mod embeddings_rerank;
 mod errors;
 mod event;
 mod fast_path;
 mod messages;
 mod openai_common;
-mod pooling;
 mod protocol;
 mod request;
 mod responses;
@@ -28,7 +28,7 @@ pub fn protocol(api: Api) -> &'static dyn Protocol {
         Api::Sglang => &sglang::Generate,
         Api::Responses => &responses::Responses,
         Api::Messages => &messages::Messages,
-        Api::Embeddings => &pooling::Embeddings,
-        Api::Rerank => &pooling::Rerank,
+        Api::Embeddings => &embeddings_rerank::Embeddings,
+        Api::Rerank => &embeddings_rerank::Rerank,
     }
 }

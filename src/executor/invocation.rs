@@ -18,7 +18,7 @@ use super::target::Target;
 use crate::hash::sha256;
 use crate::plan::SimSettings;
 use crate::planner::validate::against_open_files;
-use crate::planner::{Cell, CheckedPlan, Question, RecordedWork, WorkDifference, WorkIdentity};
+use crate::planner::{Cell, CheckedPlan, Purpose, RecordedWork, WorkDifference, WorkIdentity};
 use crate::recorder::Recorder;
 use crate::results::{
     Exit, Header, Incident, Results, Run, RunKey, RunObservations, RunSpec, Status, describe_cell,
@@ -358,7 +358,7 @@ impl<'a> Executor<'a> {
         let earlier = self.invocation.earlier?;
         let before = earlier.runs.get(&RunKey::new(&run.cell, run.rep))?;
         let differences = WorkIdentity::of_run(before)
-            .differences(&WorkIdentity::of_run(run), Question::SameInputs);
+            .differences(&WorkIdentity::of_run(run), Purpose::SameInputs);
         let are_valid = before.status == Status::Ok && run.status == Status::Ok;
         (are_valid && differences.contains(&WorkDifference::PromptsSent)).then(|| {
             Incident::PromptsChanged {

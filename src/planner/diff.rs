@@ -9,7 +9,7 @@ use super::cell::Cell;
 use super::checked_plan::CheckedPlan;
 use super::cost::Cost;
 use super::gate_rule::GateRule;
-use super::identity::{Question, WorkIdentity};
+use super::identity::{Purpose, WorkIdentity};
 use super::key_roles::{PLAN_KEYS, Role};
 use crate::json::{Object, differences};
 use crate::plan::InputHashes;
@@ -81,12 +81,12 @@ impl Diff {
             };
             let before = WorkIdentity::planned(&old.loaded.recorded, old_cell, old_inputs);
             let after = WorkIdentity::planned(&new.loaded.recorded, cell, new_inputs);
-            let changes = before.differences(&after, Question::Review);
+            let changes = before.differences(&after, Purpose::Review);
             if !changes.is_empty() {
                 changed.push(ChangedCell {
                     cell: cell.axes.clone(),
                     changes: texts(&changes),
-                    comparable: before.differences(&after, Question::Comparable).is_empty(),
+                    comparable: before.differences(&after, Purpose::Comparable).is_empty(),
                 });
             }
         }

@@ -19,13 +19,13 @@ use crate::results::Run;
 /// A run's record holds a hash in place of any text longer than this.
 const MAX_RECORDED_TEXT: usize = 24;
 
-/// Why two identities are compared. Each question looks at some of the roles.
+/// Why two identities are compared. Each purpose looks at some of the roles.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Question {
+pub enum Purpose {
     /// Can the figures of one be the baseline of the other?
     Comparable,
     /// Did these runs do what the plan now asks for?
-    AnswersPlan,
+    MatchesPlan,
     /// What would a reviewer of the plan want to know about this cell?
     Review,
     /// Would the plan's files give the same work as before? Settings may have been changed on
@@ -35,12 +35,12 @@ pub enum Question {
     Continuable,
 }
 
-impl Question {
+impl Purpose {
     fn compares_setting(self, role: Role) -> bool {
         let decides_figures = matches!(role, Role::Load | Role::Slo | Role::Prompts);
         match self {
             Self::Comparable => decides_figures,
-            Self::AnswersPlan => decides_figures || role == Role::Expect,
+            Self::MatchesPlan => decides_figures || role == Role::Expect,
             Self::Review => !matches!(role, Role::Server | Role::Fingerprint),
             Self::SameInputs => false,
             Self::Continuable => true,
@@ -49,7 +49,7 @@ impl Question {
 
     fn compares_input(self, role: Role) -> bool {
         match self {
-            Self::Comparable | Self::AnswersPlan | Self::Review => self.compares_setting(role),
+            Self::Comparable | Self::MatchesPlan | Self::Review => self.compares_setting(role),
             Self::SameInputs | Self::Continuable => true,
         }
     }
@@ -266,8 +266,8 @@ impl<'a> WorkIdentity<'a> {
         }
     }
 
-    /// How `new` differs from this, as far as `question` cares. Empty if it is the same work.
-    pub fn differences(&self, new: &Self, question: Question) -> Vec<WorkDifference> {
+    /// How `new` differs from this, as far as `purpose` cares. Empty if it is the same work.
+    pub fn differences(&self, new: &Self, purpose: Purpose) -> Vec<WorkDifference> {
         let runs = self.run.zip(new.run);
         if let Some((old, new)) = runs {
             if old.simulated != new.simulated {
@@ -281,7 +281,7 @@ impl<'a> WorkIdentity<'a> {
         for (role, old_settings) in &self.settings {
             // Between two runs, the prompts that were sent count, and not how the plans worded
             // them.
-            if !question.compares_setting(role) || (role == Role::Prompts && runs.is_some()) {
+            if !purpose.compares_setting(role) || (role == Role::Prompts && runs.is_some()) {
                 continue;
             }
             for difference in json::flat_differences(old_settings, &new.settings[role]) {
@@ -296,7 +296,7 @@ impl<'a> WorkIdentity<'a> {
             }
         }
         for (name, input) in &new.inputs {
-            if question.compares_input(input.role)
+            if purpose.compares_input(input.role)
                 && self
                     .inputs
                     .get(name)

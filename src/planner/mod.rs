@@ -22,7 +22,7 @@ pub use checked_plan::{CheckError, CheckedPlan};
 pub use cost::Cost;
 pub use diff::{Diff, GateChange};
 pub use gate_rule::GateRule;
-pub use identity::{Question, RecordedWork, WorkDifference, WorkIdentity};
+pub use identity::{Purpose, RecordedWork, WorkDifference, WorkIdentity};
 pub use mix::Mix;
 pub use order::run_order;
 pub use shard_share::ShardShare;

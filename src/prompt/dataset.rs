@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::data_file::{RawRecord, RecordSample, TextUnit, field_of};
 use super::error::{PromptError, RecordError};
 use super::messages::user_message;
-use super::records::{RawRecord, RecordSample, TextUnit, field_of};
 use crate::plan::PromptSource;
 use crate::random::Rng;
 

@@ -5,9 +5,9 @@ use std::path::Path;
 use minijinja::value::Serde;
 use serde_json::Value;
 
+use super::data_file::{RecordSample, TextUnit, field_of};
 use super::error::{PromptError, RecordError};
 use super::grammar::FILLER;
-use super::records::{RecordSample, TextUnit, field_of};
 use super::template::{RANDOM_SEED, Templates};
 use crate::plan::{BuiltinFiller, Filler};
 use crate::random::{Rng, Shuffle};

@@ -5,6 +5,7 @@
 //! request's index.
 
 mod builder;
+mod data_file;
 mod dataset;
 mod error;
 mod expect;
@@ -14,7 +15,6 @@ mod grammar;
 mod images;
 mod key;
 mod messages;
-mod records;
 mod template;
 mod trace;
 mod variables;

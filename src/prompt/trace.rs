@@ -10,11 +10,11 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::data_file::NumberedLines;
 use super::dataset::messages_of;
 use super::error::{PromptError, RecordError, RecordPlace};
 use super::grammar::FILLER;
 use super::messages::user_message;
-use super::records::NumberedLines;
 use crate::plan::{MAX_CONTEXT, Trace};
 use crate::random::Rng;
 use crate::text_file;

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use crate::planner::{Cell, CheckedPlan, Question, WorkIdentity};
+use crate::planner::{Cell, CheckedPlan, Purpose, WorkIdentity};
 use crate::results::{Header, Incident, Run, RunObservations, RunSpec, Status, cell_key};
 
 pub struct FirstReleaseRuns<'a> {
@@ -42,7 +42,7 @@ impl<'a> FirstReleaseRuns<'a> {
         }
         let planned = WorkIdentity::as_recorded(&self.plan.loaded.recorded, &cell);
         if !WorkIdentity::of_run(run)
-            .differences(&planned, Question::AnswersPlan)
+            .differences(&planned, Purpose::MatchesPlan)
             .is_empty()
         {
             return None;

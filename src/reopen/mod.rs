@@ -6,10 +6,10 @@ mod exposure;
 mod first_release;
 mod reanalysis;
 mod recorded_plan;
-mod repeat;
+mod same_work;
 
 pub use error::ReopenError;
 pub use exposure::Exposure;
 pub use reanalysis::{open, open_whole};
 pub use recorded_plan::{load_recorded_plan, load_recorded_plan_to_run};
-pub use repeat::{check_rerun_inputs, check_resume_inputs, check_resume_plan};
+pub use same_work::{check_rerun_inputs, check_resume_inputs, check_resume_plan};

@@ -2,18 +2,18 @@
 //! guarantees.
 
 mod answers;
-mod commands;
 mod comparing;
 mod endpoints;
 mod faults;
-mod files;
+mod input_files;
 mod load;
+mod plan_diff;
 mod plans;
 mod released_files;
 mod reports;
 mod resuming;
-mod review;
 mod secrets;
+mod server_commands;
 mod shards;
 mod shipped;
 mod snapshots;

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use indoc::indoc;
 
-use crate::running::Daemon;
+use crate::harness::Daemon;
 use crate::support::*;
 
 #[test]

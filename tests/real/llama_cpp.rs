@@ -2,7 +2,7 @@
 
 use indoc::{formatdoc, indoc};
 
-use crate::running::Server;
+use crate::harness::Server;
 use crate::support::*;
 
 #[test]

@@ -3,10 +3,10 @@
 
 mod browser;
 mod clusters;
+mod harness;
 mod llama_cpp;
 mod nginx;
-mod others;
-mod running;
 mod ssh;
 #[path = "../support/mod.rs"]
 mod support;
+mod vllm_sglang_ollama;

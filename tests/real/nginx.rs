@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::running::{Daemon, Server};
+use crate::harness::{Daemon, Server};
 use crate::support::*;
 
 #[test]

@@ -2,8 +2,8 @@
 
 use super::concurrency::tokens_within;
 use super::finding::Finding;
-use crate::analysis::math::per_second;
-use crate::analysis::samples::Samples;
+use crate::analysis::optional_math::per_second;
+use crate::analysis::percentiles::Samples;
 use crate::metric::{Metrics, RunMetric};
 use crate::results::{Request, Span, ms};
 

@@ -1,9 +1,9 @@
 //! The fourth rule of a valid run: the client kept up, so that the figures are the server's.
 
 use super::finding::{Finding, LagEffect, LagFinding};
-use crate::analysis::math::rounded;
+use crate::analysis::optional_math::rounded;
+use crate::analysis::percentiles::Samples;
 use crate::analysis::request_metrics::MeasuredRequest;
-use crate::analysis::samples::Samples;
 use crate::metric::{Metrics, RequestMetric};
 use crate::results::{Check, ClientStats, RunSpec};
 

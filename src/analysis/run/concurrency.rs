@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::analysis::math::{Extent, per_second};
+use crate::analysis::optional_math::{Extent, per_second};
 use crate::analysis::request_metrics::MeasuredRequest;
 use crate::metric::{Metrics, RunMetric};
 use crate::results::{OutputEvent, Phase, Request, RunSpec, Span, micros};

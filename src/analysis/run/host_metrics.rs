@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use crate::analysis::math::{Extent, ratio, rounded};
+use crate::analysis::optional_math::{Extent, ratio, rounded};
 use crate::metric::{Metrics, RunMetric};
 use crate::results::{Sensor, TelemetrySample, micros};
 

@@ -1,6 +1,6 @@
 //! Metrics from what the server reports of itself.
 
-use crate::analysis::math::{Total, ratio};
+use crate::analysis::optional_math::{Total, ratio};
 use crate::metric::{Metrics, RunMetric};
 use crate::results::{Counter, Counters, Speculation};
 

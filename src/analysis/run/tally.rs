@@ -6,9 +6,9 @@ use enum_map::EnumMap;
 use indexmap::IndexMap;
 
 use super::slo::missed_limit;
-use crate::analysis::math::{Extent, Total, per_second, ratio};
+use crate::analysis::optional_math::{Extent, Total, per_second, ratio};
+use crate::analysis::percentiles::Samples;
 use crate::analysis::request_metrics::MeasuredRequest;
-use crate::analysis::samples::Samples;
 use crate::metric::{Metrics, RequestMetric, RequestValue, RunMetric};
 use crate::request_error::RequestErrorKind;
 use crate::results::{Flag, PartKind, RunSpec, Span};

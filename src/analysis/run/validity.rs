@@ -1,7 +1,7 @@
 //! Three of the four rules of a valid run: an idle server, the cache mode, and the prompt's size.
 
 use super::finding::{Breach, Finding, Portion};
-use crate::analysis::math::Total;
+use crate::analysis::optional_math::Total;
 use crate::metric::{Metrics, RequestMetric};
 use crate::results::{Check, Counter, Counters, Flag, Phase, Request, RunSpec};
 

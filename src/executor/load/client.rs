@@ -1,4 +1,4 @@
-//! Takes a job to its finished record.
+//! Takes a request to its finished record.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -8,7 +8,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 
 use super::in_flight::Traffic;
-use super::job::{Job, RequestSpec};
+use super::prepared_request::{PreparedRequest, RequestSpec};
 use super::redaction::redact;
 use super::reply::Reply;
 use super::reply_checks::CodeWords;
@@ -46,7 +46,7 @@ pub struct LoadClient {
     received_tokens: AtomicU64,
 }
 
-pub(super) struct CompletedJob {
+pub(super) struct CompletedRequest {
     pub record: Box<Request>,
     pub text: ReplyText,
     pub conversation: Option<Box<RequestSpec>>,
@@ -99,19 +99,21 @@ impl LoadClient {
             scheduled: now,
             slot_free: now,
         };
-        let completed = self.complete(Job::new(&self.target, spec), times, 0).await;
+        let completed = self
+            .complete(PreparedRequest::new(&self.target, spec), times, 0)
+            .await;
         self.save(completed.record.clone());
         *completed.record
     }
 
     pub(super) async fn complete(
         &self,
-        job: Job,
+        prepared: PreparedRequest,
         times: StartTimes,
         worker: usize,
-    ) -> CompletedJob {
-        let needs_text = job.needs_text();
-        let Job {
+    ) -> CompletedRequest {
+        let needs_text = prepared.needs_text();
+        let PreparedRequest {
             mut record,
             body,
             decoder,
@@ -119,7 +121,7 @@ impl LoadClient {
             checks,
             conversation,
             ..
-        } = job;
+        } = prepared;
         if let Some(code_word) = &checks.code_word {
             self.code_words.add(code_word);
         }
@@ -144,7 +146,7 @@ impl LoadClient {
             redactor,
             self.has_private_text.then_some(&body),
         );
-        CompletedJob {
+        CompletedRequest {
             record,
             text: sent.text,
             conversation,

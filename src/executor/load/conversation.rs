@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::job::RequestSpec;
+use super::prepared_request::RequestSpec;
 use super::reply_content::ReplyText;
 use crate::api::ToolCallDelta;
 use crate::hash::sha256;

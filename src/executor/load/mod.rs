@@ -1,9 +1,9 @@
-//! Sends requests: slots take jobs from one queue, and every job goes through one request path.
+//! Sends requests: slots take requests from one queue, and every request goes through one request path.
 
 mod client;
 mod conversation;
 mod in_flight;
-mod job;
+mod prepared_request;
 mod redaction;
 mod reply;
 mod reply_checks;
@@ -14,6 +14,6 @@ mod workers;
 
 pub use client::{ClientSettings, LoadClient};
 pub use in_flight::Traffic;
-pub use job::{Job, RequestSpec};
-pub use slots::{JobSource, LoadError, LoadOutcome, LoadShape, PreparedLoad};
+pub use prepared_request::{PreparedRequest, RequestSpec};
+pub use slots::{LoadError, LoadOutcome, LoadShape, PreparedLoad, RequestProducer};
 pub use workers::{Worker, Workers};

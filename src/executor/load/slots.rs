@@ -1,5 +1,5 @@
-//! Applies load: slots take jobs from one queue. A wave, a refilled run and an open loop differ
-//! only in the number of slots, the jobs' due times and when the queue ends.
+//! Applies load: slots take requests from one queue. A wave, a refilled run and an open loop differ
+//! only in the number of slots, the requests' due times and when the queue ends.
 
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,9 +11,9 @@ use futures::future::try_join_all;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::task::{JoinError, JoinHandle, JoinSet};
 
-use super::client::{CompletedJob, LoadClient};
+use super::client::{CompletedRequest, LoadClient};
 use super::conversation::{next_turn, unsent_turns};
-use super::job::Job;
+use super::prepared_request::PreparedRequest;
 use super::sender::StartTimes;
 use crate::prompt::PromptError;
 use crate::results::Phase;
@@ -33,17 +33,19 @@ pub enum LoadError {
     Task(#[from] JoinError),
 }
 
-/// Makes jobs in order, until the callback breaks.
-pub type JobSource =
-    Box<dyn FnOnce(&mut dyn FnMut(Job) -> ControlFlow<()>) -> Result<(), PromptError> + Send>;
+/// Makes requests in order, until the callback breaks.
+pub type RequestProducer = Box<
+    dyn FnOnce(&mut dyn FnMut(PreparedRequest) -> ControlFlow<()>) -> Result<(), PromptError>
+        + Send,
+>;
 
-/// The concurrency limit and the stop rule. The arrival rule is each job's `due`.
+/// The concurrency limit and the stop rule. The arrival rule is each request's `due`.
 #[derive(Clone, Copy, Default)]
 pub struct LoadShape {
     pub slots: usize,
     pub is_open_loop: bool,
-    /// How many jobs to keep built.
-    pub jobs_ahead: usize,
+    /// How many requests to keep built.
+    pub queue_len: usize,
     /// How long a closed loop starts measured requests.
     pub duration: Option<Duration>,
     /// The requests in the run, if they are counted ahead.
@@ -56,7 +58,7 @@ impl LoadShape {
     pub fn wave(slots: usize) -> Self {
         Self {
             slots,
-            jobs_ahead: slots,
+            queue_len: slots,
             ..Self::default()
         }
     }
@@ -65,8 +67,8 @@ impl LoadShape {
 pub struct LoadOutcome {
     /// So many requests failed in a row that no more were sent.
     pub gave_up: bool,
-    /// A slot found no job left.
-    pub ran_out_of_jobs: bool,
+    /// A slot found no request left.
+    pub ran_out: bool,
     pub failures: u64,
 }
 
@@ -87,33 +89,33 @@ impl RequestCounts {
 struct Slots {
     client: Arc<LoadClient>,
     shape: LoadShape,
-    queue: Mutex<mpsc::Receiver<Job>>,
+    queue: Mutex<mpsc::Receiver<PreparedRequest>>,
     measuring_since: OnceLock<Micros>,
     counts: Arc<RequestCounts>,
     gave_up: AtomicBool,
-    ran_out_of_jobs: AtomicBool,
+    ran_out: AtomicBool,
 }
 
-/// A load whose first jobs are built.
+/// A load whose first requests are built.
 pub struct PreparedLoad {
     slots: Arc<Slots>,
     builder: JoinHandle<Result<(), PromptError>>,
 }
 
 impl PreparedLoad {
-    /// Starts building jobs on a thread of their own, and waits until the queue is full or they are
+    /// Starts building requests on a thread of their own, and waits until the queue is full or they are
     /// all built.
-    pub async fn build(client: Arc<LoadClient>, shape: LoadShape, source: JobSource) -> Self {
-        let (jobs, queue) = mpsc::channel(shape.jobs_ahead.max(1));
+    pub async fn build(client: Arc<LoadClient>, shape: LoadShape, source: RequestProducer) -> Self {
+        let (enqueue, queue) = mpsc::channel(shape.queue_len.max(1));
         // Nothing is sent on this channel. Dropping its sender is the signal.
         let (filling, filled) = oneshot::channel::<()>();
         let builder = tokio::task::spawn_blocking(move || {
             let mut filling = Some(filling);
-            source(&mut |job| {
-                if jobs.blocking_send(job).is_err() {
+            source(&mut |prepared| {
+                if enqueue.blocking_send(prepared).is_err() {
                     return ControlFlow::Break(());
                 }
-                if jobs.capacity() == 0 {
+                if enqueue.capacity() == 0 {
                     drop(filling.take());
                 }
                 ControlFlow::Continue(())
@@ -127,7 +129,7 @@ impl PreparedLoad {
             measuring_since: OnceLock::new(),
             counts: Arc::default(),
             gave_up: AtomicBool::new(false),
-            ran_out_of_jobs: AtomicBool::new(false),
+            ran_out: AtomicBool::new(false),
         };
         Self {
             slots: Arc::new(slots),
@@ -159,7 +161,7 @@ impl PreparedLoad {
 
         let outcome = LoadOutcome {
             gave_up: slots.gave_up.load(Relaxed),
-            ran_out_of_jobs: slots.ran_out_of_jobs.load(Relaxed),
+            ran_out: slots.ran_out.load(Relaxed),
             failures: slots.counts.failed.load(Relaxed),
         };
         // This closes the queue, which ends the builder.
@@ -211,16 +213,16 @@ impl Slots {
 
     async fn run_slot(self: Arc<Self>, worker: usize, start: Micros) {
         let mut slot_free = start;
-        while let Some(Some(job)) = self
+        while let Some(Some(prepared)) = self
             .client
             .cancel
-            .run_until_cancelled(self.next_job(start, slot_free))
+            .run_until_cancelled(self.next_request(start, slot_free))
             .await
         {
-            let scheduled = job.due.map_or(slot_free, |due| start + due);
+            let scheduled = prepared.due.map_or(slot_free, |due| start + due);
             // Boxed, so that the idle slots of an open loop stay small.
             slot_free = Box::pin(self.converse(
-                job,
+                prepared,
                 StartTimes {
                     scheduled,
                     slot_free,
@@ -231,23 +233,23 @@ impl Slots {
         }
     }
 
-    async fn next_job(&self, start: Micros, slot_free: Micros) -> Option<Job> {
+    async fn next_request(&self, start: Micros, slot_free: Micros) -> Option<PreparedRequest> {
         // Holding the lock while waiting keeps arrivals in order, and the other slots asleep.
         let mut queue = self.queue.lock().await;
         if self.gave_up.load(Relaxed) || self.is_over(slot_free) {
             return None;
         }
-        let Some(job) = queue.recv().await else {
-            self.ran_out_of_jobs.store(true, Relaxed);
+        let Some(prepared) = queue.recv().await else {
+            self.ran_out.store(true, Relaxed);
             return None;
         };
-        if job.record.phase == Phase::Measure {
+        if prepared.record.phase == Phase::Measure {
             self.measuring_since.get_or_init(|| slot_free);
         }
-        if let Some(due) = job.due {
+        if let Some(due) = prepared.due {
             sleep_until_lead_time(start + due).await;
         }
-        Some(job)
+        Some(prepared)
     }
 
     fn is_over(&self, time: Micros) -> bool {
@@ -257,16 +259,21 @@ impl Slots {
         }
     }
 
-    /// Sends a job and the rest of its conversation, and returns when the slot became free.
-    async fn converse(&self, mut job: Job, mut times: StartTimes, worker: usize) -> Micros {
+    /// Sends a request and the rest of its conversation, and returns when the slot became free.
+    async fn converse(
+        &self,
+        mut prepared: PreparedRequest,
+        mut times: StartTimes,
+        worker: usize,
+    ) -> Micros {
         let client = &self.client;
         loop {
-            let CompletedJob {
+            let CompletedRequest {
                 record,
                 text,
                 conversation,
                 ended,
-            } = client.complete(job, times, worker).await;
+            } = client.complete(prepared, times, worker).await;
             self.count(record.ok);
             let mut next = None;
             let mut unsent = Vec::new();
@@ -284,7 +291,7 @@ impl Slots {
                 scheduled: ended + clock::micros(spec.think_time),
                 slot_free: ended,
             };
-            job = Job::new(&client.target, spec);
+            prepared = PreparedRequest::new(&client.target, spec);
             client
                 .cancel
                 .run_until_cancelled(sleep_until_lead_time(times.scheduled))

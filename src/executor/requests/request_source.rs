@@ -13,7 +13,7 @@ use super::prompt::Prompt;
 use super::prompt_choice::{PromptChoice, PromptChooser, RequestRange};
 use super::sizing::SizedWorkload;
 use super::token_counter::{Calibrator, CountMethod, MAX_UNDER};
-use crate::executor::load::{Job, JobSource, LoadClient, RequestSpec};
+use crate::executor::load::{LoadClient, PreparedRequest, RequestProducer, RequestSpec};
 use crate::executor::target::Target;
 use crate::plan::{Api, Cache, PromptFormat};
 use crate::planner::{Arrivals, Cell, ShardShare};
@@ -169,10 +169,10 @@ impl RequestSource {
     }
 
     /// Whether the measured requests stopped early for want of prompts. If their number was not
-    /// planned, only the load can tell, by having run out of jobs.
-    pub fn did_dataset_run_out(&self, ran_out_of_jobs: bool) -> bool {
+    /// planned, only the load can tell, by having run out of requests.
+    pub fn did_dataset_run_out(&self, ran_out: bool) -> bool {
         let Some(requests) = self.prompts.planned_requests() else {
-            return ran_out_of_jobs && !self.cell.is_trace();
+            return ran_out && !self.cell.is_trace();
         };
         let can_run_out = self
             .cell
@@ -183,15 +183,15 @@ impl RequestSource {
             && (0..requests).any(|index| self.prompts.choose(Phase::Measure, index).is_exhausted())
     }
 
-    /// Makes this shard's jobs for some ranges, in order.
-    pub fn jobs(self: Arc<Self>, ranges: Vec<RequestRange>) -> JobSource {
+    /// Makes this shard's requests for some ranges, in order.
+    pub fn producer(self: Arc<Self>, ranges: Vec<RequestRange>) -> RequestProducer {
         Box::new(move |send| {
             // There are more shards than streams, and this one has none.
             if self.share.slots() == 0 {
                 return Ok(());
             }
             for range in ranges {
-                if self.send_jobs(range, send)?.is_break() {
+                if self.produce(range, send)?.is_break() {
                     break;
                 }
             }
@@ -199,10 +199,10 @@ impl RequestSource {
         })
     }
 
-    fn send_jobs(
+    fn produce(
         &self,
         range: RequestRange,
-        send: &mut dyn FnMut(Job) -> ControlFlow<()>,
+        send: &mut dyn FnMut(PreparedRequest) -> ControlFlow<()>,
     ) -> Result<ControlFlow<()>, PromptError> {
         let phase = range.phase;
         for (index, arrival) in (0..range.count).zip(self.arrivals(phase)?) {
@@ -213,11 +213,12 @@ impl RequestSource {
             if !self.share.sends(index) {
                 continue;
             }
-            let mut job = Job::new(&self.target, self.spec(phase, index, arrival.replayed)?);
-            job.due = arrival
+            let mut prepared =
+                PreparedRequest::new(&self.target, self.spec(phase, index, arrival.replayed)?);
+            prepared.due = arrival
                 .due
                 .map(|seconds| (seconds / self.speed * 1e6) as u64);
-            if send(job).is_break() {
+            if send(prepared).is_break() {
                 return Ok(ControlFlow::Break(()));
             }
         }

@@ -13,11 +13,11 @@ use crate::shard::Peers;
 /// An open loop's cap can be thousands, far more than it will use. It warms up with at most this
 /// many streams.
 const MAX_OPEN_LOOP_WAVE: u64 = 16;
-/// The jobs kept built for an open loop hold about this many tokens at most.
+/// The requests kept built for an open loop hold about this many tokens at most.
 const TOKENS_AHEAD: u64 = 4_000_000;
 const ASSUMED_TRACE_PROMPT_TOKENS: u64 = 16_000;
 
-/// The loads of a run, with their first jobs built.
+/// The loads of a run, with their first requests built.
 pub struct PreparedLoads {
     pub background: Option<PreparedLoad>,
     pub measured: PreparedLoad,
@@ -88,8 +88,11 @@ impl Preparation<'_> {
         shape: LoadShape,
         ranges: Vec<RequestRange>,
     ) -> Result<PreparedLoad, ExecutorError> {
-        let building =
-            PreparedLoad::build(self.client.clone(), shape, self.source.clone().jobs(ranges));
+        let building = PreparedLoad::build(
+            self.client.clone(),
+            shape,
+            self.source.clone().producer(ranges),
+        );
         self.client
             .cancel
             .run_until_cancelled(building)
@@ -145,7 +148,7 @@ impl Preparation<'_> {
         let mut shape = LoadShape {
             slots,
             is_open_loop: cell.is_open_loop(),
-            jobs_ahead: slots.max(4),
+            queue_len: slots.max(4),
             duration: None,
             planned_requests: source.prompts.planned_requests(),
             max_errors: cell.bench.max_errors.0,
@@ -156,7 +159,7 @@ impl Preparation<'_> {
             } else {
                 cell.context.max(1)
             };
-            shape.jobs_ahead = (TOKENS_AHEAD / prompt_tokens).clamp(8, 1024) as usize;
+            shape.queue_len = (TOKENS_AHEAD / prompt_tokens).clamp(8, 1024) as usize;
         } else {
             shape.duration = cell
                 .duration()

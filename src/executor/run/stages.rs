@@ -191,7 +191,7 @@ impl RunStages<'_> {
         if outcome.gave_up {
             incidents.push(Incident::GaveUp);
         }
-        if self.source.did_dataset_run_out(outcome.ran_out_of_jobs) {
+        if self.source.did_dataset_run_out(outcome.ran_out) {
             incidents.push(Incident::DatasetRanOut);
         }
         Ok(incidents)

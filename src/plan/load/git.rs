@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::error::PlanError;
-use super::layers::{Files, MAX_FILE_MIB, PlanSource};
-use super::loaded::{InputHashes, LoadedPlan};
+use super::layer_stack::{Files, MAX_FILE_MIB, PlanSource};
+use super::loaded_plan::{InputHashes, LoadedPlan};
 use super::overrides::Overrides;
 use super::paths::parent_of;
 use super::references::Access;

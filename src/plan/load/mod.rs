@@ -2,20 +2,20 @@
 
 mod diagnostic;
 mod error;
-mod explain;
 pub mod git;
 mod layer;
-mod layers;
-mod loaded;
+mod layer_stack;
+mod loaded_plan;
 mod merge;
 mod overrides;
 mod paths;
 mod privacy;
 mod references;
+mod serde_messages;
 
 pub use error::{PlanError, Problem};
-pub use explain::explain;
-pub use layers::{Files, PlanSource};
-pub use loaded::{InputHashes, LoadedPlan};
+pub use layer_stack::{Files, PlanSource};
+pub use loaded_plan::{InputHashes, LoadedPlan};
 pub use overrides::Overrides;
 pub use references::{Access, Dependencies};
+pub use serde_messages::explain;

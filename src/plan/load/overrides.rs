@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::error::{PlanError, Problem};
 use super::layer::{KeySpans, Layer, LayerKind, parse_setting};
-use super::layers::Layers;
+use super::layer_stack::Layers;
 use super::paths::rebase;
 use crate::json::{self, Object};
 use crate::text::suggest;

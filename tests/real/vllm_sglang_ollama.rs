@@ -1,6 +1,6 @@
 //! vLLM, SGLang and Ollama.
 
-use crate::running::Server;
+use crate::harness::Server;
 use crate::support::*;
 
 #[test]

@@ -8,7 +8,7 @@ use super::error::ReopenError;
 use super::recorded_plan::plan_paths;
 use crate::json::differences;
 use crate::plan::{Access, InputHashes, LoadedPlan, Overrides, PlanSource};
-use crate::planner::{CheckedPlan, Question, WorkDifference, WorkIdentity};
+use crate::planner::{CheckedPlan, Purpose, WorkDifference, WorkIdentity};
 use crate::results::{Header, Results};
 
 /// A resumed file has one plan, so even its gates must stay as they were. Returns the plan's own
@@ -51,7 +51,7 @@ pub fn check_resume_plan(
 
 pub fn check_resume_inputs(header: &Header, plan: &CheckedPlan) -> Result<(), ReopenError> {
     let inputs = plan.loaded.hash_inputs()?;
-    match work_differences(header, plan, &inputs, Question::Continuable).next() {
+    match work_differences(header, plan, &inputs, Purpose::Continuable).next() {
         None => Ok(()),
         Some(WorkDifference::Input(name) | WorkDifference::Fingerprint(name)) => {
             Err(ReopenError::ChangedBeforeResume(name))
@@ -71,7 +71,7 @@ pub fn check_rerun_inputs(
 ) -> Result<IndexSet<String>, ReopenError> {
     let all_fingerprints = plan.loaded.plan.fingerprints();
     let mut fingerprints = IndexSet::new();
-    for difference in work_differences(&earlier.header, plan, inputs, Question::SameInputs) {
+    for difference in work_differences(&earlier.header, plan, inputs, Purpose::SameInputs) {
         match difference {
             // To one endpoint's cells, another's fingerprint is only some other input.
             WorkDifference::Input(input) if !all_fingerprints.contains(&&input) => {
@@ -93,11 +93,11 @@ fn work_differences<'a>(
     header: &'a Header,
     plan: &'a CheckedPlan,
     inputs: &'a InputHashes,
-    question: Question,
+    purpose: Purpose,
 ) -> impl Iterator<Item = WorkDifference> + 'a {
     plan.cells.iter().flat_map(move |cell| {
         let before = WorkIdentity::planned(&header.plan, cell, &header.inputs);
         let now = WorkIdentity::planned(&plan.loaded.recorded, cell, inputs);
-        before.differences(&now, question)
+        before.differences(&now, purpose)
     })
 }

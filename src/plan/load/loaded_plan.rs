@@ -7,11 +7,11 @@ use serde_json::Value;
 use serde_path_to_error::Segment;
 
 use super::error::{PlanError, Problem};
-use super::explain::explain;
 use super::layer::LayerKind;
-use super::layers::{Layers, PlanSource};
+use super::layer_stack::{Layers, PlanSource};
 use super::overrides::Overrides;
 use super::references::{Access, Dependencies, resolve};
+use super::serde_messages::explain;
 use crate::hash::{sha256_file, sha256_json};
 use crate::json;
 use crate::plan::model::Plan;

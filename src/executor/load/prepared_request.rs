@@ -11,7 +11,7 @@ use crate::results::{KeptText, Request};
 use crate::server::CacheControl;
 use crate::wire::clock::Micros;
 
-/// All that a job is made from. The default is one request whose reply is not checked.
+/// All that a prepared request is made from. The default is one request whose reply is not checked.
 #[derive(Default)]
 pub struct RequestSpec {
     /// With all that is known before the request is sent.
@@ -27,7 +27,7 @@ pub struct RequestSpec {
     pub keep_text: bool,
 }
 
-pub struct Job {
+pub struct PreparedRequest {
     /// When it arrives in an open loop, from the start of the load.
     pub due: Option<Micros>,
     pub(super) record: Box<Request>,
@@ -39,7 +39,7 @@ pub struct Job {
     pub(super) conversation: Option<Box<RequestSpec>>,
 }
 
-impl Job {
+impl PreparedRequest {
     pub fn new(target: &Target, mut spec: RequestSpec) -> Self {
         let is_last_turn = spec.follow_ups.is_empty();
         let expect = if is_last_turn {
