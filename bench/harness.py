@@ -89,11 +89,11 @@ class Used:
         return f"{self.wall_s:.2f} s, {self.cpu_s:.2f} s of CPU, {self.peak_mb:.0f} MB"
 
 
-def timed(command: Command, folder: Path) -> Used:
+def timed(command: Command, folder: Path, cores: str = CLIENT_CORE) -> Used:
     """Runs a command on the client's core. It must succeed."""
     with tempfile.TemporaryFile("w+") as log:
         began = time.time()
-        child = subprocess.Popen(["taskset", "-c", CLIENT_CORE, *command], cwd=folder, stdout=log, stderr=log)
+        child = subprocess.Popen(["taskset", "-c", cores, *command], cwd=folder, stdout=log, stderr=log)
         _, status, used = os.wait4(child.pid, 0)
         wall_s = time.time() - began
         log.seek(0)

@@ -1,5 +1,6 @@
 """Times each command and feature on large inputs. `scale` multiplies their size."""
 
+import hashlib
 import json
 import subprocess
 import time
@@ -7,7 +8,9 @@ from pathlib import Path
 
 from harness import (
     BINARY,
+    CLIENT_CORE,
     RUN,
+    SERVER_CORE,
     background,
     free_port,
     last_run,
@@ -55,14 +58,14 @@ def million(folder: Path, scale: int) -> str:
 
 
 def reanalysis(folder: Path, scale: int) -> str:
-    """Reports on files whose runs are marked as the work of an older analysis."""
+    """Reports on files whose runs are marked as the work of an older analysis, using both cores."""
     found = []
     for tokens in (2, 256, 4096):
         with pacer(itl_ms=5) as url:
             write_plan(folder, url, f'prompt = "Hello"\nmax_tokens = {tokens}', "concurrency = 16")
             timed(RUN, folder)
         size_mb = enlarge_and_mark_stale(folder / "out.jsonl", 500 * scale)
-        used = timed([BINARY, "report", "out.jsonl"], folder)
+        used = timed([BINARY, "report", "out.jsonl"], folder, f"{SERVER_CORE},{CLIENT_CORE}")
         found.append(f"replies of {tokens} tokens: {size_mb / used.wall_s:.0f} MB a second, {used.peak_mb:.0f} MB")
     return "; ".join(found)
 
@@ -74,6 +77,7 @@ def enlarge_and_mark_stale(path: Path, size_mb: int) -> float:
     run = next(records(path, "run"))
     round_ms = 1e3 * run["wall_s"]
     count = 0
+    digest = 0
     with open(path, "w") as file:
         print(json.dumps(header), file=file)
         while file.tell() < size_mb * 1e6:
@@ -81,8 +85,14 @@ def enlarge_and_mark_stale(path: Path, size_mb: int) -> float:
             for request in requests:
                 times = {key: round(request[key] + delay_ms, 3) for key in ("scheduled_ms", "start_ms")}
                 print(json.dumps(request | times | {"index": count}, separators=(",", ":")), file=file)
+                hashed = hashlib.sha256(count.to_bytes(8, "little") + request["prompt_sha256"].encode())
+                digest += int.from_bytes(hashed.digest()[:16], "big")
                 count += 1
-        print(json.dumps(run | {"requests": count, "analysis": 0}), file=file)
+        # A run whose requests do not match its record is not analysed again.
+        run["requests"] = count
+        run["prompts_digest"] = f"{digest % 2**128:032x}"
+        run["hashes"] = [run["hashes"][requests[n % len(requests)]["index"]] | {"index": n} for n in range(64)]
+        print(json.dumps(run | {"analysis": 0}), file=file)
     return path.stat().st_size / 1e6
 
 

@@ -42,14 +42,12 @@ impl Samples {
         }
         for &time in times {
             match self.short_times.get_mut(time as usize) {
-                Some(count) => {
-                    *count += 1;
-                    self.n += 1;
-                    self.sum += ms(time);
-                }
-                None => self.add(ms(time)),
+                Some(count) => *count += 1,
+                None => *self.counts.entry(ms(time).to_bits()).or_default() += 1,
             }
         }
+        self.n += times.len() as u64;
+        self.sum = times.iter().fold(self.sum, |sum, &time| sum + ms(time));
     }
 
     fn ranks(&self) -> Vec<Rank> {

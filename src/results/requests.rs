@@ -1,24 +1,26 @@
 //! Streams one run's requests. They are most of a file, so they are never all held at once.
 
-use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::{ControlFlow, Range};
 use std::path::Path;
+use std::sync::mpsc;
 use std::thread;
 
-use super::lines::{LineReader, ReadError, ReadErrorCause, starts_like_request, type_of};
+use super::lines::{ReadError, ReadErrorCause, starts_like_request, type_of};
 use super::records::Request;
 
-/// Requests are parsed in batches of about this size, each on a thread of its own.
-const BATCH_BYTES: usize = 512 * 1024;
-/// More would only wait for the one thread that reads the file and visits the results.
+/// A file's requests are read in blocks of this size. A line belongs to the block it begins in.
+const BLOCK_BYTES: u64 = 128 * 1024;
+/// More would only wait for the one thread that visits what they have parsed.
 const MAX_PARSING_THREADS: usize = 4;
+/// How many parsed blocks each of those threads may have waiting.
+const BLOCKS_AHEAD: usize = 2;
 
-/// A run's requests, which can be gone through more than once.
+/// A run's requests, which can be gone through more than once. They come in numbered blocks of
+/// neighbours, so that a later pass can leave most of them out.
 pub trait RunRequests {
-    /// Gives `visit` each request whose position is `wanted`, until it breaks. Positions rise, and
-    /// are the same in every pass.
+    /// Gives `visit` each request of the blocks that are `wanted`, with its block, until it breaks.
     fn visit(
         &self,
         wanted: impl Fn(usize) -> bool,
@@ -36,6 +38,7 @@ pub trait RunRequests {
     ) -> Result<(), ReadError>;
 }
 
+/// Each request is a block of its own.
 impl RunRequests for [Request] {
     fn map_and_visit<T: Send>(
         &self,
@@ -43,8 +46,8 @@ impl RunRequests for [Request] {
         map: impl Fn(Request) -> T + Sync,
         mut visit: impl FnMut(usize, T) -> ControlFlow<()>,
     ) -> Result<(), ReadError> {
-        for (position, request) in self.iter().enumerate() {
-            if wanted(position) && visit(position, map(request.clone())).is_break() {
+        for (block, request) in self.iter().enumerate() {
+            if wanted(block) && visit(block, map(request.clone())).is_break() {
                 break;
             }
         }
@@ -52,7 +55,7 @@ impl RunRequests for [Request] {
     }
 }
 
-/// The requests of one run that lie in a region of a file. A position is a line of the region.
+/// The requests of one run, which lie in a region of a file. The region is made of whole lines.
 pub struct RequestsInFile<'a> {
     pub path: &'a Path,
     pub region: Range<u64>,
@@ -66,95 +69,92 @@ impl RunRequests for RequestsInFile<'_> {
         map: impl Fn(Request) -> T + Sync,
         visit: impl FnMut(usize, T) -> ControlFlow<()>,
     ) -> Result<(), ReadError> {
-        self.read(wanted, map, visit)
+        let count = (self.region.end - self.region.start).div_ceil(BLOCK_BYTES) as usize;
+        let blocks: Vec<usize> = (0..count).filter(|&block| wanted(block)).collect();
+        self.visit_blocks(&blocks, &map, visit)
             .map_err(|cause| cause.in_file(self.path))
     }
 }
 
 impl RequestsInFile<'_> {
-    fn read<T: Send>(
+    /// The blocks are dealt out to the threads in turn, and collected in the same turn.
+    fn visit_blocks<T: Send>(
         &self,
-        wanted: impl Fn(usize) -> bool,
-        map: impl Fn(Request) -> T + Sync,
+        blocks: &[usize],
+        map: &(impl Fn(Request) -> T + Sync),
         mut visit: impl FnMut(usize, T) -> ControlFlow<()>,
     ) -> Result<(), ReadErrorCause> {
-        let mut file = File::open(self.path)?;
-        file.seek(SeekFrom::Start(self.region.start))?;
-        let mut batches = BatchReader {
-            lines: LineReader::new(file.take(self.region.end - self.region.start)),
-            position: 0,
-        };
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        let map = &map;
+        let threads = cores.min(MAX_PARSING_THREADS).min(blocks.len());
         thread::scope(|scope| {
-            let mut parsing = VecDeque::new();
-            loop {
-                while parsing.len() <= cores.min(MAX_PARSING_THREADS)
-                    && let Some(batch) = batches.next(&wanted)?
-                {
-                    parsing.push_back(scope.spawn(move || batch.parse(self.run, map)));
-                }
-                let Some(oldest) = parsing.pop_front() else {
-                    return Ok(());
-                };
-                for (position, item) in oldest.join().expect("parsing does not panic")? {
-                    if visit(position, item).is_break() {
+            let mut receivers = Vec::new();
+            for first in 0..threads {
+                let mut file = BufReader::new(File::open(self.path)?);
+                let (sender, receiver) = mpsc::sync_channel(BLOCKS_AHEAD);
+                receivers.push(receiver);
+                scope.spawn(move || {
+                    let mut buffer = Vec::new();
+                    for &block in blocks[first..].iter().step_by(threads) {
+                        let lines = self.read_block(block, &mut file, &mut buffer);
+                        let items = lines.and_then(|lines| self.parse(lines, map));
+                        if sender.send(items).is_err() {
+                            break;
+                        }
+                    }
+                });
+            }
+            for (&block, receiver) in blocks.iter().zip(receivers.iter().cycle()) {
+                for item in receiver.recv().expect("each thread sends all its blocks")? {
+                    if visit(block, item).is_break() {
                         return Ok(());
                     }
                 }
             }
+            Ok(())
         })
     }
-}
 
-struct BatchReader<R> {
-    lines: LineReader<R>,
-    /// Of the next line.
-    position: usize,
-}
-
-impl<R: Read> BatchReader<R> {
-    fn next(&mut self, wanted: impl Fn(usize) -> bool) -> Result<Option<Batch>, ReadErrorCause> {
-        let mut batch = Batch {
-            // With room for the line that fills it.
-            bytes: Vec::with_capacity(2 * BATCH_BYTES),
-            lines: Vec::new(),
+    /// The whole lines that begin in a block.
+    fn read_block<'a>(
+        &self,
+        block: usize,
+        file: &mut BufReader<File>,
+        buffer: &'a mut Vec<u8>,
+    ) -> Result<&'a [u8], ReadErrorCause> {
+        let start = self.region.start + block as u64 * BLOCK_BYTES;
+        let end = self.region.end.min(start + BLOCK_BYTES);
+        // The byte before shows whether a line begins with the block. The file's first line, which
+        // has none, is never a request.
+        let before = start.saturating_sub(1);
+        file.seek(SeekFrom::Start(before))?;
+        buffer.clear();
+        file.take(end - before).read_to_end(buffer)?;
+        let Some(line_end) = memchr::memchr(b'\n', buffer) else {
+            return Ok(&[]);
         };
-        while batch.bytes.len() < BATCH_BYTES
-            && let Some(line) = self.lines.next()?
-        {
-            if wanted(self.position) && is_request(line) {
-                let start = batch.bytes.len();
-                batch.bytes.extend_from_slice(line);
-                batch.lines.push((self.position, start..batch.bytes.len()));
-            }
-            self.position += 1;
+        if !buffer.ends_with(b"\n") {
+            file.take(self.region.end - end).read_until(b'\n', buffer)?;
         }
-        Ok((!batch.lines.is_empty()).then_some(batch))
+        Ok(&buffer[line_end + 1..])
     }
-}
 
-struct Batch {
-    bytes: Vec<u8>,
-    /// Each request's position, and its place in `bytes`.
-    lines: Vec<(usize, Range<usize>)>,
-}
-
-impl Batch {
-    fn parse<T>(
-        self,
-        run: &str,
-        map: impl Fn(Request) -> T,
-    ) -> Result<Vec<(usize, T)>, ReadErrorCause> {
+    fn parse<T>(&self, lines: &[u8], map: impl Fn(Request) -> T) -> Result<Vec<T>, ReadErrorCause> {
         // Checking all the text as UTF-8 at once is quicker than leaving the parser to check each
         // of its strings.
-        let text = str::from_utf8(&self.bytes).map_err(std::io::Error::other)?;
-        let mut items = Vec::with_capacity(self.lines.len());
-        for (position, place) in self.lines {
+        let text = str::from_utf8(lines).map_err(std::io::Error::other)?;
+        let line_ends: Vec<usize> = memchr::memchr_iter(b'\n', lines).collect();
+        let mut items = Vec::with_capacity(line_ends.len());
+        let mut start = 0;
+        for end in line_ends {
+            let line = &text[start..end];
+            start = end + 1;
+            if !is_request(line.as_bytes()) {
+                continue;
+            }
             let request: Request =
-                serde_json::from_str(&text[place]).map_err(ReadErrorCause::DamagedRequest)?;
-            if request.run == run {
-                items.push((position, map(request)));
+                serde_json::from_str(line).map_err(ReadErrorCause::DamagedRequest)?;
+            if request.run == self.run {
+                items.push(map(request));
             }
         }
         Ok(items)
@@ -163,4 +163,48 @@ impl Batch {
 
 fn is_request(line: &[u8]) -> bool {
     starts_like_request(line) || type_of(line).is_ok_and(|kind| kind == "request")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_request_is_read_once_and_in_order_wherever_the_blocks_cut_it() {
+        let block = BLOCK_BYTES as usize;
+        let header = "{}\n";
+        let lengths = [
+            block,
+            block - 1,
+            100,
+            block + 1,
+            block - 100,
+            3 * block + 7,
+            100,
+            100,
+        ];
+        let mut text = String::from(header);
+        for (index, length) in lengths.into_iter().enumerate() {
+            let record = format!(r#"{{"type":"request","run":"r","index":{index}}}"#);
+            text += &record;
+            text += &" ".repeat(length - record.len() - 1);
+            text += "\n";
+        }
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, &text).unwrap();
+        for start in [0, header.len() as u64] {
+            let requests = RequestsInFile {
+                path: file.path(),
+                region: start..text.len() as u64,
+                run: "r",
+            };
+            let mut indexes = Vec::new();
+            let keep = |_, request: Request| {
+                indexes.push(request.index);
+                ControlFlow::Continue(())
+            };
+            requests.visit(|_| true, keep).unwrap();
+            assert_eq!(indexes, [0, 1, 2, 3, 4, 5, 6, 7]);
+        }
+    }
 }

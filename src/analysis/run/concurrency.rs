@@ -8,9 +8,6 @@ use crate::analysis::request_metrics::MeasuredRequest;
 use crate::metric::{Metrics, RunMetric};
 use crate::results::{OutputEvent, Phase, Request, RunSpec, Span, micros};
 
-/// How many positions share a summary.
-const BLOCK_LEN: usize = 256;
-
 /// A summary of neighbouring requests. If all their tokens came within the steady state, they need
 /// not be read again.
 #[derive(Clone, Default)]
@@ -42,13 +39,12 @@ pub struct Concurrency {
 }
 
 impl Concurrency {
-    pub fn add(&mut self, spec: &RunSpec, position: usize, measured: &MeasuredRequest) {
+    pub fn add(&mut self, spec: &RunSpec, block_index: usize, measured: &MeasuredRequest) {
         let request = &measured.request;
-        let index = position / BLOCK_LEN;
-        if index >= self.blocks.len() {
-            self.blocks.resize(index + 1, RequestBlock::default());
+        if block_index >= self.blocks.len() {
+            self.blocks.resize(block_index + 1, RequestBlock::default());
         }
-        let block = &mut self.blocks[index];
+        let block = &mut self.blocks[block_index];
         block.has_background |= request.phase == Phase::Background;
         let Some(span) = request.span().filter(|_| request.phase == Phase::Measure) else {
             return;
@@ -133,9 +129,9 @@ impl Concurrency {
         (window.length() > 0).then_some(window)
     }
 
-    /// Whether the request at `position` is in a block whose tokens all came within `window`.
-    pub fn is_within(&self, position: usize, window: Option<Span>) -> bool {
-        let Some(block) = self.blocks.get(position / BLOCK_LEN) else {
+    /// Whether all of a block's tokens came within `window`.
+    pub fn is_within(&self, block_index: usize, window: Option<Span>) -> bool {
+        let Some(block) = self.blocks.get(block_index) else {
             return true;
         };
         match window {

@@ -77,8 +77,8 @@ fn analyse_requests(
     requests.map_and_visit(
         |_| true,
         |request| measure(request, spec.window),
-        |position, measured| {
-            totals.add(spec, &run.counters, position, &measured);
+        |block, measured| {
+            totals.add(spec, &run.counters, block, &measured);
             ControlFlow::Continue(())
         },
     )?;
@@ -162,13 +162,13 @@ impl RunTotals {
         &mut self,
         spec: &RunSpec,
         counters: &Counters,
-        position: usize,
+        block: usize,
         measured: &MeasuredRequest,
     ) {
         let request = &measured.request;
         self.failures.add(spec, request);
         self.evidence.add(spec, counters.cache_block, request);
-        self.concurrency.add(spec, position, measured);
+        self.concurrency.add(spec, block, measured);
         if request.phase != Phase::Measure {
             self.other_requests += 1;
             return;
@@ -201,9 +201,9 @@ impl RunTotals {
         let mut background = prefill.map(BackgroundRates::new);
         if steady.is_some() || background.is_some() {
             let was_counted_in_first_pass =
-                |position| self.concurrency.is_within(position, steady_window);
+                |block| self.concurrency.is_within(block, steady_window);
             requests.visit(
-                |position| !was_counted_in_first_pass(position),
+                |block| !was_counted_in_first_pass(block),
                 |_, request| {
                     match (request.phase, &mut steady, &mut background) {
                         (Phase::Measure, Some(steady), _) => steady.add(&request),

@@ -84,11 +84,13 @@ fn running_sums(text: &str) -> impl Iterator<Item = u64> {
     let mut digits = text.bytes();
     let mut sum = 0u64;
     std::iter::from_fn(move || {
+        let mut number = 0;
         let mut shift = 0;
         loop {
             let digit = u64::from(DIGIT_VALUES[usize::from(digits.next()?)]);
-            sum = sum.saturating_add((digit % CONTINUES) << shift);
+            number |= (digit % CONTINUES) << shift;
             if digit < CONTINUES {
+                sum = sum.saturating_add(number);
                 return Some(sum);
             }
             // The limit only keeps a damaged file from overflowing the shift.
@@ -114,20 +116,23 @@ impl Timeline {
     /// The events. Without running counts, `output_tokens` is spread evenly over them.
     pub fn decode(&self, output_tokens: Option<u64>) -> Vec<OutputEvent> {
         let mut times = running_sums(&self.gaps_us);
-        let mut counts = running_sums(self.tokens.as_deref().unwrap_or_default());
-        let total = output_tokens.map_or(f64::NAN, |tokens| tokens as f64);
         let mut events = Vec::with_capacity(self.gaps_us.len().min(self.events as usize));
         for ChannelRun { channel, len } in channel_runs(&self.channels) {
             for at in times.by_ref().take(len) {
-                let tokens = match counts.next() {
-                    Some(count) => count as f64,
-                    None => total * (events.len() + 1) as f64 / self.events as f64,
-                };
                 events.push(OutputEvent {
                     at,
-                    tokens,
+                    tokens: f64::NAN,
                     channel,
                 });
+            }
+        }
+        if let Some(rises) = &self.tokens {
+            for (event, count) in events.iter_mut().zip(running_sums(rises)) {
+                event.tokens = count as f64;
+            }
+        } else if let Some(total) = output_tokens {
+            for (event, number) in events.iter_mut().zip(1u32..) {
+                event.tokens = total as f64 * f64::from(number) / self.events as f64;
             }
         }
         events
