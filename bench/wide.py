@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import statistics
 import subprocess
 import time
 from pathlib import Path
@@ -65,8 +66,9 @@ def reanalysis(folder: Path, scale: int) -> str:
             write_plan(folder, url, f'prompt = "Hello"\nmax_tokens = {tokens}', "concurrency = 16")
             timed(RUN, folder)
         size_mb = enlarge_and_mark_stale(folder / "out.jsonl", 500 * scale)
-        used = timed([BINARY, "report", "out.jsonl"], folder, f"{SERVER_CORE},{CLIENT_CORE}")
-        found.append(f"replies of {tokens} tokens: {size_mb / used.wall_s:.0f} MB a second, {used.peak_mb:.0f} MB")
+        reports = [timed([BINARY, "report", "out.jsonl"], folder, f"{SERVER_CORE},{CLIENT_CORE}") for _ in range(5)]
+        speed = size_mb / statistics.median(used.wall_s for used in reports)
+        found.append(f"replies of {tokens} tokens: {speed:.0f} MB a second, {reports[0].peak_mb:.0f} MB")
     return "; ".join(found)
 
 

@@ -10,7 +10,7 @@ fn managed(second_start: &str, workload: &str) -> Project {
     let port = free_port();
     let endpoint = |name: &str, start: &str| {
         let serve = format!(
-            "echo start {name} >> log; {start}; exec {BINARY} sim --port {port} --speed 20"
+            "echo start {name} >> log; {start}; exec {BINARY} sim --port {port} --step 40ms"
         );
         formatdoc! {r#"
             [endpoint.{name}]

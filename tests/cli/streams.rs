@@ -148,7 +148,8 @@ fn a_large_event_is_read() {
         vec![data(
             json!({ "choices": [], "padding": "x".repeat(2_000_000) }),
         )],
-        words(2),
+        wait(1000),
+        words_in("content", 2, 0),
         end(2),
     ]))
     .request();
