@@ -56,12 +56,10 @@ impl<'a> FirstReleaseRuns<'a> {
             .iter()
             .chain(&run.warnings)
             .filter_map(|text| incident_in(text));
-        Run {
-            spec: Some(spec),
+        Some(RunObservations {
             incidents: incidents.collect(),
-            ..run.clone()
-        }
-        .observations()
+            ..run.observations_with(spec)
+        })
     }
 
     fn cell_of(&self, run: &Run) -> Option<Cell> {

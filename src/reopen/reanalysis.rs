@@ -70,7 +70,7 @@ fn reanalyse(results: &mut Results, plan: Option<&CheckedPlan>) {
     }
 }
 
-/// None unless all the run's requests can be read again. The record then knows more than they do.
+/// None if some of the run's records cannot be read again, since the saved figures then know more.
 fn analyse_whole(results: &Results, cached: &Run, observed: RunObservations) -> Option<Run> {
     // A pipe can be read only once.
     if !results.path.is_file() {
