@@ -10,9 +10,8 @@ use super::checked_plan::CheckedPlan;
 use super::cost::Cost;
 use super::gate_rule::GateRule;
 use super::identity::{Purpose, WorkIdentity};
-use super::key_roles::{PLAN_KEYS, Role};
 use crate::json::{Object, differences};
-use crate::plan::InputHashes;
+use crate::plan::{InputHashes, PLAN_KEYS, Role};
 use crate::text::counted;
 
 #[derive(Serialize)]

@@ -6,9 +6,8 @@ use itertools::{Itertools, iproduct};
 use serde_json::{Value, json};
 
 use super::cell::{Cell, CellWorkload};
-use super::key_roles::{BENCH_KEYS, Role};
 use crate::json::{self, Object};
-use crate::plan::{Bench, Cache, LoadAxis, OneOrMany, Plan, Workload};
+use crate::plan::{BENCH_KEYS, Bench, Cache, LoadAxis, OneOrMany, Plan, Role, Workload};
 
 /// The values of a bench's built-in axes, with their defaults.
 pub struct BenchAxes<'a> {

@@ -10,10 +10,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::cell::{Cell, CellWorkload};
-use super::key_roles::{BENCH_KEYS, ENDPOINT_KEYS, KeyRoles, PLAN_KEYS, Role, WORKLOAD_KEYS};
 use crate::hash::sha256_json;
 use crate::json::{self, Difference, Object};
-use crate::plan::{Api, InputHashes, PromptFormat};
+use crate::plan::{
+    Api, BENCH_KEYS, ENDPOINT_KEYS, InputHashes, KeyRoles, PLAN_KEYS, PromptFormat, Role,
+    WORKLOAD_KEYS,
+};
 use crate::results::Run;
 
 /// A run's record holds a hash in place of any text longer than this.

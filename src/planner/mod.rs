@@ -9,7 +9,7 @@ mod diff;
 mod expand;
 mod gate_rule;
 mod identity;
-mod key_roles;
+
 mod mix;
 mod order;
 mod selection;

@@ -7,8 +7,9 @@ use serde_json::Value;
 
 use super::table::TableCheck;
 use crate::json::to_text;
-use crate::plan::{Arrival, Bench, LoadAxis, MAX_CONTEXT, OneOrMany, Search, ValueOrTable};
-use crate::planner::key_roles::{BENCH_KEYS, Role};
+use crate::plan::{
+    Arrival, BENCH_KEYS, Bench, LoadAxis, MAX_CONTEXT, OneOrMany, Role, Search, ValueOrTable,
+};
 
 const MAX_STREAMS: u32 = 100_000;
 const MAX_REPS: u32 = 10_000;

@@ -5,10 +5,9 @@ use serde_json::Value;
 use super::table::TableCheck;
 use super::{bench, workload};
 use crate::json::Object;
-use crate::plan::{Bench, Plan, Problem, Workload, explain};
+use crate::plan::{BENCH_KEYS, Bench, Plan, Problem, Role, Workload, explain};
 use crate::planner::cell::Cell;
 use crate::planner::expand::{BenchAxes, Variation};
-use crate::planner::key_roles::{BENCH_KEYS, Role};
 
 pub fn checked_prototype(
     plan: &Plan,

@@ -3,7 +3,7 @@
 //! Each table below is also a pattern that destructures its type, so a new plan key does not
 //! compile until it has a role here.
 
-use crate::plan::{Bench, Endpoint, Plan, Workload};
+use super::{Bench, Endpoint, Plan, Workload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, enum_map::Enum)]
 pub enum Role {
