@@ -1,11 +1,16 @@
 //! Helpers for the text of messages and reports.
 
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::time::Duration;
 
-/// Whether a character could move the cursor, change colours or reorder what is shown.
+use itertools::Itertools;
+
+/// Whether a character could move the cursor, change colours or reorder what is shown, or is one
+/// that XML cannot hold.
 pub fn is_control(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    c.is_control()
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
 /// Someone else's text as one line that a terminal only shows.
@@ -61,4 +66,28 @@ pub fn counted(number: impl TryInto<u64>, noun: &str) -> String {
 /// A length of time to the second, as `2m 5s`.
 pub fn elapsed(seconds: f64) -> String {
     humantime::format_duration(Duration::from_secs(seconds.round() as u64)).to_string()
+}
+
+/// Replaces parts of `text`. Parts that overlap or touch are replaced as one.
+pub fn replace_ranges(
+    text: &str,
+    mut ranges: Vec<Range<usize>>,
+    replacement: impl Fn(&str) -> String,
+) -> String {
+    ranges.sort_by_key(|range| range.start);
+    let joined = ranges.into_iter().coalesce(|a, b| {
+        if b.start <= a.end {
+            Ok(a.start..a.end.max(b.end))
+        } else {
+            Err((a, b))
+        }
+    });
+    let mut replaced = String::new();
+    let mut copied = 0;
+    for range in joined {
+        replaced += &text[copied..range.start];
+        copied = range.end;
+        replaced += &replacement(&text[range]);
+    }
+    replaced + &text[copied..]
 }

@@ -6,9 +6,9 @@ use reqwest::header::{HeaderMap, LOCATION};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::http_url::public_url;
 use crate::json::to_text;
 use crate::request_error::{RequestError, RequestErrorKind};
+use crate::secret::CredentialSearch;
 
 /// The message of an error object, in any of the shapes that servers use. None if `reply` is not an
 /// error.
@@ -44,7 +44,7 @@ pub fn http_error(status: StatusCode, headers: &HeaderMap, body: &str) -> Reques
     let detail = match location {
         Some(to) if status.is_redirection() => format!(
             "redirected to {}; redirects are not followed, so give the endpoint that URL",
-            public_url(to)
+            CredentialSearch::Url.hide(to)
         ),
         _ => error_message(body),
     };

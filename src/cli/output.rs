@@ -1,14 +1,15 @@
-//! Results go to standard output, and everything else to standard error.
+//! Results go to standard output, and everything else to standard error. Both are redacted here.
 
 use std::io::{self, IsTerminal, Write};
 
 use super::error::CliError;
 use crate::results::Exit;
+use crate::secret::redact;
 use crate::text::printable;
 
 /// One line on standard error. If that is closed there is nobody to tell, and no reason to stop.
 pub fn say(line: &str) {
-    let _ = writeln!(io::stderr(), "{}", printable(line));
+    let _ = writeln!(io::stderr(), "{}", printable(&redact(line)));
 }
 
 pub fn print_error(error: &CliError) {
@@ -27,7 +28,8 @@ pub fn print_error(error: &CliError) {
 /// Writes the result of a command that has no verdict.
 pub fn print_result(text: &str) -> Result<Exit, CliError> {
     let mut out = io::stdout().lock();
-    out.write_all(text.as_bytes()).map_err(CliError::Output)?;
+    out.write_all(redact(text).as_bytes())
+        .map_err(CliError::Output)?;
     out.flush().map_err(CliError::Output)?;
     Ok(Exit::Passed)
 }

@@ -7,6 +7,7 @@ use crate::api::{self, GenerationRequest, Protocol};
 use crate::json::{merge, without_nulls};
 use crate::plan::{Endpoint, PromptFormat, Tool, Workload};
 use crate::prompt::{ChatTemplate, TemplateError};
+use crate::secret::CredentialSearch;
 use crate::server::{CacheControl, Monitor, Server};
 use crate::sim::Simulator;
 
@@ -70,7 +71,10 @@ impl Target {
                 .map(|route| self.server.client.snapshot(route)),
         )
         .await;
-        routes.iter().cloned().zip(replies).collect()
+        let names = routes
+            .iter()
+            .map(|route| CredentialSearch::Settings.hide(route));
+        names.zip(replies).collect()
     }
 
     pub fn request(

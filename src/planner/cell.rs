@@ -21,7 +21,7 @@ pub struct CellWorkload {
     /// Its share of the cell's requests, beside the weights of the others.
     pub weight: f64,
     pub workload: Workload,
-    /// What the cell's `vary` axes changed in it.
+    /// What the cell's `vary` axes changed in it, without private text.
     pub patch: Value,
 }
 

@@ -2,17 +2,21 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use itertools::{Itertools, iproduct};
 use serde_json::{Value, json};
 
 use super::cell::{Cell, CellWorkload};
 use crate::json::{self, Object};
-use crate::plan::{BENCH_KEYS, Bench, Cache, LoadAxis, OneOrMany, Plan, Role, Workload};
+use crate::plan::{
+    Bench, Cache, LoadAxis, OneOrMany, Plan, VariedValue, Workload, table_varied_by,
+};
 
 /// The values of a bench's built-in axes, with their defaults.
 pub struct BenchAxes<'a> {
     name: &'a str,
     bench: &'a Bench,
+    varied: &'a IndexMap<String, Vec<VariedValue>>,
     endpoints: Vec<String>,
     pub workloads: Vec<String>,
     contexts: Vec<u64>,
@@ -38,40 +42,46 @@ fn listed_or_unset<T: Copy>(axis: &Option<OneOrMany<T>>) -> Vec<Option<T>> {
     }
 }
 
-/// One value on each of a bench's `vary` axes, and what those values change.
-pub struct Variation {
-    pub axes: Object,
-    pub bench_patch: Value,
-    pub workload_patch: Value,
+/// One value on each of a bench's `vary` axes.
+#[derive(Default)]
+pub struct Variation<'a>(pub Vec<(&'a String, &'a VariedValue)>);
+
+/// What a variation changes in one kind of table.
+pub struct Patch {
+    pub resolved: Value,
+    /// Without private text.
+    pub recorded: Value,
 }
 
-impl Variation {
-    pub fn new(axes: Object) -> Self {
-        let mut bench_patch = json!({});
-        let mut workload_patch = json!({});
-        for (axis, value) in &axes {
-            let keys = axis.split('.').collect_vec();
-            let is_bench_key = BENCH_KEYS.of(keys[0]).is_some_and(Role::can_vary);
-            let patch = if is_bench_key {
-                &mut bench_patch
-            } else {
-                &mut workload_patch
-            };
-            json::merge(patch, &json::nested(&keys, value.clone()));
+impl Variation<'_> {
+    pub fn patch(&self, kind: &str) -> Patch {
+        let mut patch = Patch {
+            resolved: json!({}),
+            recorded: json!({}),
+        };
+        for (axis, value) in &self.0 {
+            if table_varied_by(axis) == kind {
+                let keys = axis.split('.').collect_vec();
+                json::merge(
+                    &mut patch.resolved,
+                    &json::nested(&keys, value.resolved.clone()),
+                );
+                json::merge(
+                    &mut patch.recorded,
+                    &json::nested(&keys, value.recorded.clone()),
+                );
+            }
         }
-        Self {
-            axes,
-            bench_patch,
-            workload_patch,
-        }
+        patch
     }
 }
 
 impl<'a> BenchAxes<'a> {
-    pub fn new(plan: &Plan, name: &'a str, bench: &'a Bench) -> Self {
+    pub fn new(plan: &'a Plan, name: &'a str, bench: &'a Bench) -> Self {
         Self {
             name,
             bench,
+            varied: &plan.varied[name],
             endpoints: listed_or(&bench.endpoint, plan.endpoint.keys().cloned()),
             workloads: listed_or(&bench.workload, plan.workload.keys().cloned()),
             contexts: listed_or(&bench.context, [0]),
@@ -99,13 +109,10 @@ impl<'a> BenchAxes<'a> {
     }
 
     /// A bench with no `vary` has one, which changes nothing.
-    pub fn variations(&self) -> impl Iterator<Item = Variation> {
-        let vary = &self.bench.vary;
-        let choices = vary
-            .values()
-            .map(|values| values.iter().cloned())
-            .multi_cartesian_product();
-        choices.map(|values| Variation::new(vary.keys().cloned().zip(values).collect()))
+    pub fn variations(&self) -> impl Iterator<Item = Variation<'a>> {
+        let axes = self.varied.iter();
+        let choices = axes.map(|(axis, values)| values.iter().map(move |value| (axis, value)));
+        choices.multi_cartesian_product().map(Variation)
     }
 
     /// A cell for one workload and one variation, with its other axes still to be set.
@@ -115,22 +122,27 @@ impl<'a> BenchAxes<'a> {
         workload: &str,
         variation: &Variation,
     ) -> serde_json::Result<Cell> {
-        let cell_workload = |name: &str, weight: f64, patch: &Value| {
-            let workload: Workload = plan.variant("workload", name, patch)?;
+        let cell_workload = |name: &str, weight: f64, patch: &Patch| {
+            let workload: Workload = plan.variant("workload", name, &patch.resolved)?;
             Ok(Arc::new(CellWorkload {
                 name: name.into(),
                 weight,
                 workload,
-                patch: patch.clone(),
+                patch: patch.recorded.clone(),
             }))
         };
+        let workload_patch = variation.patch("workload");
+        let bench_patch = variation.patch("bench");
         let mut workloads = Vec::new();
         for (name, weight) in plan.weighted_workloads(workload) {
-            workloads.push(cell_workload(name, weight, &variation.workload_patch)?);
+            workloads.push(cell_workload(name, weight, &workload_patch)?);
         }
-        let bench: Bench = plan.variant("bench", self.name, &variation.bench_patch)?;
+        let bench: Bench = plan.variant("bench", self.name, &bench_patch.resolved)?;
         let background = match &bench.background {
-            Some(background) => Some(cell_workload(&background.workload, 1.0, &json!({}))?),
+            Some(background) => {
+                let unchanged = Variation::default().patch("workload");
+                Some(cell_workload(&background.workload, 1.0, &unchanged)?)
+            }
             None => None,
         };
         // Tables show the axes in the order that they are put in here.
@@ -138,12 +150,14 @@ impl<'a> BenchAxes<'a> {
         axes.insert("bench".into(), self.name.into());
         axes.insert("endpoint".into(), Value::Null);
         axes.insert("workload".into(), workload.into());
-        axes.extend(variation.axes.clone());
+        for (axis, value) in &variation.0 {
+            axes.insert(axis.to_string(), value.label.clone());
+        }
         Ok(Cell {
             axes,
             bench_name: self.name.into(),
             bench: Arc::new(bench),
-            bench_patch: Arc::new(variation.bench_patch.clone()),
+            bench_patch: Arc::new(bench_patch.recorded),
             endpoint: String::new(),
             workloads,
             background,

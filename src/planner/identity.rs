@@ -14,7 +14,7 @@ use crate::hash::sha256_json;
 use crate::json::{self, Difference, Object};
 use crate::plan::{
     Api, BENCH_KEYS, ENDPOINT_KEYS, InputHashes, KeyRoles, PLAN_KEYS, PromptFormat, Role,
-    WORKLOAD_KEYS,
+    WORKLOAD_KEYS, without_axis_lists,
 };
 use crate::results::Run;
 
@@ -318,7 +318,7 @@ impl<'a> WorkIdentity<'a> {
 }
 
 fn patched(table: &Value, patch: &Value) -> Value {
-    let mut table = table.clone();
+    let mut table = without_axis_lists(table);
     json::merge(&mut table, patch);
     table
 }

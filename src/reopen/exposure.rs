@@ -7,8 +7,9 @@ use std::path::Path;
 use indexmap::IndexSet;
 use itertools::Itertools;
 
-use crate::http_url::{parse_url, public_url};
+use crate::http_url::parse_url;
 use crate::plan::LoadedPlan;
+use crate::secret::CredentialSearch;
 
 #[derive(PartialEq)]
 pub struct Exposure {
@@ -77,7 +78,7 @@ impl Exposure {
 fn origin_of(url: &str) -> String {
     match parse_url(url) {
         Ok(url) => url.origin().ascii_serialization(),
-        Err(_) => public_url(url),
+        Err(_) => CredentialSearch::Url.hide(url),
     }
 }
 

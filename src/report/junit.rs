@@ -16,11 +16,9 @@ fn error() -> TestCaseStatus {
 }
 
 fn case(class: &str, name: &str, mut status: TestCaseStatus, message: &str) -> TestCase {
-    // XML cannot hold these two at all.
-    let clean = |text| printable(text).replace(['\u{fffe}', '\u{ffff}'], " ");
-    status.set_message(clean(message));
-    let mut case = TestCase::new(clean(name), status);
-    case.set_classname(clean(class));
+    status.set_message(printable(message));
+    let mut case = TestCase::new(printable(name), status);
+    case.set_classname(printable(class));
     case
 }
 

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use super::records::Record;
+use crate::secret::redact;
 
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
@@ -88,7 +89,8 @@ impl Writer {
 
     /// Holds a record until `flush`, so that requests that end together share one write.
     pub fn queue(&mut self, record: Record) {
-        serde_json::to_writer(&mut self.pending, &record).expect("records are plain data");
+        let line = serde_json::to_string(&record).expect("records are plain data");
+        self.pending.extend_from_slice(redact(&line).as_bytes());
         self.pending.push(b'\n');
     }
 

@@ -14,7 +14,10 @@ pub fn without_quotations(message: &str, body: &[u8]) -> String {
     let body = serde_json::from_slice(body).unwrap_or(Value::Null);
     let mut texts = Vec::new();
     collect_texts(&body, &mut texts);
+    without_quotations_of(message, &texts)
+}
 
+pub fn without_quotations_of(message: &str, texts: &[&str]) -> String {
     let (offsets, message_letters): (Vec<usize>, Vec<char>) = letters(message).unzip();
     let mut is_quoted = vec![false; message.len()];
     for text in texts {

@@ -12,6 +12,7 @@ use crate::api::{http_error, unexpected};
 use crate::http_url::Url;
 use crate::prometheus::MetricsPage;
 use crate::request_error::{RequestError, RequestErrorKind};
+use crate::secret::{redact_echo, redact_echo_in_json, without_quotations};
 use crate::text::truncated;
 use crate::wire::{Connector, ConnectorError, ConnectorSettings};
 
@@ -46,7 +47,7 @@ impl ControlClient {
             .get_text(self.connector.url(route), MAX_PAGE_MIB)
             .await?;
         serde_json::from_str(&body)
-            .map_err(|_| self.redacted(unexpected(&format!("JSON from {route}"), &body)))
+            .map_err(|_| redacted(unexpected(&format!("JSON from {route}"), &body)))
     }
 
     pub async fn probe(&self, route: &str) -> Result<String, RequestError> {
@@ -62,18 +63,25 @@ impl ControlClient {
             }
             Err(error) => json!({ "error": error.message }),
         };
-        self.connector.redactor.redact_json(&mut snapshot);
+        redact_echo_in_json(&mut snapshot);
         snapshot
     }
 
     pub async fn post(&self, route: &str, body: &Value) -> Result<String, RequestError> {
+        let body = serde_json::to_vec(body).unwrap_or_default();
         let request = self
             .client
             .post(self.connector.url(route))
             .header(header::CONTENT_TYPE, "application/json")
-            .body(serde_json::to_vec(body).unwrap_or_default())
+            .body(body.clone())
             .timeout(POST_TIMEOUT);
-        self.send(request, MAX_TOKENS_MIB).await
+        // The body may hold a private prompt, which a complaint about it may quote.
+        self.send(request, MAX_TOKENS_MIB)
+            .await
+            .map_err(|error| RequestError {
+                message: without_quotations(&error.message, &body),
+                ..error
+            })
     }
 
     /// None if the route is not there, or is closed to us, as behind many gateways.
@@ -122,7 +130,7 @@ impl ControlClient {
         }
         let mut error = http_error(reply.status(), reply.headers(), &body);
         error.message = format!("{route}: {}", error.message);
-        Err(self.redacted(error))
+        Err(redacted(error))
     }
 
     fn unreachable(&self, error: &reqwest::Error) -> RequestError {
@@ -147,18 +155,17 @@ impl ControlClient {
         } else {
             (RequestErrorKind::Connect, cause)
         };
-        self.redacted(kind.with_message(format!(
+        redacted(kind.with_message(format!(
             "cannot reach {}: {detail}",
             self.connector.public_url()
         )))
     }
+}
 
-    fn redacted(&self, error: RequestError) -> RequestError {
-        let message = self.connector.redactor.redact(&error.message);
-        RequestError {
-            message: truncated(&message, MAX_MESSAGE_CHARS),
-            ..error
-        }
+fn redacted(error: RequestError) -> RequestError {
+    RequestError {
+        message: truncated(&redact_echo(&error.message), MAX_MESSAGE_CHARS),
+        ..error
     }
 }
 

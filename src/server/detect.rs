@@ -14,6 +14,7 @@ use crate::plan::PromptFormat;
 use crate::prometheus::MetricsPage;
 use crate::request_error::{RequestError, RequestErrorKind};
 use crate::results::ServerInfo;
+use crate::secret::{redact_echo, redact_echo_in_json};
 use crate::server_kind::ServerKind;
 
 fn family_of(kind: ServerKind) -> &'static dyn Family {
@@ -82,19 +83,18 @@ impl Server {
             None => None,
         };
 
-        let redactor = &client.connector.redactor;
         let mut info = ServerInfo {
             kind,
-            model: redactor.redact(model),
+            model: redact_echo(model),
             url: Some(client.connector.public_url()),
             ..ServerInfo::default()
         };
         family
             .describe(&client, entry, page.as_ref(), &mut info)
             .await;
-        info.version = info.version.map(|version| redactor.redact(&version));
+        info.version = info.version.map(|version| redact_echo(&version));
         for setting in info.settings.values_mut() {
-            redactor.redact_json(setting);
+            redact_echo_in_json(setting);
         }
         let models = listed.iter().flat_map(names_of).map(String::from).collect();
         Ok(Self {

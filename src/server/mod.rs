@@ -1,6 +1,7 @@
 //! One file for each server family, and what is done with a server of any family: detecting it,
 //! watching it, starting it and stopping it.
 
+mod command_output;
 mod control_client;
 mod counters;
 mod detect;

@@ -11,8 +11,10 @@ use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::command_output::OutputRelay;
 use super::control_client::ControlClient;
 use crate::plan::Endpoint;
+use crate::secret::has_secrets;
 
 const READY_POLL: Duration = Duration::from_millis(100);
 const EXIT_POLL: Duration = Duration::from_millis(10);
@@ -49,6 +51,7 @@ struct ProcessGroup {
     leader: Child,
     /// None once the group is empty.
     id: Option<Pid>,
+    _relay: Option<OutputRelay>,
 }
 
 impl ProcessGroup {
@@ -66,18 +69,27 @@ impl ProcessGroup {
         } else {
             program.into()
         };
-        let leader = Command::new(path)
+        let mut command = Command::new(path);
+        command
             .args(arguments)
             .current_dir(&folder)
             .stdin(Stdio::null())
             // Standard output is for results.
             .stdout(io::stderr())
-            .process_group(0)
-            .spawn()
-            .map_err(failed)?;
+            .process_group(0);
+        let mut relay = None;
+        if has_secrets() {
+            let (started, file) = OutputRelay::start().map_err(failed)?;
+            command
+                .stdout(file.try_clone().map_err(failed)?)
+                .stderr(file);
+            relay = Some(started);
+        }
+        let leader = command.spawn().map_err(failed)?;
         Ok(Self {
             id: leader.id().map(|id| Pid::from_raw(id as i32)),
             leader,
+            _relay: relay,
         })
     }
 

@@ -9,9 +9,9 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use serde_json::{Value, json};
 
-use crate::http_url::may_hold_secret;
 use crate::plan::LoadedPlan;
 use crate::results::time_now;
+use crate::secret::CredentialSearch;
 use crate::text::shell_quoted;
 
 const MAX_CONFIG_MAP_BYTES: u64 = 1 << 20;
@@ -22,10 +22,15 @@ pub enum ManifestError {
     #[error("a job's name is up to {MAX_NAME_LEN} lower-case letters, digits and inner dashes")]
     BadName,
     #[error(
-        "a URL in --set may hold a secret, which would be printed; have the plan read it from a \
+        "a value in --set may hold a secret, which would be printed; have the plan read it from a \
          variable"
     )]
     SecretInSet,
+    #[error(
+        "the plan has a credential written in it, such as a URL's password, which the manifest \
+         would hold; have the plan read it from a variable"
+    )]
+    SecretInPlan,
     #[error("INFERPLAN_* variables would not reach the pods; give those settings with --set")]
     VariableLayers,
     #[error("{} cannot be placed in a pod; name it relative to the plan", .0.display())]
@@ -61,12 +66,7 @@ pub struct JobSettings<'a> {
 
 pub fn render_manifest(job: &JobSettings, loaded: &LoadedPlan) -> Result<String, ManifestError> {
     let name = job_name(job.name)?;
-    if job
-        .sets
-        .iter()
-        .filter_map(|set| set.split_once('='))
-        .any(|(_, value)| may_hold_secret(value))
-    {
+    if job.sets.iter().any(|set| may_hold_credential(set)) {
         return Err(ManifestError::SecretInSet);
     }
     let (template, mut variables) = match job.cluster {
@@ -91,6 +91,15 @@ pub fn render_manifest(job: &JobSettings, loaded: &LoadedPlan) -> Result<String,
     engine.add_filter("shell", |word: &str| shell_quoted(word));
     engine.add_filter("yaml", |text: &str| Value::from(text).to_string());
     Ok(engine.render_str(template, Serde(&variables))?)
+}
+
+fn may_hold_credential(set: &str) -> bool {
+    let (_, value) = set.split_once('=').unwrap_or_default();
+    // A list's quotes and commas would part a command's flag from its value.
+    let words = value.replace(['"', ',', '[', ']'], " ");
+    let is_url = value.contains("://") && !value.starts_with('[');
+    CredentialSearch::Settings.finds_any(&words)
+        || (is_url && CredentialSearch::Url.finds_any(value))
 }
 
 fn job_name(given: Option<&str>) -> Result<String, ManifestError> {
@@ -119,6 +128,13 @@ fn kubernetes_variables(job: &JobSettings, loaded: &LoadedPlan) -> Result<Value,
         return Err(ManifestError::VariableLayers);
     }
     let dependencies = &loaded.dependencies;
+    // The files are shipped whole, with any value that a higher layer replaces.
+    let has_replaced_password = loaded
+        .file_texts()
+        .any(|text| CredentialSearch::Text.finds_any(text));
+    if dependencies.has_written_credentials || has_replaced_password {
+        return Err(ManifestError::SecretInPlan);
+    }
     let is_optional = |name: &Path| dependencies.optional_files.contains(name);
     let mut shipped: IndexSet<&Path> = loaded.files().iter().map(PathBuf::as_path).collect();
     for input in dependencies.inputs.iter().map(Path::new) {

@@ -14,8 +14,10 @@ use rustls::ClientConfig;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::tls::{self, TlsConfigError};
-use crate::http_url::{PUBLIC_PARAMETER, Url, UrlError, parse_url, public_url};
-use crate::secret::{Redactor, is_secret_name};
+use crate::http_url::{Url, UrlError, parse_url};
+use crate::secret::{
+    CredentialSearch, PUBLIC_PARAMETER, is_secret_name, protect, protect_from_echo,
+};
 
 const USER_AGENT: &str = concat!("inferplan/", env!("CARGO_PKG_VERSION"));
 
@@ -37,8 +39,6 @@ pub enum ConnectorError {
 pub struct ConnectorSettings {
     pub url: String,
     pub headers: Vec<(String, SecretString)>,
-    /// Values to hide besides those in the URLs and in headers with secret names.
-    pub secrets: Vec<SecretString>,
     pub ca: Option<PathBuf>,
     pub proxy: Option<String>,
     pub connect_timeout: Duration,
@@ -52,7 +52,7 @@ pub struct Proxy {
 pub struct Connector {
     /// Without credentials, which are in `headers`.
     pub base: Url,
-    pub redactor: Redactor,
+
     pub(super) headers: HeaderMap,
     pub(super) tls: Arc<ClientConfig>,
     pub(super) proxy: Option<Proxy>,
@@ -64,7 +64,6 @@ pub struct Connector {
 
 impl Connector {
     pub fn new(settings: ConnectorSettings) -> Result<Self, ConnectorError> {
-        let mut secrets = settings.secrets;
         let mut headers = HeaderMap::new();
         headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
         // Compression would hold events back and cost the client time.
@@ -73,16 +72,16 @@ impl Connector {
             HeaderValue::from_static("identity"),
         );
         let mut base = parse_url(&settings.url)?;
-        if let Some(authorization) = take_credentials(&mut base, &mut secrets) {
+        if let Some(authorization) = take_credentials(&mut base) {
             headers.insert(header::AUTHORIZATION, authorization);
         }
         for (name, value) in &settings.headers {
             let value = value.expose_secret();
             if is_secret_name(name) {
-                secrets.push(value.into());
+                protect(value);
                 // A server may echo the token without its scheme.
                 if let Some((_scheme, token)) = value.rsplit_once(' ') {
-                    secrets.push(token.into());
+                    protect(token);
                 }
             }
             let name =
@@ -94,13 +93,13 @@ impl Connector {
         let mut proxy = None;
         if let Some(url) = &settings.proxy {
             let mut url = parse_url(url)?;
-            let authorization = take_credentials(&mut url, &mut secrets);
+            let authorization = take_credentials(&mut url);
             proxy = Some(Proxy { url, authorization });
         }
         let tls = tls::config(base.scheme() == "https", settings.ca.as_deref())?;
         Ok(Self {
             base,
-            redactor: Redactor::new(&secrets),
+
             headers,
             tls: Arc::new(tls),
             proxy,
@@ -124,7 +123,8 @@ impl Connector {
 
     /// The base URL as it may be shown and recorded.
     pub fn public_url(&self) -> String {
-        public_url(self.base.as_str())
+        CredentialSearch::Url
+            .hide(self.base.as_str())
             .trim_end_matches('/')
             .to_owned()
     }
@@ -152,11 +152,14 @@ impl Connector {
 }
 
 /// Moves a URL's user and password into a Basic authorization, and notes every secret in the URL.
-fn take_credentials(url: &mut Url, secrets: &mut Vec<SecretString>) -> Option<HeaderValue> {
+fn take_credentials(url: &mut Url) -> Option<HeaderValue> {
     url.set_fragment(None);
     for (name, value) in url.query_pairs() {
-        if name != PUBLIC_PARAMETER {
-            secrets.push(value.into_owned().into());
+        if is_secret_name(&name) {
+            protect(&value);
+        } else if name != PUBLIC_PARAMETER {
+            // A token may stand alone, and is then read as a name.
+            protect_from_echo(if value.is_empty() { &name } else { &value });
         }
     }
     let decoded = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
@@ -170,9 +173,11 @@ fn take_credentials(url: &mut Url, secrets: &mut Vec<SecretString>) -> Option<He
         password.as_deref().unwrap_or_default()
     ));
     let authorization = HeaderValue::try_from(format!("Basic {token}")).ok();
-    secrets.push(token.into());
+    protect(&token);
     // A user without a password is itself the key.
-    secrets.push(password.unwrap_or(user).into());
+    protect(password.as_deref().unwrap_or(&user));
+    // The user may be the key even so, beside a password such as `x`.
+    protect_from_echo(&user);
     let _ = url.set_username("");
     let _ = url.set_password(None);
     authorization

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 
 use crate::cli::error::CliError;
 use crate::cli::output::say;
-use crate::http_url::{may_hold_secret, parse_url};
+use crate::http_url::parse_url;
 use crate::results::{Exit, WriteError};
+use crate::secret::CredentialSearch;
 use crate::text::shell_quoted;
 
 /// Write a commented starter plan
@@ -44,7 +45,7 @@ fn url_line(mut url: String) -> Result<String, CliError> {
         url.insert_str(0, "http://");
     }
     parse_url(&url)?;
-    if may_hold_secret(&url) {
+    if CredentialSearch::Url.finds_any(&url) {
         say(
             "That URL may hold a secret, so the plan reads it from the variable BASE_URL. Set \
              that before you run it.",

@@ -64,7 +64,7 @@ pub fn control_client(
     let settings = ConnectorSettings {
         url: url.into(),
         headers,
-        secrets: loaded.dependencies.secrets.clone(),
+
         ca: endpoint.ca.as_ref().map(|file| loaded.path(file)),
         proxy: non_empty(&endpoint.proxy).map(String::from),
         connect_timeout: timeouts.connect.0,

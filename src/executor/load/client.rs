@@ -139,11 +139,10 @@ impl LoadClient {
         if record.ok {
             checks.apply(&sent.text, &self.code_words, &mut record);
         }
-        let redactor = &self.target.server.client.connector.redactor;
+
         redact(
             &mut record,
             &sent.text,
-            redactor,
             self.has_private_text.then_some(&body),
         );
         CompletedRequest {

@@ -2,7 +2,7 @@
 
 use super::reply_content::ReplyText;
 use crate::results::Request;
-use crate::secret::{Redactor, without_quotations};
+use crate::secret::{redact_echo, redact_echo_in_json, without_quotations};
 use crate::text::truncated;
 
 const MAX_MESSAGE_CHARS: usize = 2000;
@@ -11,35 +11,30 @@ const MAX_DETAILS_BYTES: usize = 1 << 16;
 
 /// Also fills in the kept text. `private_body` is the request's body, if its prompt must not be
 /// quoted.
-pub fn redact(
-    record: &mut Request,
-    text: &ReplyText,
-    redactor: &Redactor,
-    private_body: Option<&[u8]>,
-) {
+pub fn redact(record: &mut Request, text: &ReplyText, private_body: Option<&[u8]>) {
     if let Some(error) = &mut record.error {
-        error.message = truncated(&redactor.redact(&error.message), MAX_MESSAGE_CHARS);
+        error.message = truncated(&redact_echo(&error.message), MAX_MESSAGE_CHARS);
         if let Some(body) = private_body {
             error.message = without_quotations(&error.message, body);
         }
     }
     for name in record.finish.iter_mut().chain(&mut record.tool_calls) {
-        *name = truncated(&redactor.redact(name), MAX_NAME_CHARS);
+        *name = truncated(&redact_echo(name), MAX_NAME_CHARS);
     }
     if let Some(details) = &mut record.server {
-        redactor.redact_json(details);
+        redact_echo_in_json(details);
         if details.to_string().len() > MAX_DETAILS_BYTES {
             record.server = None;
         }
     }
     if let Some(kept) = &mut record.text {
-        kept.prompt = redactor.redact(&kept.prompt);
-        kept.reasoning = redactor.redact(&text.reasoning);
-        kept.answer = redactor.redact(&text.answer);
+        kept.prompt = redact_echo(&kept.prompt);
+        kept.reasoning = redact_echo(&text.reasoning);
+        kept.answer = redact_echo(&text.answer);
         kept.arguments = text
             .calls
             .iter()
-            .map(|call| redactor.redact(&call.arguments))
+            .map(|call| redact_echo(&call.arguments))
             .collect();
     }
 }

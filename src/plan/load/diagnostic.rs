@@ -6,9 +6,8 @@ use std::sync::LazyLock;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use regex::{Captures, Regex};
 
-use crate::http_url::hide_in_urls;
-use crate::secret::is_secret_name;
-use crate::text::{is_control, printable};
+use crate::secret::{CredentialSearch, is_secret_name};
+use crate::text::{is_control, printable, replace_ranges};
 
 pub struct Diagnostic<'a> {
     pub message: &'a str,
@@ -85,9 +84,34 @@ fn mask_line(line: &str, mut in_secret: bool) -> String {
             whole.to_owned()
         }
     };
-    SETTING
-        .replace_all(&hide_in_urls(line, stars), mask)
-        .into_owned()
+    let line = replace_ranges(line, credentials_in(line), stars);
+    SETTING.replace_all(&line, mask).into_owned()
+}
+
+fn credentials_in(line: &str) -> Vec<Range<usize>> {
+    /// A quoted text, which may lack its closing quote, or else a bare word.
+    static TEXT: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r#""((?:[^"\\\n]|\\.)*)"?|'([^'\n]*)'?|(?:[\w.*]+=)?([^\s"',\[\]=][^\s",]*)"#;
+        Regex::new(pattern).expect("the pattern is valid")
+    });
+    let mut found = CredentialSearch::Settings.find(line);
+    let mut previous = "";
+    for text in TEXT.captures_iter(line) {
+        let Some(text) = text.iter().skip(1).flatten().next() else {
+            continue;
+        };
+        let word = text.as_str();
+        let mut inside = CredentialSearch::Settings.find_after(previous, word);
+        // A URL that is being refused may have lost its scheme.
+        if word.contains("://") || line.contains("url") || line.contains("proxy") {
+            inside.extend(CredentialSearch::Url.find(word));
+        }
+        for range in inside {
+            found.push(text.start() + range.start..text.start() + range.end);
+        }
+        previous = word;
+    }
+    found
 }
 
 /// A misspelled `key` is as secret as the real one.

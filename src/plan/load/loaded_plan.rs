@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
+use itertools::Itertools;
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
@@ -10,11 +12,13 @@ use super::error::{PlanError, Problem};
 use super::layer::LayerKind;
 use super::layer_stack::{Layers, PlanSource};
 use super::overrides::Overrides;
-use super::references::{Access, Dependencies, resolve};
+use super::paths::holds_paths;
+use super::references::{Access, Dependencies, labelled, resolve};
 use super::serde_messages::explain;
 use crate::hash::{sha256_file, sha256_json};
 use crate::json;
-use crate::plan::model::Plan;
+use crate::plan::model::{Plan, VariedValue, table_varied_by};
+use crate::secret::without_quotations_of;
 
 const MAX_TYPING_ATTEMPTS: usize = 200;
 
@@ -32,6 +36,8 @@ pub struct LoadedPlan {
     placeholders: Vec<Vec<String>>,
     /// The paths of keys that were taken out for being wrong.
     removed: Vec<Vec<String>>,
+    /// Texts from variables and files, which a problem must not quote.
+    private_texts: Vec<SecretString>,
 }
 
 impl LoadedPlan {
@@ -58,6 +64,7 @@ impl LoadedPlan {
             problems: resolved.problems,
             placeholders: resolved.placeholders,
             removed: Vec::new(),
+            private_texts: resolved.private_texts,
         };
         match loaded.typed(resolved.tree) {
             Some(plan) => loaded.plan = plan,
@@ -70,7 +77,14 @@ impl LoadedPlan {
     fn typed(&mut self, mut tree: Value) -> Option<Plan> {
         for _ in 0..MAX_TYPING_ATTEMPTS {
             let error = match serde_path_to_error::deserialize::<_, Plan>(&tree) {
-                Ok(plan) => return Some(Plan { tree, ..plan }),
+                Ok(plan) => {
+                    let varied = self.varied_values(&plan);
+                    return Some(Plan {
+                        tree,
+                        varied,
+                        ..plan
+                    });
+                }
                 Err(error) => error,
             };
             let path: Vec<String> = error.path().iter().filter_map(key_of).collect();
@@ -96,6 +110,35 @@ impl LoadedPlan {
             self.removed.push(path[..=last_key].to_vec());
         }
         None
+    }
+
+    fn varied_values(&self, plan: &Plan) -> IndexMap<String, IndexMap<String, Vec<VariedValue>>> {
+        let mut benches = IndexMap::new();
+        for (name, bench) in &plan.bench {
+            let mut axes = IndexMap::new();
+            for (axis, values) in &bench.vary {
+                let mut path = ["bench", name, "vary", axis, "0"]
+                    .map(String::from)
+                    .to_vec();
+                let is_private = table_varied_by(axis) == "workload" && !holds_paths(&path);
+                let recorded = json::items(&self.recorded["bench"][name]["vary"][axis]);
+                let varied = values
+                    .iter()
+                    .zip(recorded)
+                    .map(|(resolved, recorded)| VariedValue {
+                        resolved: resolved.clone(),
+                        recorded: recorded.clone(),
+                        label: if is_private {
+                            labelled(recorded, &mut path)
+                        } else {
+                            resolved.clone()
+                        },
+                    });
+                axes.insert(axis.clone(), varied.collect());
+            }
+            benches.insert(name.clone(), axes);
+        }
+        benches
     }
 
     fn give_up(&mut self) {
@@ -133,7 +176,16 @@ impl LoadedPlan {
     }
 
     pub fn refuse(&self, problems: &[Problem]) -> PlanError {
-        self.layers.refuse(problems)
+        let texts = self
+            .private_texts
+            .iter()
+            .map(ExposeSecret::expose_secret)
+            .collect_vec();
+        let problems = problems.iter().map(|problem| Problem {
+            message: without_quotations_of(&problem.message, &texts),
+            ..problem.clone()
+        });
+        self.layers.refuse(&problems.collect_vec())
     }
 
     pub fn refuse_any(&self, problems: &[Problem]) -> Result<(), PlanError> {
@@ -167,6 +219,15 @@ impl LoadedPlan {
     /// The plan's own files, from its folder.
     pub fn files(&self) -> &[PathBuf] {
         &self.layers.files
+    }
+
+    pub fn file_texts(&self) -> impl Iterator<Item = &str> {
+        let files = self
+            .layers
+            .stack
+            .iter()
+            .filter(|layer| layer.kind == LayerKind::File);
+        files.filter_map(|layer| layer.text.as_deref())
     }
 
     /// Whether any `INFERPLAN_*` variable applies.

@@ -4,10 +4,12 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 
+use crate::plan::model::{WORKLOAD_KEYS, table_varied_by};
+
 /// Workload keys whose tables have a `file` of their own: a dataset, a corpus, a trace or images.
-const FILE_OWNERS: [&str; 4] = ["prompts", "filler", "trace", "images"];
+pub const FILE_OWNERS: [&str; 4] = ["prompts", "filler", "trace", "images"];
 /// Tables whose keys the user makes up, so that one called `env` or `file` means nothing special.
-const FREE_FORM: [&str; 9] = [
+pub const FREE_FORM: [&str; 9] = [
     "vars",
     "body",
     "headers",
@@ -21,13 +23,48 @@ const FREE_FORM: [&str; 9] = [
 
 /// The kind of table that a key path lies in, and the keys inside that table.
 /// `endpoint.main.url` and `defaults.endpoint.url` both give `endpoint` and `[url]`.
+///
+/// A value under `vary` is treated as the key that it sets: `bench.b.vary."body.user".0` gives
+/// `workload` and `[body, user]`.
 pub fn split_at_table(path: &[String]) -> (&str, Vec<&str>) {
     let kind = match path {
         [first, rest @ ..] if first == "defaults" => rest.first(),
         _ => path.first(),
     };
-    let inside = path.iter().skip(2).map(String::as_str).collect();
-    (kind.map_or("", String::as_str), inside)
+    let kind = kind.map_or("", String::as_str);
+    let inside: Vec<&str> = path.iter().skip(2).map(String::as_str).collect();
+    let ("bench", ["vary", axis, rest @ ..]) = (kind, &inside[..]) else {
+        return (kind, inside);
+    };
+    let mut keys: Vec<&str> = axis.split('.').collect();
+    keys.extend(without_index(rest));
+    (table_varied_by(axis), keys)
+}
+
+fn without_index<'a, 'k>(keys: &'a [&'k str]) -> &'a [&'k str] {
+    match keys {
+        [first, rest @ ..] if first.parse::<usize>().is_ok() => rest,
+        _ => keys,
+    }
+}
+
+/// Whether the value at `path` lies under a bench's `vary`.
+pub fn is_varied(path: &[String]) -> bool {
+    let is_in_bench = path.iter().take(2).any(|key| key == "bench");
+    is_in_bench && path.get(2).is_some_and(|key| key == "vary")
+}
+
+/// Whether the value at `path` selects cells by a workload key that is varied.
+pub fn selects_by_workload_key(path: &[String]) -> bool {
+    let (kind, inside) = split_at_table(path);
+    let (("gate", ["where", rest @ ..]) | ("bench", ["skip", rest @ ..])) = (kind, &inside[..])
+    else {
+        return false;
+    };
+    let key = without_index(rest)
+        .first()
+        .and_then(|axis| axis.split('.').next());
+    key.is_some_and(|key| WORKLOAD_KEYS.of(key).is_some())
 }
 
 /// Whether the value at `path` is the path of an input file, or a list of them.
@@ -36,9 +73,6 @@ pub fn holds_paths(path: &[String]) -> bool {
     match (kind, &inside[..]) {
         ("endpoint", ["fingerprint" | "ca" | "tokenizer"]) => true,
         ("workload", [owner, "file"]) => FILE_OWNERS.contains(owner),
-        ("bench", ["vary", key]) => key
-            .strip_suffix(".file")
-            .is_some_and(|owner| FILE_OWNERS.contains(&owner)),
         _ => false,
     }
 }

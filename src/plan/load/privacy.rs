@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::paths::{holds_paths, split_at_table};
-use crate::secret::{is_credential_name, is_secret_name, means_no_key};
+use super::paths::{holds_paths, is_varied, split_at_table};
+use crate::secret::{CredentialSearch, is_credential_name, is_secret_name, means_no_key};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Privacy {
@@ -29,10 +29,28 @@ impl Privacy {
             ("endpoint", ["key" | "headers", ..]) => Self::Secret,
             ("endpoint" | "telemetry", ["url" | "metrics_url" | "proxy", ..]) => Self::Url,
             ("endpoint", ["start" | "stop", ..]) | ("finally", _) => Self::Private,
-            ("workload", ["model" | "reasoning_effort"]) => Self::Public,
+            ("workload", ["body", .., name]) if is_credential_name(name) => Self::Secret,
+            ("workload", ["model" | "reasoning_effort"]) if !is_varied(path) => Self::Public,
             ("workload", _) => Self::Private,
             _ => Self::Public,
         }
+    }
+}
+
+/// How to look for credentials inside the text at `path`. None for a prompt, which is sent as it is
+/// written, whatever it says.
+pub fn credential_search(path: &[String]) -> Option<CredentialSearch> {
+    if Privacy::at(path) == Privacy::Url {
+        return Some(CredentialSearch::Url);
+    }
+    let (kind, inside) = split_at_table(path);
+    match (kind, &inside[..]) {
+        ("endpoint", ["start" | "stop" | "probes" | "snapshots" | "headers", ..])
+        | ("telemetry", ["processes", ..])
+        | ("finally", _) => Some(CredentialSearch::Settings),
+        ("workload", ["body", ..]) => Some(CredentialSearch::Text),
+        ("workload", _) => None,
+        _ => Some(CredentialSearch::Text),
     }
 }
 
@@ -42,7 +60,6 @@ pub fn spells_out_secret(value: &Value, path: &[String]) -> bool {
     match (value, Privacy::at(path), &inside[..]) {
         (Value::String(text), ..) if means_no_key(text) => false,
         (Value::String(_), Privacy::Secret, inside) => inside.iter().any(|key| is_secret_name(key)),
-        (Value::String(_), Privacy::Private, ["body", .., name]) => is_credential_name(name),
         (Value::Array(words), Privacy::Private, _) if kind != "workload" => {
             command_has_secret(words)
         }

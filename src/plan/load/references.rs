@@ -2,18 +2,23 @@
 //! recorded plan.
 
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 use secrecy::SecretString;
 use serde_json::Value;
 
 use super::error::Problem;
-use super::paths::{ReferenceKind, children, holds_paths, split_at_table};
-use super::privacy::{Privacy, spells_out_secret};
-use crate::http_url::{may_hold_secret, public_url};
+use super::paths::{ReferenceKind, children, holds_paths, selects_by_workload_key, split_at_table};
+use super::privacy::{Privacy, credential_search, spells_out_secret};
+
 use crate::json;
-use crate::secret::{HIDDEN, is_secret_name, means_no_key};
+use crate::secret::{
+    CredentialSearch, HIDDEN, is_setting_a_credential, means_no_key, protect, protect_from_echo,
+};
+use crate::text::replace_ranges;
 
 const MAX_VALUE_MIB: u64 = 64;
 
@@ -57,8 +62,8 @@ pub struct Dependencies {
     pub optional_files: IndexSet<PathBuf>,
     /// Each variable that it reads, and whether it must be set.
     pub variables: IndexMap<String, bool>,
-    /// The secrets that it read.
-    pub secrets: Vec<SecretString>,
+    /// Whether a credential is written out in it, such as a URL's password.
+    pub has_written_credentials: bool,
     /// Whether a workload has text from a file or a variable, which must not reach the results.
     pub has_private_text: bool,
 }
@@ -72,6 +77,8 @@ pub struct Resolved {
     pub problems: Vec<Problem>,
     /// The paths of values that were not looked up, and stand as a placeholder.
     pub placeholders: Vec<Vec<String>>,
+    /// The texts that were looked up, and may not be shown.
+    pub private_texts: Vec<SecretString>,
 }
 
 /// Follows every reference in `recorded`, and turns `recorded` into what results may hold.
@@ -80,6 +87,7 @@ pub fn resolve(recorded: &mut Value, folder: &Path, access: Access) -> Resolved 
         folder,
         access,
         path: Vec::new(),
+        previous_item: String::new(),
         found: Resolved::default(),
     };
     let tree = resolver.resolve(recorded);
@@ -94,6 +102,8 @@ struct Resolver<'a> {
     access: Access,
     /// The path of the value that is being resolved.
     path: Vec<String>,
+    /// The text before it in its list, which in a command may be the flag that names it.
+    previous_item: String,
     found: Resolved,
 }
 
@@ -102,6 +112,13 @@ struct Reference {
     name: String,
     default: Option<Value>,
     privacy: Privacy,
+}
+
+impl Reference {
+    /// A variable such as `API_KEY` holds a secret wherever the plan uses it.
+    fn is_named_as_secret(&self) -> bool {
+        is_setting_a_credential(&self.name)
+    }
 }
 
 enum Lookup {
@@ -126,11 +143,8 @@ impl Resolver<'_> {
                 .into_iter()
                 .map(|(key, child)| (key.clone(), self.resolve_child(key, child)))
                 .collect(),
-            Value::Array(_) => children(recorded)
-                .into_iter()
-                .map(|(key, child)| self.resolve_child(key, child))
-                .collect(),
-            Value::String(url) if Privacy::at(&self.path) == Privacy::Url => self.resolve_url(url),
+            Value::Array(_) => self.resolve_list(recorded),
+            Value::String(text) => self.resolve_text(text),
             other => other.clone(),
         }
     }
@@ -149,14 +163,59 @@ impl Resolver<'_> {
         resolved
     }
 
-    fn resolve_url(&mut self, recorded: &mut String) -> Value {
-        let url = recorded.clone();
-        if url.contains(HIDDEN) && self.access == Access::Run {
-            let help = format!("give it again with --set {}=URL", self.path.join("."));
-            self.report("this URL's credentials were not recorded", &help);
+    fn resolve_list(&mut self, recorded: &mut Value) -> Value {
+        let mut items = Vec::new();
+        for (index, item) in children(recorded) {
+            let item = self.resolve_child(index, item);
+            self.previous_item = item.as_str().unwrap_or_default().into();
+            items.push(item);
         }
-        *recorded = public_url(&url);
-        url.into()
+        self.previous_item.clear();
+        items.into()
+    }
+
+    fn resolve_text(&mut self, recorded: &mut String) -> Value {
+        let text = recorded.clone();
+        let was_redacted = text.contains(HIDDEN) && credential_search(&self.path).is_some();
+        if was_redacted && self.access == Access::Run {
+            let key = self
+                .path
+                .iter()
+                .take_while(|key| key.parse::<usize>().is_err())
+                .join(".");
+            let what = if Privacy::at(&self.path) == Privacy::Url {
+                "URL"
+            } else {
+                "VALUE"
+            };
+            let help = format!("give it again with --set {key}={what}");
+            self.report("the credentials in this value were not recorded", &help);
+        }
+        let credentials = self.protect_credentials(&text);
+        if !credentials.is_empty() {
+            self.found.dependencies.has_written_credentials = true;
+            *recorded = replace_ranges(&text, credentials, |_| HIDDEN.into());
+        }
+        text.into()
+    }
+
+    /// Finds the credentials inside the text of the value that is being resolved.
+    fn protect_credentials(&self, text: &str) -> Vec<Range<usize>> {
+        let Some(search) = credential_search(&self.path) else {
+            return Vec::new();
+        };
+        let credentials = search.find_after(&self.previous_item, text);
+        // A server's URL is taken apart when it is connected to, which tells more exactly.
+        if search != CredentialSearch::Url {
+            for range in &credentials {
+                let credential = &text[range.clone()];
+                protect(credential);
+                if let Some((_user, password)) = credential.split_once(':') {
+                    protect(password);
+                }
+            }
+        }
+        credentials
     }
 
     fn follow(&mut self, recorded: &mut Value, kind: ReferenceKind) -> Value {
@@ -164,12 +223,17 @@ impl Resolver<'_> {
             ReferenceKind::Env => recorded["env"].clone(),
             ReferenceKind::File => self.resolve_child("file".into(), &mut recorded["file"]),
         };
+        let name = json::to_text(&name);
+        // A cell holds such a value by its name, so that is what selects the cell.
+        if selects_by_workload_key(&self.path) {
+            return label_of_reference(&name);
+        }
         let default = recorded
             .get_mut("default")
             .map(|default| self.resolve_child("default".into(), default));
         let reference = Reference {
             kind,
-            name: json::to_text(&name),
+            name,
             default,
             privacy: Privacy::at(&self.path),
         };
@@ -193,13 +257,17 @@ impl Resolver<'_> {
                 return self.missing(name, &why);
             }
         };
-        let is_public = match reference.privacy {
-            Privacy::Public => true,
-            Privacy::Url => value.as_str().is_some_and(|url| !may_hold_secret(url)),
-            Privacy::Private | Privacy::Secret => false,
-        };
-        if kind == ReferenceKind::Env && is_public {
+        let has_credentials = !self.protect_credentials(&json::to_text(&value)).is_empty();
+        let is_public = matches!(reference.privacy, Privacy::Public | Privacy::Url)
+            && !has_credentials
+            && !reference.is_named_as_secret();
+        // Offline commands need every setting of a bench or a gate, and read no file.
+        let (table, _) = split_at_table(&self.path);
+        let is_wanted = kind == ReferenceKind::Env || ["bench", "gate"].contains(&table);
+        if is_public && is_wanted {
             recorded.clone_from(&value);
+        } else if !is_public {
+            self.found.private_texts.push(json::to_text(&value).into());
         }
         value
     }
@@ -252,11 +320,16 @@ impl Resolver<'_> {
         } else {
             text.trim()
         };
-        let sounds_secret = is_secret_name(&reference.name)
-            || self.path.last().is_some_and(|key| is_secret_name(key));
-        let is_secret = reference.privacy == Privacy::Secret || (is_private && sounds_secret);
-        if is_secret && !means_no_key(text) {
-            self.found.dependencies.secrets.push(text.into());
+        let key = self.path.last().map_or("", String::as_str);
+        // A server quotes a model's name in its lists and complaints, apart from any prompt.
+        let is_private_model = is_private && split_at_table(&self.path).1 == ["model"];
+        if !means_no_key(text) {
+            // A header with an ordinary name may hold an ordinary value, such as the model's name.
+            if reference.is_named_as_secret() || is_setting_a_credential(key) {
+                protect(text.trim());
+            } else if reference.privacy == Privacy::Secret || is_private_model {
+                protect_from_echo(text);
+            }
         }
         self.found.dependencies.has_private_text |= is_private;
         text.into()
@@ -269,7 +342,7 @@ impl Resolver<'_> {
 
     fn placeholder(&mut self, name: &str) -> Value {
         self.found.placeholders.push(self.path.clone());
-        format!("<{name}>").into()
+        label_of_reference(name)
     }
 
     fn report(&mut self, message: &str, help: &str) {
@@ -277,4 +350,23 @@ impl Resolver<'_> {
             .problems
             .push(Problem::at(&self.path, message).help(help));
     }
+}
+
+fn label_of_reference(name: &str) -> Value {
+    format!("<{name}>").into()
+}
+
+/// A recorded value as a cell's axis shows it: each reference in it is `<name>`.
+pub fn labelled(recorded: &Value, path: &mut Vec<String>) -> Value {
+    if let Some(kind) = ReferenceKind::of(recorded, path) {
+        let name = &recorded[kind.key()];
+        return label_of_reference(&json::to_text(name.get("env").unwrap_or(name)));
+    }
+    let mut label = recorded.clone();
+    for (key, child) in children(&mut label) {
+        path.push(key);
+        *child = labelled(child, path);
+        path.pop();
+    }
+    label
 }

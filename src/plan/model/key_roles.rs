@@ -74,6 +74,7 @@ pub const PLAN_KEYS: KeyRoles = key_roles!(Plan {
     bench: Layout,
     gate: Layout,
     tree: Layout,
+    varied: Layout,
 });
 
 pub const ENDPOINT_KEYS: KeyRoles = key_roles!(Endpoint {
@@ -157,3 +158,13 @@ pub const BENCH_KEYS: KeyRoles = key_roles!(Bench {
     skip: Layout,
     columns: Layout,
 });
+
+/// The kind of table whose key an axis of `vary` sets.
+pub fn table_varied_by(axis: &str) -> &'static str {
+    let key = axis.split('.').next().unwrap_or_default();
+    if BENCH_KEYS.of(key).is_some_and(Role::can_vary) {
+        "bench"
+    } else {
+        "workload"
+    }
+}

@@ -41,6 +41,20 @@ pub struct Plan {
     /// The tree that the typed fields came from, for making variants of them. It holds secrets as text.
     #[serde(skip)]
     pub tree: Value,
+    /// The values on each axis of `vary`, by bench and then by axis.
+    #[serde(skip)]
+    pub varied: IndexMap<String, IndexMap<String, Vec<VariedValue>>>,
+}
+
+/// One value on an axis of `vary`. It may be private, so it has a form for each use.
+#[derive(Clone)]
+pub struct VariedValue {
+    /// What is sent.
+    pub resolved: Value,
+    /// What the work's identity holds: a private value is still its `{ env }` or `{ file }`.
+    pub recorded: Value,
+    /// What the cell's axis holds: a private value is `<name>`.
+    pub label: Value,
 }
 
 /// Keys shared by every table of a kind.
@@ -63,7 +77,7 @@ impl Plan {
         name: &str,
         patch: &Value,
     ) -> serde_json::Result<T> {
-        let mut table = self.tree[kind][name].clone();
+        let mut table = without_axis_lists(&self.tree[kind][name]);
         json::merge(&mut table, patch);
         T::deserialize(&table)
     }
@@ -97,4 +111,17 @@ impl Plan {
                 .collect(),
         }
     }
+}
+
+/// A copy of a table for one cell to keep. A bench's `vary` and `skip` are left out, since they
+/// grow with the number of cells.
+pub fn without_axis_lists(table: &Value) -> Value {
+    let Value::Object(fields) = table else {
+        return table.clone();
+    };
+    let kept = fields
+        .iter()
+        .filter(|(key, _)| *key != "vary" && *key != "skip");
+    kept.map(|(key, value)| (key.clone(), value.clone()))
+        .collect()
 }

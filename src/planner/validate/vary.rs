@@ -4,7 +4,6 @@ use serde_json::Value;
 
 use super::table::TableCheck;
 use super::{bench, workload};
-use crate::json::Object;
 use crate::plan::{BENCH_KEYS, Bench, Plan, Problem, Role, Workload, explain};
 use crate::planner::cell::Cell;
 use crate::planner::expand::{BenchAxes, Variation};
@@ -16,13 +15,13 @@ pub fn checked_prototype(
     workload: &str,
     variation: &Variation,
 ) -> Result<Cell, Vec<Problem>> {
-    if let Some(axis) = variation.axes.keys().find(|axis| is_reserved(axis)) {
+    if let Some((axis, _)) = variation.0.iter().find(|(axis, _)| is_reserved(axis)) {
         let message = format!("`{axis}` cannot go in `vary`; list it as an axis of the bench");
         return Err(vec![
             Problem::at(&["bench", bench_name, "vary", axis], message).about_key(),
         ]);
     }
-    let is_varied = !variation.axes.is_empty();
+    let is_varied = !variation.0.is_empty();
     let cell = match axes.prototype(plan, workload, variation) {
         Ok(cell) => cell,
         Err(error) if is_varied => {
@@ -70,15 +69,14 @@ fn blame_axis(
     variation: &Variation,
     error: &serde_json::Error,
 ) -> Problem {
-    let mut applied = Object::new();
-    for (axis, value) in &variation.axes {
-        applied.insert(axis.clone(), value.clone());
-        let so_far = Variation::new(applied.clone());
+    let mut so_far = Variation::default();
+    for &(axis, value) in &variation.0 {
+        so_far.0.push((axis, value));
         let bench_error = plan
-            .variant::<Bench>("bench", bench_name, &so_far.bench_patch)
+            .variant::<Bench>("bench", bench_name, &so_far.patch("bench").resolved)
             .err();
         let workload_error = plan
-            .variant::<Workload>("workload", workload, &so_far.workload_patch)
+            .variant::<Workload>("workload", workload, &so_far.patch("workload").resolved)
             .err();
         for message in bench_error
             .into_iter()
@@ -90,7 +88,7 @@ fn blame_axis(
                 return explain(
                     &["bench", bench_name, "vary", axis].map(String::from),
                     &message,
-                    value,
+                    &value.resolved,
                 );
             }
         }
