@@ -7,6 +7,16 @@ use serde_json::{Value, json};
 
 use crate::json::without_nulls;
 
+/// Where a `body` can set the most and the fewest tokens to generate.
+const CAP_FIELDS: [&str; 5] = [
+    "/n_predict",
+    "/max_tokens",
+    "/max_output_tokens",
+    "/sampling_params/max_new_tokens",
+    "/max_completion_tokens",
+];
+const MINIMUM_FIELDS: [&str; 2] = ["/min_tokens", "/sampling_params/min_new_tokens"];
+
 #[derive(Clone, Debug, Default)]
 pub struct GenerationRequest {
     pub model: String,
@@ -34,6 +44,32 @@ impl GenerationRequest {
         self.messages
             .iter()
             .map(|message| text_of(&message["content"]))
+    }
+
+    /// The most tokens that the server is asked for.
+    pub fn cap(&self) -> Option<u64> {
+        let mut in_body = CAP_FIELDS
+            .iter()
+            .filter_map(|field| Some((*field, self.extra.pointer(field)?)));
+        match in_body.next() {
+            // Beside the workload's own cap, this field only says which name to send it under.
+            Some(("/max_completion_tokens", cap)) => self.max_tokens.or(cap.as_u64()),
+            Some((_, cap)) => cap.as_u64(),
+            None => self.max_tokens,
+        }
+    }
+
+    /// For a request that is cut short on purpose, such as a warm-up. A server refuses a minimum that
+    /// is over the cap.
+    pub fn hold_body_to_max_tokens(&mut self) {
+        let Some(cap) = self.max_tokens else { return };
+        for field in CAP_FIELDS.iter().chain(&MINIMUM_FIELDS) {
+            if let Some(tokens) = self.extra.pointer_mut(field)
+                && tokens.as_u64().is_some_and(|tokens| tokens > cap)
+            {
+                *tokens = cap.into();
+            }
+        }
     }
 
     /// What an API without messages is sent.

@@ -103,8 +103,8 @@ pub fn conclude(
     failure: Option<&Failure>,
 ) -> Exit {
     let concluded = recorder.conclude(plan, baseline, failure);
-    print_beside_verdict(&report::render(Format::Text, &[recorder.results]).unwrap_or_default());
-    concluded.unwrap_or_else(|error| {
+    let mut results = recorder.results;
+    let exit = concluded.unwrap_or_else(|error| {
         // Whatever stopped the plan, such as a full disk, is likely to be the cause of this too.
         if failure.is_none() {
             print_error(&error.into());
@@ -112,7 +112,10 @@ pub fn conclude(
         failure.map_or(Exit::NoMeasurement, |failure| {
             failure.exit.max(Exit::NoMeasurement)
         })
-    })
+    });
+    results.set_exit(exit);
+    print_beside_verdict(&report::render(Format::Text, &[results]).unwrap_or_default());
+    exit
 }
 
 fn resume_command(path: &Path, plan: &CheckedPlan, args: &PerformArgs) -> String {

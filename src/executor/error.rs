@@ -67,7 +67,13 @@ impl ExecutorError {
             Self::Plan(_) | Self::Rendezvous(RendezvousError::OtherJob(_)) => Exit::WrongInput,
             Self::Prepare(error) if error.is_in_plan() => Exit::WrongInput,
             Self::Recording(error) => error.exit(),
-            Self::Interrupted => Exit::Interrupted,
+            Self::Interrupted
+            | Self::Finally(ProcessError::Interrupted(_))
+            | Self::Process {
+                cause: ProcessError::Interrupted(_),
+                ..
+            } => Exit::Interrupted,
+            Self::Cleanup(error) => error.exit(),
             _ => Exit::NoMeasurement,
         }
     }

@@ -1,10 +1,12 @@
 //! The one template engine, set up for prompts, and for models' own chat templates.
 
 use std::io::{self, Write};
+use std::sync::LazyLock;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, UndefinedBehavior};
+use regex::Regex;
 use serde_json::Value;
 
 use crate::api::GenerationRequest;
@@ -14,6 +16,8 @@ use crate::random::Rng;
 /// million.
 const FUEL: u64 = 20_000_000;
 const MAX_OUTPUT_MIB: usize = 128;
+/// The most operators in one tag, and the most `elif` tags in a template.
+const MAX_CHAIN: usize = 500;
 
 /// The variable that seeds a rendering's `number()` and `date()`.
 pub const RANDOM_SEED: &str = "_chance";
@@ -25,6 +29,8 @@ pub enum TemplateError {
     OutOfFuel,
     #[error("the template's output is over the limit of {MAX_OUTPUT_MIB} MiB")]
     TooMuchOutput,
+    #[error("the template has an expression or an `if` with more than {MAX_CHAIN} steps")]
+    ChainTooLong,
     #[error("{what} on line {line} of the template")]
     Invalid { what: String, line: usize },
     #[error("the chat template failed: {0}")]
@@ -52,6 +58,32 @@ fn engine(syntax: Result<SyntaxConfig, Error>) -> Environment<'static> {
     engine.set_auto_escape_callback(|_| AutoEscape::None);
     engine.set_fuel(Some(FUEL));
     engine
+}
+
+/// minijinja limits how deep brackets and blocks may nest, but not a chain such as `1 + 1 + ...`. It
+/// compiles one by recursion, so a long one would overflow the stack.
+fn check_chains(text: &str) -> Result<(), TemplateError> {
+    const STRING: &str = r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"#;
+    static TAG: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = format!(r#"(?s)\{{[{{%](?:{STRING}|[^"'])*?(?:[}}%]\}}|\z)"#);
+        Regex::new(&pattern).expect("the pattern is valid")
+    });
+    static STRING_OR_OPERATOR: LazyLock<Regex> = LazyLock::new(|| {
+        let operator = r"[-+*/%~|.(\[<>=]|\b(?:and|or|not|if|in|is|elif)\b";
+        Regex::new(&format!("(?s){STRING}|{operator}")).expect("the pattern is valid")
+    });
+    let mut branches = 0;
+    for tag in TAG.find_iter(text) {
+        let mut operators = 0;
+        for token in STRING_OR_OPERATOR.find_iter(tag.as_str()) {
+            branches += usize::from(token.as_str() == "elif");
+            operators += usize::from(!token.as_str().starts_with(['"', '\'']));
+        }
+        if operators.max(branches) > MAX_CHAIN {
+            return Err(TemplateError::ChainTooLong);
+        }
+    }
+    Ok(())
 }
 
 struct BoundedOutput(Vec<u8>);
@@ -116,6 +148,7 @@ fn random_date(state: &mut State) -> String {
 impl Templates {
     /// Compiles a template, and returns the variables that it needs.
     pub fn add(&mut self, text: &str) -> Result<Vec<String>, TemplateError> {
+        check_chains(text)?;
         self.0
             .add_template_owned(text.to_owned(), text.to_owned())?;
         let mut needed = Vec::from_iter(self.0.get_template(text)?.undeclared_variables(false));
@@ -149,6 +182,7 @@ impl ChatTemplate {
         engine.add_function("raise_exception", |why: String| {
             Err::<(), _>(Error::new(ErrorKind::InvalidOperation, why))
         });
+        check_chains(text)?;
         engine.add_template_owned("chat", text.to_owned())?;
         Ok(Self(engine))
     }

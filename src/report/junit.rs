@@ -3,8 +3,8 @@
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::sections::describe_cell_verdict;
-use crate::analysis::{CellRuns, by_cell};
-use crate::results::{Results, Status, Verdict, describe_cell, varying_axes};
+use crate::analysis::{CellRuns, by_cell, exit_of};
+use crate::results::{Exit, Results, Status, Verdict, describe_cell, varying_axes};
 use crate::text::printable;
 
 fn failure() -> TestCaseStatus {
@@ -71,6 +71,17 @@ fn suite(file: &Results) -> TestSuite {
             "the plan ran to its end",
             error(),
             "the file is unfinished",
+        ));
+    } else if file
+        .end
+        .as_ref()
+        .is_some_and(|end| Exit::from_code(end.exit) > Some(exit_of(file)))
+    {
+        suite.add_test_case(case(
+            "runs",
+            "the plan ended well",
+            error(),
+            "there was an error after the last run",
         ));
     }
     suite

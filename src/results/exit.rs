@@ -1,7 +1,9 @@
 //! The exit codes.
 
+use strum::IntoEnumIterator;
+
 /// Later variants outrank earlier ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter)]
 pub enum Exit {
     Passed,
     Inconclusive,
@@ -12,6 +14,10 @@ pub enum Exit {
 }
 
 impl Exit {
+    pub fn from_code(code: u8) -> Option<Self> {
+        Self::iter().find(|exit| exit.code() == code)
+    }
+
     pub fn code(self) -> u8 {
         match self {
             Self::Passed => 0,

@@ -10,6 +10,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::axes::cell_key;
+use super::exit::Exit;
 use super::lines::{LineReader, ReadError, ReadErrorCause, starts_like_request, type_of};
 use super::records::{
     End, FORMAT, GateVerdict, Header, Run, ServerInfo, ServerRecord, TelemetrySample,
@@ -182,6 +183,13 @@ impl Results {
     /// Whether the plan was performed to its end.
     pub fn is_finished(&self) -> bool {
         self.end.as_ref().is_some_and(|end| end.stopped.is_none())
+    }
+
+    /// Changes the verdict that a report gives. The file itself is not changed.
+    pub fn set_exit(&mut self, exit: Exit) {
+        if let Some(end) = &mut self.end {
+            end.exit = exit.code();
+        }
     }
 
     pub fn is_simulated(&self) -> bool {

@@ -10,6 +10,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::command_output::OutputRelay;
 use super::control_client::ControlClient;
@@ -42,6 +43,8 @@ pub enum ProcessError {
          that ends it"
     )]
     UrlTaken,
+    #[error("`{0}` was interrupted")]
+    Interrupted(&'static str),
     #[error("it did not answer within {}", format_duration(*.0))]
     NotReady(Duration),
 }
@@ -121,23 +124,27 @@ impl ProcessGroup {
     }
 }
 
-/// Runs the command that the plan gives as `key`.
+/// Runs the command that the plan gives as `key`. It is ended if it outlasts `limit`, or by `cancel`.
 pub async fn run_to_completion(
     key: &'static str,
     words: &[String],
     folder: &Path,
     limit: Duration,
+    cancel: &CancellationToken,
 ) -> Result<(), ProcessError> {
     let mut group = ProcessGroup::spawn(words, folder)?;
-    match timeout(limit, group.leader.wait()).await {
-        Ok(Ok(status)) if status.success() => Ok(()),
-        Ok(Ok(status)) => Err(ProcessError::Failed { key, status }),
-        Ok(Err(cause)) => Err(ProcessError::Wait { key, cause }),
-        Err(_) => {
-            group.end().await;
-            Err(ProcessError::TimedOut { key, limit })
-        }
-    }
+    let waited = cancel
+        .run_until_cancelled(timeout(limit, group.leader.wait()))
+        .await;
+    let error = match waited {
+        Some(Ok(Ok(status))) if status.success() => return Ok(()),
+        Some(Ok(Ok(status))) => return Err(ProcessError::Failed { key, status }),
+        Some(Ok(Err(cause))) => return Err(ProcessError::Wait { key, cause }),
+        Some(Err(_)) => ProcessError::TimedOut { key, limit },
+        None => ProcessError::Interrupted(key),
+    };
+    group.end().await;
+    Err(error)
 }
 
 /// Whether a server is up and has loaded its model. A route that it lacks or guards is still an
@@ -222,10 +229,15 @@ impl ManagedServer {
         })
     }
 
-    pub async fn stop(&mut self, folder: &Path) -> Result<(), ProcessError> {
+    pub async fn stop(
+        &mut self,
+        folder: &Path,
+        cancel: &CancellationToken,
+    ) -> Result<(), ProcessError> {
         let stopped = match &self.endpoint.stop {
             Some(words) => {
-                run_to_completion("stop", words, folder, self.endpoint.timeout.ready.0).await
+                run_to_completion("stop", words, folder, self.endpoint.timeout.ready.0, cancel)
+                    .await
             }
             None => Ok(()),
         };

@@ -27,6 +27,21 @@ pub(super) struct ReadTimes {
     pub by_kernel: bool,
 }
 
+pub(super) enum IdleState {
+    Usable,
+    /// The server has closed it, or has sent something unasked.
+    Closed,
+    /// The server may be about to time it out.
+    TooOld,
+}
+
+/// Whether more can come on a connection. TLS can say that nothing will while TCP stays open.
+#[derive(PartialEq)]
+pub(super) enum Flow {
+    Open,
+    Ended,
+}
+
 pub struct Connection {
     stream: TcpStream,
     tls: Option<Box<ClientConnection>>,
@@ -136,10 +151,10 @@ impl Connection {
         &mut self,
         bytes: &[u8],
         mut sink: impl FnMut(&[u8]) -> Result<(), RequestError>,
-    ) -> Result<(), RequestError> {
+    ) -> Result<Flow, RequestError> {
         match &mut self.tls {
             Some(session) => decrypt(session, bytes, sink),
-            None => sink(bytes),
+            None => sink(bytes).map(|()| Flow::Open),
         }
     }
 
@@ -212,10 +227,9 @@ impl Connection {
         error
     }
 
-    /// Whether the server has neither closed it nor sent anything, and is not about to time it out.
-    pub(super) fn is_usable(&mut self) -> bool {
+    pub(super) fn idle_state(&mut self) -> IdleState {
         if clock::now() - self.last_read.arrived > MAX_IDLE {
-            return false;
+            return IdleState::TooOld;
         }
         let mut buffer = [0; 2048];
         let refuse_text = |_: &[u8]| {
@@ -223,13 +237,13 @@ impl Connection {
         };
         loop {
             match self.receive(&mut buffer) {
-                Ok(None) => return true,
-                Ok(Some([])) | Err(_) => return false,
+                Ok(None) => return IdleState::Usable,
+                Ok(Some([])) | Err(_) => return IdleState::Closed,
                 // Bytes with no text in them are TLS session tickets, which come unasked and are
                 // harmless.
                 Ok(Some(bytes)) => {
-                    if self.decode(bytes, refuse_text).is_err() {
-                        return false;
+                    if self.decode(bytes, refuse_text) != Ok(Flow::Open) {
+                        return IdleState::Closed;
                     }
                 }
             }
@@ -241,9 +255,9 @@ fn decrypt(
     session: &mut ClientConnection,
     mut bytes: &[u8],
     mut sink: impl FnMut(&[u8]) -> Result<(), RequestError>,
-) -> Result<(), RequestError> {
+) -> Result<Flow, RequestError> {
     while !bytes.is_empty() && session.read_tls(&mut bytes).map_err(tls::failure)? > 0 {
-        session.process_new_packets().map_err(tls::failure)?;
+        let state = session.process_new_packets().map_err(tls::failure)?;
         let mut plaintext = session.reader();
         while let Ok(text) = plaintext.fill_buf()
             && !text.is_empty()
@@ -252,8 +266,11 @@ fn decrypt(
             sink(text)?;
             plaintext.consume(len);
         }
+        if state.peer_has_closed() {
+            return Ok(Flow::Ended);
+        }
     }
-    Ok(())
+    Ok(Flow::Open)
 }
 
 pub(super) fn broken(error: io::Error) -> RequestError {

@@ -1,18 +1,18 @@
 //! How to reach one server: its URL, headers, TLS and proxy. Timed and untimed requests share it.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use itertools::Itertools;
-use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use rustls::ClientConfig;
 use secrecy::{ExposeSecret, SecretString};
 
+use super::addresses::Addresses;
+use super::habits::ServerHabits;
 use super::tls::{self, TlsConfigError};
 use crate::http_url::{Url, UrlError, parse_url};
 use crate::secret::{
@@ -57,9 +57,8 @@ pub struct Connector {
     pub(super) tls: Arc<ClientConfig>,
     pub(super) proxy: Option<Proxy>,
     pub(super) connect_timeout: Duration,
-    /// The address that last answered, so that later connections skip the lookup and the dead
-    /// addresses.
-    pub(super) address: Mutex<Option<SocketAddr>>,
+    pub(super) addresses: Addresses,
+    pub habits: ServerHabits,
 }
 
 impl Connector {
@@ -104,7 +103,8 @@ impl Connector {
             tls: Arc::new(tls),
             proxy,
             connect_timeout: settings.connect_timeout,
-            address: Mutex::default(),
+            addresses: Addresses::default(),
+            habits: ServerHabits::default(),
         })
     }
 

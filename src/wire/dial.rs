@@ -1,7 +1,6 @@
 //! Opens a connection: TCP, then any proxy's tunnel, then any TLS handshake.
 
 use std::io;
-use std::net::SocketAddr;
 
 use rustls::ClientConnection;
 use rustls::pki_types::ServerName;
@@ -59,36 +58,16 @@ fn bare_host(url: &Url) -> &str {
     url.host_str().unwrap_or_default().trim_matches(['[', ']'])
 }
 
-/// Connects to the first of the host's addresses that answers.
 async fn connect(connector: &Connector) -> io::Result<TcpStream> {
     let url = connector
         .proxy
         .as_ref()
         .map_or(&connector.base, |proxy| &proxy.url);
-    let remembered = *connector.address.lock();
-    let addresses: Vec<SocketAddr> = match remembered {
-        Some(address) => vec![address],
-        None => {
-            let port = url.port_or_known_default().unwrap_or(80);
-            tokio::net::lookup_host((bare_host(url), port))
-                .await?
-                .collect()
-        }
-    };
-    let mut failure = io::Error::other("the host has no address");
-    for address in &addresses {
-        let share_of_timeout = connector.connect_timeout / addresses.len() as u32;
-        match timeout(share_of_timeout, TcpStream::connect(address)).await {
-            Ok(Ok(stream)) => {
-                *connector.address.lock() = Some(*address);
-                return Ok(stream);
-            }
-            Ok(Err(error)) => failure = error,
-            Err(elapsed) => failure = elapsed.into(),
-        }
-    }
-    *connector.address.lock() = None;
-    Err(failure)
+    let port = url.port_or_known_default().unwrap_or(80);
+    connector
+        .addresses
+        .connect(bare_host(url), port, connector.connect_timeout)
+        .await
 }
 
 async fn tunnel(stream: &mut TcpStream, server: &Url, proxy: &Proxy) -> io::Result<()> {

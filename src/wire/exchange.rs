@@ -11,7 +11,7 @@ use ureq_proto::client::{Call, RecvBodyResult, RecvResponseResult, SendRequestRe
 use ureq_proto::http::{HeaderValue, Request, Response, header};
 
 use super::clock::Micros;
-use super::connection::Connection;
+use super::connection::{Connection, Flow};
 use super::connector::Connector;
 use crate::http_url::Url;
 use crate::request_error::{RequestError, RequestErrorKind};
@@ -103,7 +103,7 @@ impl Exchange {
             return self.state.close();
         }
         let arrived = self.connection.last_arrival();
-        self.connection.decode(received, |bytes| {
+        let flow = self.connection.decode(received, |bytes| {
             self.is_answered = true;
             if self.unparsed.is_empty() {
                 let used = self.state.parse(bytes, arrived, sink)?;
@@ -119,7 +119,11 @@ impl Exchange {
                 );
             }
             Ok(())
-        })
+        })?;
+        match flow {
+            Flow::Open => Ok(()),
+            Flow::Ended => self.state.close(),
+        }
     }
 
     pub(super) fn has_ended(&self) -> bool {

@@ -1,10 +1,12 @@
 //! Timed connections, HTTP and SSE framing. Nothing here knows about language models.
 
+mod addresses;
 pub mod clock;
 mod connection;
 mod connector;
 mod dial;
 mod exchange;
+mod habits;
 mod pool;
 mod read_batching;
 mod reader;

@@ -46,9 +46,7 @@ pub fn main(args: GateArgs) -> Result<Exit, CliError> {
     }
     results.gates = gates;
     let exit = exit_of(&results);
-    if let Some(end) = &mut results.end {
-        end.exit = exit.code();
-    }
+    results.set_exit(exit);
     print_beside_verdict(&report::render(args.format, &[results])?);
     Ok(exit)
 }

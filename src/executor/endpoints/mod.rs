@@ -8,11 +8,13 @@ use std::sync::Arc;
 
 pub use connect::{open_target, problems_on};
 use indexmap::{IndexMap, IndexSet};
+use tokio_util::sync::CancellationToken;
 
 use self::connect::control_client;
 use super::error::ExecutorError;
 use super::progress::{LiveStatus, Stage};
 use super::requests::{PromptSources, SizedWorkload};
+use super::signals::cancel_on_signal;
 use super::target::Target;
 use crate::plan::{LoadedPlan, Timeouts};
 use crate::planner::{Cell, CheckedPlan};
@@ -118,7 +120,8 @@ impl<'a> Endpoints<'a> {
             .as_ref()
             .is_some_and(|running| running.name != name)
         {
-            self.stop().await?;
+            // An interruption drops this call, and `close` then stops the server.
+            self.stop(&CancellationToken::new()).await?;
         }
         if self.is_managed(name) && self.running.is_none() {
             self.start(name).await?;
@@ -176,20 +179,21 @@ impl<'a> Endpoints<'a> {
 
     /// The server stays in `running` until it has stopped, so that an interruption here does not
     /// lose it.
-    async fn stop(&mut self) -> Result<(), ExecutorError> {
+    async fn stop(&mut self, cancel: &CancellationToken) -> Result<(), ExecutorError> {
         let Some(server) = &mut self.running else {
             return Ok(());
         };
         self.live.enter(Stage::StoppingServer);
-        let stopped = server.stop(self.loaded.folder()).await;
+        let stopped = server.stop(self.loaded.folder(), cancel).await;
         let endpoint = server.name.clone();
         self.running = None;
         stopped.map_err(|cause| ExecutorError::Process { endpoint, cause })
     }
 
-    /// Stops what was started and runs `finally`, however the plan ended.
+    /// Stops what was started and runs `finally`, however the plan ended. A signal that
+    /// comes now ends the command that is running.
     pub async fn close(mut self) -> Result<(), ExecutorError> {
-        let stopped = self.stop().await;
+        let stopped = self.stop(&cancel_on_signal()).await;
         let plan = &self.loaded.plan;
         if let Some(words) = &plan.finally
             && !self.is_rehearsal
@@ -200,9 +204,15 @@ impl<'a> Endpoints<'a> {
                 .values()
                 .map(|endpoint| endpoint.timeout.ready.0);
             let limit = limits.max().unwrap_or(Timeouts::default().ready.0);
-            run_to_completion("finally", words, self.loaded.folder(), limit)
-                .await
-                .map_err(ExecutorError::Finally)?;
+            run_to_completion(
+                "finally",
+                words,
+                self.loaded.folder(),
+                limit,
+                &cancel_on_signal(),
+            )
+            .await
+            .map_err(ExecutorError::Finally)?;
         }
         stopped
     }

@@ -87,6 +87,10 @@ impl LoadClient {
         }
     }
 
+    pub(super) fn lead_time(&self) -> Micros {
+        self.target.server.client.connector.habits.lead_time()
+    }
+
     /// The output tokens that have come since this was last called.
     pub fn take_received_tokens(&self) -> u64 {
         self.received_tokens.swap(0, Relaxed)
@@ -97,7 +101,7 @@ impl LoadClient {
         let now = clock::now();
         let times = StartTimes {
             scheduled: now,
-            slot_free: now,
+            connect_from: now,
         };
         let completed = self
             .complete(PreparedRequest::new(&self.target, spec), times, 0)

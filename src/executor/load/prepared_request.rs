@@ -7,7 +7,7 @@ use super::reply_checks::ReplyChecks;
 use crate::api::{Decoder, GenerationRequest};
 use crate::executor::target::Target;
 use crate::prompt::{Expectation, FollowUp};
-use crate::results::{KeptText, Request};
+use crate::results::{KeptText, Phase, Request};
 use crate::server::CacheControl;
 use crate::wire::clock::Micros;
 
@@ -52,10 +52,13 @@ impl PreparedRequest {
         {
             spec.request.extra["sim_reply"] = expect.example();
         }
+        if !matches!(spec.record.phase, Phase::Measure | Phase::Background) {
+            spec.request.hold_body_to_max_tokens();
+        }
         let request = &spec.request;
         let mut record = std::mem::take(&mut spec.record);
         record.salt = spec.cache.salt.clone();
-        record.asked.max_tokens = request.max_tokens;
+        record.asked.max_tokens = request.cap();
         if spec.keep_text {
             let prompt = request.texts().last().unwrap_or_default().into();
             record.text = Some(KeptText {

@@ -18,11 +18,11 @@ use crate::wire::{Connection, ConnectionPool, Ending, Exchange, Finished};
 /// the server saw the request.
 const CLOSE_RACE: Micros = 100_000;
 
-/// When a request should start, and since when it has had a slot to start in.
+/// When a request should start, and from when it could have got its connection.
 #[derive(Clone, Copy)]
 pub struct StartTimes {
     pub scheduled: Micros,
-    pub slot_free: Micros,
+    pub connect_from: Micros,
 }
 
 /// Sends one run's requests on one worker.
@@ -65,11 +65,16 @@ impl Sender {
                 Err(error) => return record_outcome(*reply, Err(error), record),
             };
             let finished = receiving.await;
+            let habits = &self.pool.connector.habits;
             if !lost_close_race(&finished) {
+                if finished.exchange.connection.is_reused {
+                    habits.note_reused();
+                }
                 return self.conclude(*finished, record);
             }
+            habits.note_closed_after_reply();
             record.flags.push(Flag::Resent);
-            times.slot_free = clock::now();
+            times.connect_from = clock::now();
             *reply = finished.handler;
         }
     }
@@ -105,7 +110,8 @@ impl Sender {
         } else {
             self.pool.take().await?
         };
-        let connected = times.slot_free + (clock::now() - began);
+        // The time that connecting takes is the server's and the network's.
+        let connected = times.connect_from + (clock::now() - began);
         if times.scheduled > clock::now() {
             clock::sleep_until(times.scheduled).await;
         }

@@ -19,11 +19,11 @@ use crate::prompt::PromptError;
 use crate::results::Phase;
 use crate::wire::clock::{self, Micros};
 
-/// How long before its time an arrival takes a slot, so that any new connection is open by then.
-const LEAD_TIME: Micros = 200_000;
 /// A dead server refuses at once. After this many failures in a row no more is sent, or the disk
 /// would fill.
 const MAX_FAILURES_IN_A_ROW: u64 = 100;
+const FIRST_HOLD: Micros = 10_000;
+const MAX_HOLD: Micros = 1_000_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -77,12 +77,19 @@ pub struct RequestCounts {
     ended: AtomicU64,
     failed: AtomicU64,
     failed_in_a_row: AtomicU64,
+    last_success_took: AtomicU64,
 }
 
 impl RequestCounts {
     pub fn ended(&self) -> u64 {
         self.ended.load(Relaxed)
     }
+}
+
+/// How a request and the rest of its conversation ended.
+struct Ending {
+    at: Micros,
+    is_ok: bool,
 }
 
 /// What the slots of one load share.
@@ -151,7 +158,11 @@ impl PreparedLoad {
             .on_each_worker(first_requests.min(queued), Slots::open_connections)
             .await?;
 
-        let lead_time = if shape.is_open_loop { LEAD_TIME } else { 0 };
+        let lead_time = if shape.is_open_loop {
+            slots.client.lead_time()
+        } else {
+            0
+        };
         let start = start.unwrap_or(clock::now() + lead_time);
         slots
             .on_each_worker(shape.slots, |slots, worker, count| {
@@ -212,28 +223,67 @@ impl Slots {
     }
 
     async fn run_slot(self: Arc<Self>, worker: usize, start: Micros) {
+        let cancel = &self.client.cancel;
         let mut slot_free = start;
-        while let Some(Some(prepared)) = self
-            .client
-            .cancel
+        let mut failures_in_a_row = 0;
+        while let Some(Some((prepared, times))) = cancel
             .run_until_cancelled(self.next_request(start, slot_free))
             .await
         {
-            let scheduled = prepared.due.map_or(slot_free, |due| start + due);
             // Boxed, so that the idle slots of an open loop stay small.
-            slot_free = Box::pin(self.converse(
-                prepared,
-                StartTimes {
-                    scheduled,
-                    slot_free,
-                },
-                worker,
-            ))
-            .await;
+            let ending = Box::pin(self.converse(prepared, times, worker)).await;
+            slot_free = ending.at;
+            failures_in_a_row = if ending.is_ok {
+                0
+            } else {
+                failures_in_a_row + 1
+            };
+            let held_until = times.scheduled + self.hold_after(failures_in_a_row);
+            if held_until > slot_free {
+                cancel
+                    .run_until_cancelled(clock::sleep_until(held_until))
+                    .await;
+                slot_free = held_until;
+            }
+        }
+        self.client.senders[worker].pool.close_one();
+    }
+
+    /// The least time for which a failed request holds its slot.
+    ///
+    /// A slot that is refused at once would otherwise send as fast as it can until the `duration` is
+    /// over, and fill the disk. It is never held for longer than a good reply takes, so a stream that
+    /// is refused still counts for at least as many requests as one that is served.
+    fn hold_after(&self, failures_in_a_row: u32) -> Micros {
+        if failures_in_a_row == 0 || self.shape.duration.is_none() || self.is_run_lost() {
+            return 0;
+        }
+        let longest = match self.counts.last_success_took.load(Relaxed) {
+            0 => MAX_HOLD,
+            took => took.min(MAX_HOLD),
+        };
+        FIRST_HOLD
+            .saturating_mul(2u64.saturating_pow(failures_in_a_row - 1))
+            .min(longest)
+    }
+
+    /// Waits until it is time to connect for a request.
+    async fn sleep_until_lead_time(&self, scheduled: Micros, slot_free: Micros) -> StartTimes {
+        let wake = scheduled.saturating_sub(self.client.lead_time());
+        if wake > clock::now() {
+            tokio::time::sleep_until(clock::instant(wake)).await;
+        }
+        StartTimes {
+            scheduled,
+            connect_from: slot_free.max(wake),
         }
     }
 
-    async fn next_request(&self, start: Micros, slot_free: Micros) -> Option<PreparedRequest> {
+    async fn next_request(
+        &self,
+        start: Micros,
+        slot_free: Micros,
+    ) -> Option<(PreparedRequest, StartTimes)> {
         // Holding the lock while waiting keeps arrivals in order, and the other slots asleep.
         let mut queue = self.queue.lock().await;
         if self.gave_up.load(Relaxed) || self.is_over(slot_free) {
@@ -246,10 +296,17 @@ impl Slots {
         if prepared.record.phase == Phase::Measure {
             self.measuring_since.get_or_init(|| slot_free);
         }
-        if let Some(due) = prepared.due {
-            sleep_until_lead_time(start + due).await;
-        }
-        Some(prepared)
+        let scheduled = prepared.due.map_or(slot_free, |due| start + due);
+        // Before an open loop starts, its slots are already free.
+        let free_since = if slot_free == start && self.shape.is_open_loop {
+            0
+        } else {
+            slot_free
+        };
+        Some((
+            prepared,
+            self.sleep_until_lead_time(scheduled, free_since).await,
+        ))
     }
 
     fn is_over(&self, time: Micros) -> bool {
@@ -259,13 +316,13 @@ impl Slots {
         }
     }
 
-    /// Sends a request and the rest of its conversation, and returns when the slot became free.
+    /// Sends a request and the rest of its conversation.
     async fn converse(
         &self,
         mut prepared: PreparedRequest,
         mut times: StartTimes,
         worker: usize,
-    ) -> Micros {
+    ) -> Ending {
         let client = &self.client;
         loop {
             let CompletedRequest {
@@ -274,7 +331,8 @@ impl Slots {
                 conversation,
                 ended,
             } = client.complete(prepared, times, worker).await;
-            self.count(record.ok);
+            let is_ok = record.ok;
+            self.count(is_ok, ended.saturating_sub(times.scheduled));
             let mut next = None;
             let mut unsent = Vec::new();
             match conversation {
@@ -286,45 +344,46 @@ impl Slots {
             for record in unsent {
                 client.save(Box::new(record));
             }
-            let Some(spec) = next else { return ended };
-            times = StartTimes {
-                scheduled: ended + clock::micros(spec.think_time),
-                slot_free: ended,
+            let Some(spec) = next else {
+                return Ending { at: ended, is_ok };
             };
+            let scheduled = ended + clock::micros(spec.think_time);
             prepared = PreparedRequest::new(&client.target, spec);
-            client
+            let waiting = self.sleep_until_lead_time(scheduled, ended);
+            // A turn that is cancelled is still recorded.
+            times = client
                 .cancel
-                .run_until_cancelled(sleep_until_lead_time(times.scheduled))
-                .await;
+                .run_until_cancelled(waiting)
+                .await
+                .unwrap_or(times);
         }
     }
 
-    fn count(&self, is_ok: bool) {
+    fn is_run_lost(&self) -> bool {
+        // In this order, `ended` includes every request that `failed` does.
+        let failed = self.counts.failed.load(Relaxed);
+        let requests = self.shape.planned_requests.unwrap_or(self.counts.ended());
+        failed as f64 > self.shape.max_errors * requests as f64
+    }
+
+    fn count(&self, is_ok: bool, took: Micros) {
         let counts = &self.counts;
-        let ended = counts.ended.fetch_add(1, Relaxed) + 1;
+        counts.ended.fetch_add(1, Relaxed);
         if is_ok {
             counts.failed_in_a_row.store(0, Relaxed);
+            counts.last_success_took.store(took, Relaxed);
             return;
         }
-        let failed = counts.failed.fetch_add(1, Relaxed) + 1;
+        counts.failed.fetch_add(1, Relaxed);
         let in_a_row = counts.failed_in_a_row.fetch_add(1, Relaxed) + 1;
-        let is_run_lost = failed as f64
-            > self.shape.max_errors * self.shape.planned_requests.unwrap_or(ended) as f64;
         // One bad moment can fail every stream of a closed loop at once.
         let at_once = if self.shape.is_open_loop {
             0
         } else {
             self.shape.slots as u64
         };
-        if is_run_lost && in_a_row >= MAX_FAILURES_IN_A_ROW + at_once {
+        if self.is_run_lost() && in_a_row >= MAX_FAILURES_IN_A_ROW + at_once {
             self.gave_up.store(true, Relaxed);
         }
-    }
-}
-
-async fn sleep_until_lead_time(scheduled: Micros) {
-    let wake = scheduled.saturating_sub(LEAD_TIME);
-    if wake > clock::now() {
-        tokio::time::sleep_until(clock::instant(wake)).await;
     }
 }

@@ -4,59 +4,50 @@ use figment::Figment;
 use figment::providers::Serialized;
 use serde_json::Value;
 
+use super::paths::{FILE_OWNERS, ReferenceKind, split_at_table};
 use crate::json::Object;
 
-/// How deep a table such as `[workload.NAME]` lies in the plan.
-const TABLE_DEPTH: usize = 2;
-
-/// Keys that say one thing in different ways. A higher layer's choice among them replaces a lower
-/// one's.
-struct Alternatives {
-    /// How deep the table that holds them lies.
-    depth: usize,
-    keys: &'static [&'static str],
+/// Keys that say one thing in different ways, in the table at `path`. A higher layer's choice among
+/// them replaces a lower one's. A table whose keys the user makes up, such as `body`, has none.
+fn alternatives(table: &Value, path: &[String]) -> &'static [&'static str] {
+    let (kind, inside) = split_at_table(path);
+    match (kind, &inside[..]) {
+        ("workload", []) if path.len() == 2 => &["prompt", "prompts", "mix", "trace"],
+        ("bench", []) if path.len() == 2 => &["requests", "requests_per_stream", "duration"],
+        ("workload", [owner]) if FILE_OWNERS.contains(owner) => {
+            &["file", "builtin", "paragraph", "size"]
+        }
+        _ if ReferenceKind::of(table, path).is_some() => &["env", "file"],
+        _ => &[],
+    }
 }
-
-const ALTERNATIVES: [Alternatives; 3] = [
-    Alternatives {
-        depth: TABLE_DEPTH,
-        keys: &["prompt", "prompts", "mix", "trace"],
-    },
-    Alternatives {
-        depth: TABLE_DEPTH,
-        keys: &["requests", "requests_per_stream", "duration"],
-    },
-    Alternatives {
-        depth: TABLE_DEPTH + 1,
-        keys: &["env", "file", "builtin", "paragraph", "size"],
-    },
-];
 
 /// Merges `layers`, lowest first, and then puts `[defaults]` under each endpoint, workload and
 /// bench.
 pub fn merge_plan(layers: &[&Value]) -> Value {
-    let mut plan = merge(layers, 0);
+    let mut plan = merge(layers, Vec::new());
     for kind in ["endpoint", "workload", "bench"] {
         let defaults = plan["defaults"][kind].clone();
         let Some(Value::Object(tables)) = plan.get_mut(kind) else {
             continue;
         };
-        for table in tables.values_mut() {
+        for (name, table) in tables {
             if defaults.is_object() && table.is_object() {
-                *table = merge(&[&defaults, table], TABLE_DEPTH);
+                *table = merge(&[&defaults, table], vec![kind.into(), name.clone()]);
             }
         }
     }
     plan
 }
 
-fn merge(layers: &[&Value], depth: usize) -> Value {
+/// `path` is where the layers lie in the plan.
+fn merge(layers: &[&Value], mut path: Vec<String>) -> Value {
     let mut figment = Figment::new();
     for layer in layers {
         figment = figment.merge(Serialized::defaults(layer));
     }
     let mut merged = figment.extract().unwrap_or_else(|_| Object::new().into());
-    drop_replaced_alternatives(&mut merged, layers, depth);
+    drop_replaced_alternatives(&mut merged, layers, &mut path);
     restore_order(&mut merged, layers);
     merged
 }
@@ -65,17 +56,19 @@ fn values_of<'a>(layers: &[&'a Value], key: &str) -> Vec<&'a Value> {
     layers.iter().filter_map(|layer| layer.get(key)).collect()
 }
 
-fn drop_replaced_alternatives(merged: &mut Value, layers: &[&Value], depth: usize) {
+fn drop_replaced_alternatives(merged: &mut Value, layers: &[&Value], path: &mut Vec<String>) {
     let Value::Object(table) = merged else { return };
-    for group in ALTERNATIVES.iter().filter(|group| group.depth == depth) {
-        let chooses = |layer: &&&Value| group.keys.iter().any(|key| layer.get(key).is_some());
-        if let Some(highest) = layers.iter().rfind(chooses) {
-            table
-                .retain(|key, _| !group.keys.contains(&key.as_str()) || highest.get(key).is_some());
+    for layer in layers.iter().rev() {
+        let keys = alternatives(layer, path);
+        if keys.iter().any(|key| layer.get(key).is_some()) {
+            table.retain(|key, _| !keys.contains(&key.as_str()) || layer.get(key).is_some());
+            break;
         }
     }
     for (key, value) in table {
-        drop_replaced_alternatives(value, &values_of(layers, key), depth + 1);
+        path.push(key.clone());
+        drop_replaced_alternatives(value, &values_of(layers, key), path);
+        path.pop();
     }
 }
 

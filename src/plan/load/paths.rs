@@ -9,7 +9,7 @@ use crate::plan::model::{WORKLOAD_KEYS, table_varied_by};
 /// Workload keys whose tables have a `file` of their own: a dataset, a corpus, a trace or images.
 pub const FILE_OWNERS: [&str; 4] = ["prompts", "filler", "trace", "images"];
 /// Tables whose keys the user makes up, so that one called `env` or `file` means nothing special.
-pub const FREE_FORM: [&str; 9] = [
+const FREE_FORM: [&str; 9] = [
     "vars",
     "body",
     "headers",

@@ -131,15 +131,12 @@ pub fn verdict(results: &Results) -> (Tone, String) {
         facts.push("the plan did not run to its end".into());
     }
 
-    let was_interrupted = results
+    let judged = exit_of(results);
+    let recorded = results
         .end
         .as_ref()
-        .is_some_and(|end| end.exit == Exit::Interrupted.code());
-    let exit = if was_interrupted {
-        Exit::Interrupted
-    } else {
-        exit_of(results)
-    };
+        .and_then(|end| Exit::from_code(end.exit));
+    let exit = judged.max(recorded.unwrap_or(judged));
     let (tone, word) = match exit {
         Exit::Passed if results.header.shard.is_some() => {
             (Tone::Plain, "ONE SHARD, to be merged before it is judged")
@@ -148,7 +145,10 @@ pub fn verdict(results: &Results) -> (Tone, String) {
         Exit::Failed => (Tone::Bad, "FAIL"),
         Exit::Inconclusive => (Tone::Doubtful, "INCONCLUSIVE"),
         Exit::Interrupted => (Tone::Doubtful, "INTERRUPTED"),
-        Exit::NoMeasurement | Exit::WrongInput => (Tone::Bad, "NO VALID MEASUREMENT"),
+        Exit::NoMeasurement | Exit::WrongInput if judged == Exit::NoMeasurement => {
+            (Tone::Bad, "NO VALID MEASUREMENT")
+        }
+        Exit::NoMeasurement | Exit::WrongInput => (Tone::Bad, "ERROR after the last run"),
     };
     let simulated = if results.is_simulated() {
         " (simulated)"

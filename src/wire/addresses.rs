@@ -1,0 +1,64 @@
+//! The addresses of one host. A name with several is usually a pool of servers, so connections take
+//! them in turn.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::timeout;
+
+/// Those that have not failed, with the next to use first. Empty until the host is looked up.
+#[derive(Default)]
+pub struct Addresses(Mutex<VecDeque<SocketAddr>>);
+
+impl Addresses {
+    /// Connects to the next address that answers. The host is looked up again once none does.
+    pub async fn connect(&self, host: &str, port: u16, limit: Duration) -> io::Result<TcpStream> {
+        let mut candidates = self.take_turn();
+        if candidates.is_empty() {
+            let found = lookup_host((host, port)).await?.collect();
+            self.remember(found);
+            candidates = self.take_turn();
+        }
+        let mut failure = io::Error::other("the host has no address");
+        for address in &candidates {
+            let share_of_limit = limit / candidates.len() as u32;
+            match timeout(share_of_limit, TcpStream::connect(address)).await {
+                Ok(Ok(stream)) => {
+                    // A host's IPv4 and IPv6 addresses are the same servers twice.
+                    self.0
+                        .lock()
+                        .retain(|other| other.is_ipv4() == address.is_ipv4());
+                    return Ok(stream);
+                }
+                Ok(Err(error)) => failure = error,
+                Err(elapsed) => failure = elapsed.into(),
+            }
+            self.0.lock().retain(|other| other != address);
+        }
+        Err(failure)
+    }
+
+    /// Another connection may have looked the host up meanwhile, and have taken its turn.
+    fn remember(&self, found: VecDeque<SocketAddr>) {
+        let mut addresses = self.0.lock();
+        if addresses.is_empty() {
+            *addresses = found;
+        }
+    }
+
+    /// The addresses in the order to try them. The next call starts one further on in their family.
+    fn take_turn(&self) -> VecDeque<SocketAddr> {
+        let mut addresses = self.0.lock();
+        let order = addresses.clone();
+        if let Some(first) = addresses.pop_front() {
+            let is_same_family = |other: &&SocketAddr| other.is_ipv4() == first.is_ipv4();
+            let last_of_family = addresses.iter().take_while(is_same_family).count();
+            addresses.insert(last_of_family, first);
+        }
+        order
+    }
+}
