@@ -176,6 +176,35 @@ impl MetricsPage {
         self.values(wanted).into_iter().reduce(|a, b| a + b)
     }
 
+    /// One value for all the series that match. Counters and gauges of amounts, such as requests or
+    /// watts, add up. Of any other gauge, such as a temperature or a share, the highest is taken.
+    pub fn combined(&self, wanted: &Series) -> Option<f64> {
+        const AMOUNTS: [&str; 11] = [
+            "requests",
+            "reqs",
+            "queue",
+            "running",
+            "waiting",
+            "tokens",
+            "blocks",
+            "bytes",
+            "power",
+            "watts",
+            "connections",
+        ];
+        const SHARES: [&str; 5] = ["ratio", "perc", "percent", "rate", "per"];
+        let name = wanted.name.to_lowercase();
+        let has_any = |words: &[&str]| {
+            name.split(['_', ':', '.'])
+                .any(|word| words.contains(&word))
+        };
+        if self.is_counter(&wanted.name) || (has_any(&AMOUNTS) && !has_any(&SHARES)) {
+            self.sum(wanted)
+        } else {
+            self.values(wanted).into_iter().reduce(f64::max)
+        }
+    }
+
     pub fn is_counter(&self, name: &str) -> bool {
         let has_counter_name = ["_total", "_count", "_sum", "_bucket"]
             .iter()

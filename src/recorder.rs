@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use crate::analysis::{analyse_run, exit_of, judge, measure};
+use crate::analysis::{Basis, analyse_run, exit_of, judge, measure};
 use crate::hash::sha256_json;
 use crate::plan::{LoadedPlan, PlanError, git};
 use crate::planner::CheckedPlan;
@@ -106,7 +106,7 @@ impl Recorder {
     }
 
     pub fn add_request(&mut self, request: Request, spec: &RunSpec) -> Result<(), RecordingError> {
-        let measured = measure(request, spec.window);
+        let measured = measure(request, spec);
         self.writer.queue(Record::Request(RequestWithMetrics {
             request: &measured.request,
             metrics: &measured.metrics,
@@ -161,11 +161,6 @@ impl Recorder {
         failure: Option<&Failure>,
     ) -> Result<Exit, RecordingError> {
         let results = &mut self.results;
-        // A shard is judged when it is merged.
-        results.gates = match results.header.shard {
-            None => judge(&plan.gates, &plan.cells, results, baseline),
-            Some(_) => Vec::new(),
-        };
         let stopped = failure.and_then(|failure| failure.stopped.as_deref());
         let mut end = End {
             time: time_now(),
@@ -173,6 +168,12 @@ impl Recorder {
             stopped: stopped.map(|why| truncated(why, MAX_STOP_CHARS)),
         };
         results.end = Some(end.clone());
+        // A shard is judged when it is merged.
+        results.gates = match results.header.shard {
+            None => judge(plan, Basis::AsRun, results, baseline),
+            Some(_) => Vec::new(),
+        };
+
         let exit = exit_of(results).max(failure.map_or(Exit::Passed, |failure| failure.exit));
         end.exit = exit.code();
         for gate in &results.gates {

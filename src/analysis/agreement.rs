@@ -26,7 +26,8 @@ impl Agreement {
     pub fn add_pairs(&mut self, pairs: &[RunPair]) {
         for pair in pairs.iter().filter(|pair| is_greedy(pair.base)) {
             for (base, new) in pair.base.hashes.iter().zip(&pair.new.hashes) {
-                if base.index == new.index && base.output.is_some() && new.output.is_some() {
+                // A request that now fails has not given the same output.
+                if base.index == new.index && base.output.is_some() {
                     self.add(base.output == new.output);
                 }
             }

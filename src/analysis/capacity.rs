@@ -8,6 +8,8 @@ use crate::json::Object;
 use crate::plan::{LoadAxis, Search};
 use crate::results::{Results, cell_key};
 
+/// What `missed` says of a rate that met every limit, and was not sustained.
+pub const GROWING_QUEUE: &str = "sustained";
 const SEARCH_GROWTH: f64 = 4.0;
 const DEFAULT_SEARCH_PRECISION: f64 = 0.05;
 
@@ -44,51 +46,64 @@ pub fn ladder_of(axes: &Object) -> Object {
     shared
 }
 
+pub fn load_of(cell: &CellRuns) -> Option<f64> {
+    cell.number(load_axis(cell.axes).name())
+}
+
 struct Rung<'a> {
     load: f64,
     met_slo: bool,
-    cell: CellRuns<'a>,
+    cell: &'a CellRuns<'a>,
 }
 
 /// The capacity of every ladder and search that has an SLO.
 pub fn capacities(results: &Results) -> Vec<Capacity> {
-    let mut ladders = IndexMap::<String, Vec<Rung>>::new();
-    for cell in by_cell(results).into_values() {
-        if let Some(met_slo) = cell.met_slo()
-            && let Some(load) = cell.number(load_axis(cell.axes).name())
-        {
-            let key = cell_key(&ladder_of(cell.axes));
-            ladders.entry(key).or_default().push(Rung {
-                load,
-                met_slo,
-                cell,
-            });
-        }
+    let cells = by_cell(results);
+    let mut ladders = IndexMap::<String, Vec<&CellRuns>>::new();
+    for cell in cells.values().filter(|cell| cell.met_slo().is_some()) {
+        ladders
+            .entry(cell_key(&ladder_of(cell.axes)))
+            .or_default()
+            .push(cell);
     }
-    ladders.into_values().map(capacity_of).collect()
+    ladders.into_values().filter_map(Capacity::of).collect()
 }
 
-fn capacity_of(mut rungs: Vec<Rung>) -> Capacity {
-    rungs.sort_by(|a, b| a.load.total_cmp(&b.load));
-    let best = rungs.iter().take_while(|rung| rung.met_slo).last();
-    let miss = rungs.iter().find(|rung| !rung.met_slo);
-    Capacity {
-        cell: ladder_of(rungs[0].cell.axes),
-        axis: load_axis(rungs[0].cell.axes),
-        capacity: best.map_or(0.0, |rung| rung.load),
-        loads: rungs.len(),
-        runs: best.map_or(0, |rung| rung.cell.valid().count()),
-        missed_at: miss.map(|rung| rung.load),
-        missed: miss.and_then(|rung| most_missed_limit(&rung.cell)),
+impl Capacity {
+    /// From the cells of one ladder. None if none of them has been judged by an SLO.
+    pub fn of<'a>(cells: impl IntoIterator<Item = &'a CellRuns<'a>>) -> Option<Self> {
+        let rung = |cell: &'a CellRuns<'a>| {
+            Some(Rung {
+                load: load_of(cell)?,
+                met_slo: cell.met_slo()?,
+                cell,
+            })
+        };
+        let mut rungs: Vec<Rung> = cells.into_iter().filter_map(rung).collect();
+        rungs.sort_by(|a, b| a.load.total_cmp(&b.load));
+        let axes = rungs.first()?.cell.axes;
+        let best = rungs.iter().take_while(|rung| rung.met_slo).last();
+        let miss = rungs.iter().find(|rung| !rung.met_slo);
+        Some(Self {
+            cell: ladder_of(axes),
+            axis: load_axis(axes),
+            capacity: best.map_or(0.0, |rung| rung.load),
+            loads: rungs.len(),
+            runs: best.map_or(0, |rung| rung.cell.valid().count()),
+            missed_at: miss.map(|rung| rung.load),
+            missed: miss.and_then(|rung| most_missed_limit(rung.cell)),
+        })
     }
 }
 
 fn most_missed_limit(cell: &CellRuns) -> Option<String> {
-    let misses = cell
-        .valid()
-        .flat_map(|run| &run.slo)
-        .flat_map(|slo| &slo.missed);
-    let (limit, _) = misses.max_by_key(|(_, count)| **count)?;
+    let outcomes = || cell.valid().flat_map(|run| &run.slo);
+    if outcomes().all(|slo| slo.met) {
+        return Some(GROWING_QUEUE.into());
+    }
+    let (limit, _) = outcomes()
+        .flat_map(|slo| &slo.missed)
+        .max_by_key(|(_, count)| **count)?;
     Some(limit.clone())
 }
 

@@ -2,9 +2,9 @@
 
 use indexmap::IndexMap;
 
-use super::percentiles::Samples;
+use super::estimate::Estimate;
 use crate::json::Object;
-use crate::metric::{Combine, Figure};
+use crate::metric::Figure;
 use crate::results::{Results, Run, Status};
 
 #[derive(Clone)]
@@ -41,32 +41,20 @@ impl<'a> CellRuns<'a> {
             .collect()
     }
 
+    pub fn estimate(&self, figure: &Figure, part: Option<&str>) -> Option<Estimate> {
+        Estimate::of(&self.valid().collect::<Vec<_>>(), figure, part)
+    }
+
+    /// None also if the figure falls among requests that had no answer.
     pub fn value(&self, figure: &Figure, part: Option<&str>) -> Option<f64> {
-        let summary = Samples::from_iter(self.values(figure, part)).summary()?;
-        Some(match figure.definition().combine {
-            Combine::Median => summary.p50,
-            Combine::Mean => summary.mean,
-            Combine::Max => summary.max,
-            Combine::Min => summary.min,
-        })
+        Some(self.estimate(figure, part)?.value).filter(|value| value.is_finite())
     }
 
-    /// Whether some run had too few samples for a tail percentile.
-    pub fn is_thin(&self, figure: &Figure, part: Option<&str>) -> bool {
-        let Figure::Request(metric, statistic) = *figure else {
-            return false;
-        };
-        let mut summaries = self
-            .valid()
-            .filter_map(|run| run.metrics_of(part)?.summary(metric));
-        summaries.any(|summary| summary.n < statistic.min_samples())
-    }
-
-    /// Whether every run met the SLO. None until one has been judged.
+    /// Whether every run met the SLO with no growing queue. None until one has been judged.
     pub fn met_slo(&self) -> Option<bool> {
-        self.valid()
-            .filter_map(|run| run.slo.as_ref())
-            .map(|slo| slo.met)
+        let judged = self.valid().filter(|run| run.slo.is_some());
+        judged
+            .map(|run| !run.is_beyond_capacity())
             .reduce(|a, b| a && b)
     }
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::agreement::Agreement;
 use super::cells::CellRuns;
-use super::pairing::Pairing;
+use super::pairing::{Pairing, check_same_slo};
 use super::stats::PairedDifferences;
 use crate::json::Object;
 use crate::metric::Figure;
@@ -53,8 +53,9 @@ impl Comparison {
                 Ok(pairs) => {
                     outputs.add_pairs(&pairs);
                     for figure in figures(cell) {
-                        if let Some(differences) =
-                            PairedDifferences::of_figure(&pairs, &figure, None)
+                        if check_same_slo(&pairs, &figure).is_ok()
+                            && let Some(differences) =
+                                PairedDifferences::of_figure(&pairs, &figure, None)
                         {
                             comparison.changes.insert(figure, differences.change());
                         }

@@ -5,6 +5,7 @@ use itertools::Itertools;
 
 use super::cells::{CellRuns, by_cell};
 use crate::json::Object;
+use crate::metric::Figure;
 use crate::planner::{Purpose, WorkDifference, WorkIdentity};
 use crate::results::{Results, Run, cell_key};
 
@@ -15,14 +16,24 @@ pub struct RunPair<'a> {
     pub new: &'a Run,
 }
 
-#[derive(Debug, thiserror::Error)]
+impl RunPair<'_> {
+    /// Whether both sides are records of the same run, though perhaps by two analyses.
+    pub fn is_one_run(&self) -> bool {
+        self.base.id == self.new.id
+            && (self.base.analysis != self.new.analysis || self.new.has_figures_of(self.base))
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum PairingError {
     #[error("no baseline; give one with --baseline")]
     NoBaseline,
-    #[error("the baseline has no such cell")]
+    #[error("the baseline has no such cell; make a new baseline")]
     NoSuchCell,
-    #[error("no repetition is valid on both sides")]
+    #[error("no repetition is valid on both sides; `resume` the side that lacks one")]
     NoCommonRep,
+    #[error("the baseline is these same results; give one from another run")]
+    SameRuns,
     #[error("not comparable: {}", .0.iter().join(", "))]
     OtherWork(Vec<WorkDifference>),
 }
@@ -84,12 +95,13 @@ impl<'a> Pairing<'a> {
         self.base.contains_key(&self.key(axes))
     }
 
+    fn base_of(&self, axes: &Object) -> Option<&CellRuns<'a>> {
+        self.base.get(&self.key(axes))
+    }
+
     /// A cell's valid runs, each with the baseline's run of the same repetition.
     pub fn pairs(&self, cell: &CellRuns<'a>) -> Result<Vec<RunPair<'a>>, PairingError> {
-        let base_cell = self
-            .base
-            .get(&self.key(cell.axes))
-            .ok_or(PairingError::NoSuchCell)?;
+        let base_cell = self.base_of(cell.axes).ok_or(PairingError::NoSuchCell)?;
         let mut pairs = Vec::new();
         for new in cell.valid() {
             let Some(base) = base_cell.valid().find(|base| base.rep == new.rep) else {
@@ -106,5 +118,19 @@ impl<'a> Pairing<'a> {
             return Err(PairingError::NoCommonRep);
         }
         Ok(pairs)
+    }
+}
+
+/// Goodput and attainment compare only under one SLO. No other figure depends on it.
+pub fn check_same_slo(pairs: &[RunPair], figure: &Figure) -> Result<(), PairingError> {
+    let Some(pair) = pairs.first().filter(|_| figure.needs_slo()) else {
+        return Ok(());
+    };
+    let differences = WorkIdentity::of_run(pair.base)
+        .differences(&WorkIdentity::of_run(pair.new), Purpose::ComparableBySlo);
+    if differences.is_empty() {
+        Ok(())
+    } else {
+        Err(PairingError::OtherWork(differences))
     }
 }

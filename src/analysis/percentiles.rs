@@ -1,10 +1,11 @@
 //! Exact percentiles of any number of values, in memory that grows only with how many are
 //! different.
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use crate::metric::Summary;
-use crate::results::ms;
+use crate::results::{ValueCount, ms};
 
 /// Times below this many microseconds, which most gaps between tokens are, are counted in an array.
 const SHORT_TIMES: usize = 1 << 17;
@@ -34,6 +35,48 @@ impl Samples {
         self.sum += value;
     }
 
+    pub fn add_many(&mut self, ValueCount { value, count }: ValueCount) {
+        if count > 0 {
+            *self.counts.entry(value.to_bits()).or_default() += count;
+            self.n += count;
+            self.sum += value * count as f64;
+        }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.n
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.n == 0
+    }
+
+    /// Each different value with how often it came, in rising order.
+    pub fn counts(&self) -> Vec<ValueCount> {
+        let hashed = self.counts.iter().map(|(bits, count)| ValueCount {
+            value: f64::from_bits(*bits),
+            count: *count,
+        });
+        let short = (0..)
+            .zip(&self.short_times)
+            .filter(|(_, count)| **count > 0);
+        let short = short.map(|(time, count)| ValueCount {
+            value: ms(time),
+            count: *count,
+        });
+        let sorted = hashed
+            .chain(short)
+            .sorted_unstable_by(|a, b| a.value.total_cmp(&b.value));
+        let join = |a: ValueCount, b: ValueCount| {
+            if a.value != b.value {
+                return Err((a, b));
+            }
+            let count = a.count + b.count;
+            Ok(ValueCount { count, ..a })
+        };
+        sorted.coalesce(join).collect()
+    }
+
     /// Adds times in microseconds, as milliseconds. A file can hold a billion of them, and hashing
     /// each one would take longer than all the rest of its analysis.
     pub fn add_times(&mut self, times: &[u64]) {
@@ -51,29 +94,12 @@ impl Samples {
     }
 
     fn ranks(&self) -> Vec<Rank> {
-        let mut ranks: Vec<Rank> = self
-            .counts
-            .iter()
-            .map(|(bits, count)| Rank {
-                value: f64::from_bits(*bits),
-                at_or_below: *count,
-            })
-            .collect();
-        for (time, &count) in (0..).zip(&self.short_times) {
-            if count > 0 {
-                ranks.push(Rank {
-                    value: ms(time),
-                    at_or_below: count,
-                });
-            }
-        }
-        ranks.sort_unstable_by(|a, b| a.value.total_cmp(&b.value));
-        let mut below = 0;
-        for rank in &mut ranks {
-            rank.at_or_below += below;
-            below = rank.at_or_below;
-        }
-        ranks
+        let mut at_or_below = 0;
+        let rank = |ValueCount { value, count }| {
+            at_or_below += count;
+            Rank { value, at_or_below }
+        };
+        self.counts().into_iter().map(rank).collect()
     }
 
     pub fn summary(&self) -> Option<Summary> {
@@ -85,6 +111,10 @@ impl Samples {
             let index = share * (self.n - 1) as f64;
             let low = nth(index.floor());
             let high = nth(index.ceil());
+            // Two infinite values have no difference.
+            if low == high {
+                return without_float_noise(low);
+            }
             without_float_noise(low + (high - low) * index.fract())
         };
         Some(Summary {

@@ -1,8 +1,12 @@
 //! The metrics of one request, from its timeline.
 
 use super::optional_math::{per_second, rounded};
+use super::token_shares::{CountProblem, CountedEvents};
+use crate::hash::sha256;
 use crate::metric::{RequestMetric, RequestMetrics, RequestValue};
-use crate::results::{Channel, CountSource, Flag, OutputEvent, Request, TokenWindow, micros, ms};
+use crate::results::{
+    Channel, CountSource, Flag, OutputEvent, Phase, Request, RunSpec, TokenWindow, micros, ms,
+};
 
 /// Events this close, in microseconds, were sent together: no engine takes a step so quickly.
 const BURST_GAP: u64 = 100;
@@ -18,17 +22,22 @@ pub struct MeasuredRequest {
     /// None if the request failed, or had no output event.
     pub first_event: Option<OutputEvent>,
     pub last_event: Option<OutputEvent>,
+    pub count_problem: Option<CountProblem>,
     pub metrics: RequestMetrics,
 }
 
 /// Works out a request's metrics, and the counts and flags that follow from its timeline. Whatever
 /// an earlier analysis derived is replaced.
-pub fn measure(mut request: Request, window: Option<TokenWindow>) -> MeasuredRequest {
-    let events = if request.ok {
-        request.output_events()
-    } else {
-        Vec::new()
-    };
+pub fn measure(mut request: Request, spec: &RunSpec) -> MeasuredRequest {
+    let mut events = Vec::new();
+    let mut count_problem = None;
+    if request.ok {
+        let counted = CountedEvents::of(&request);
+        set_count_flags(&mut request, &counted);
+        set_unanswered_flags(&mut request, spec);
+        events = counted.events;
+        count_problem = counted.problem;
+    }
     if !events.is_empty() {
         set_clumped_flag(&mut request, &events);
         set_channel_counts(&mut request, &events);
@@ -37,13 +46,15 @@ pub fn measure(mut request: Request, window: Option<TokenWindow>) -> MeasuredReq
         request: &request,
         events: &events,
         decode: Pace::of(&events),
-        window,
+        window: spec.window,
+        count_problem,
     };
     let metrics = RequestMetrics::from_fn(|metric| formula(metric, &inputs));
     MeasuredRequest {
         request,
         first_event: events.first().copied(),
         last_event: events.last().copied(),
+        count_problem,
         metrics,
     }
 }
@@ -53,6 +64,7 @@ struct FormulaInputs<'a> {
     events: &'a [OutputEvent],
     decode: Option<Pace>,
     window: Option<TokenWindow>,
+    count_problem: Option<CountProblem>,
 }
 
 fn formula(metric: RequestMetric, inputs: &FormulaInputs) -> RequestValue {
@@ -61,6 +73,7 @@ fn formula(metric: RequestMetric, inputs: &FormulaInputs) -> RequestValue {
         events,
         decode,
         window,
+        count_problem,
     } = *inputs;
     let count = |tokens: Option<u64>| tokens.map(|tokens| tokens as f64);
     let value = match metric {
@@ -70,7 +83,7 @@ fn formula(metric: RequestMetric, inputs: &FormulaInputs) -> RequestValue {
             .find(|event| event.channel.has_answer())
             .map(|event| ms(event.at)),
         RequestMetric::E2eMs => request.e2e_ms,
-        RequestMetric::E2eTps => e2e_tps(request),
+        RequestMetric::E2eTps => e2e_tps(request, count_problem),
         RequestMetric::DecodeTps => decode.and_then(Pace::tokens_per_second),
         RequestMetric::TpotMs => decode.map(Pace::ms_per_token),
         RequestMetric::ReasoningTps => channel_tps(events, Channel::has_reasoning),
@@ -97,14 +110,18 @@ fn send_lag_ms(request: &Request) -> Option<f64> {
     ))
 }
 
-fn e2e_tps(request: &Request) -> Option<f64> {
-    if !request.ok {
+fn e2e_tps(request: &Request, problem: Option<CountProblem>) -> Option<f64> {
+    if !request.ok || matches!(problem, Some(CountProblem::Wrong { .. })) {
         return None;
     }
     per_second(request.output_tokens? as f64, micros(request.e2e_ms?))
 }
 
 fn prefill_tps(request: &Request, events: &[OutputEvent]) -> Option<f64> {
+    // The wait for the first event then holds the reasoning as well as the prefill.
+    if request.flags.contains(&Flag::HiddenReasoning) {
+        return None;
+    }
     let cached = match request.cached_tokens {
         Some(tokens) => tokens,
         // A cold prompt whose hits are not reported counts as all uncached.
@@ -192,12 +209,45 @@ fn is_flushed_buffer(events: &[OutputEvent]) -> bool {
 }
 
 fn set_clumped_flag(request: &mut Request, events: &[OutputEvent]) {
-    request.flags.retain(|flag| *flag != Flag::Clumped);
     // Accepted drafts leave the engine in bursts too.
     let is_held_back = request.speculation.is_none() && is_clumped(events);
-    if is_held_back || is_flushed_buffer(events) {
-        request.flags.push(Flag::Clumped);
+    request.set_flag(Flag::Clumped, is_held_back || is_flushed_buffer(events));
+}
+
+fn set_count_flags(request: &mut Request, counted: &CountedEvents) {
+    let found = counted.problem.map(|problem| match problem {
+        CountProblem::HeldBack => Flag::CountExceedsText,
+        CountProblem::Wrong { flag, .. } => flag,
+    });
+    for flag in [
+        Flag::OverCap,
+        Flag::CountExceedsText,
+        Flag::CountOmitsReasoning,
+    ] {
+        request.set_flag(flag, found == Some(flag));
     }
+    request.set_flag(Flag::HiddenReasoning, counted.has_hidden_reasoning);
+}
+
+fn set_unanswered_flags(request: &mut Request, spec: &RunSpec) {
+    // These are cut so short that they need have no output.
+    if matches!(
+        request.phase,
+        Phase::Warmup | Phase::Prime | Phase::Calibrate
+    ) {
+        return;
+    }
+    // A reply that was not streamed has no events, so only its hash tells.
+    let is_empty = request.timeline.events == 0
+        && !spec.no_output
+        && request.output_sha256 == Some(sha256(""));
+    // The first is OpenAI's name for it, and the second Anthropic's.
+    let is_filtered = matches!(
+        request.finish.as_deref(),
+        Some("content_filter" | "refusal")
+    );
+    request.set_flag(Flag::Empty, is_empty && !is_filtered);
+    request.set_flag(Flag::Filtered, is_filtered);
 }
 
 /// Counts reasoning and answer apart where the server's usage did not.
@@ -216,11 +266,12 @@ fn set_channel_counts(request: &mut Request, events: &[OutputEvent]) {
     if request.sources.reasoning != Some(CountSource::Usage) || is_disproved {
         let has_answer = events.iter().any(|event| event.channel.has_answer());
         let (tokens, source) = match last_reasoning {
-            None => (0, Some(CountSource::Difference)),
-            Some(_) if !has_answer => (output, Some(CountSource::Difference)),
-            Some(event) => (event.tokens.round() as u64, request.sources.events),
+            None => (Some(0), Some(CountSource::Difference)),
+            Some(_) if !has_answer => (Some(output), Some(CountSource::Difference)),
+            Some(event) if event.tokens.is_nan() => (None, None),
+            Some(event) => (Some(event.tokens.round() as u64), request.sources.events),
         };
-        request.reasoning_tokens = Some(tokens);
+        request.reasoning_tokens = tokens;
         request.sources.reasoning = source;
     }
     request.answer_tokens = request

@@ -63,7 +63,7 @@ pub fn mean_interval(values: &[f64]) -> Option<[f64; 2]> {
 }
 
 /// Why paired runs cannot decide a gate.
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Undecided {
     #[error("one pair of runs gives no interval; both sides need `reps` of 2 or more")]
     OnePair,
@@ -81,7 +81,7 @@ pub struct PairedDifferences {
 
 impl PairedDifferences {
     /// Each pair is a baseline's figure and then a new one.
-    fn new(pairs: &[(f64, f64)]) -> Option<Self> {
+    pub fn new(pairs: &[(f64, f64)]) -> Option<Self> {
         if pairs.is_empty() {
             return None;
         }
@@ -119,6 +119,11 @@ impl PairedDifferences {
         let high = self.relative(self.differences.mean + half_width)?;
         // No metric can lose more than all of itself.
         Some([low.max(-1.0), high])
+    }
+
+    /// Whether the whole 95% interval lies above no change.
+    pub fn has_risen(&self) -> bool {
+        self.differences.n >= 2 && self.differences.mean > self.differences.half_width(TAIL)
     }
 
     pub fn change(&self) -> Change {

@@ -144,7 +144,7 @@ impl MessageDecoder {
                 .map(|count| count.saturating_add(through_cache)),
             cached: self.cache_read,
             output: counts["output_tokens"].as_u64(),
-            reasoning: None,
+            reasoning: counts["output_tokens_details"]["thinking_tokens"].as_u64(),
         }
     }
 }

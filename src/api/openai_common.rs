@@ -68,6 +68,7 @@ struct Delta<'a> {
 struct ChunkUsage {
     prompt_tokens: Option<u64>,
     completion_tokens: Option<u64>,
+    total_tokens: Option<u64>,
     reasoning_tokens: Option<u64>,
     prompt_tokens_details: Option<TokenDetails>,
     completion_tokens_details: Option<TokenDetails>,
@@ -222,15 +223,29 @@ impl From<ChunkUsage> for Usage {
     fn from(usage: ChunkUsage) -> Self {
         let prompt_details = usage.prompt_tokens_details.unwrap_or_default();
         let output_details = usage.completion_tokens_details.unwrap_or_default();
+        let reasoning = output_details.reasoning_tokens.or(usage.reasoning_tokens);
+        let mut output = usage.completion_tokens;
+        // Some servers count the reasoning beside the completion, and not inside it.
+        if let Some(completion) = output
+            && let Some(reasoning) = reasoning
+        {
+            let both = completion.saturating_add(reasoning);
+            let total = usage
+                .prompt_tokens
+                .map(|prompt| prompt.saturating_add(both));
+            let adds_up = total.is_some() && total == usage.total_tokens;
+            if adds_up || (reasoning > completion && usage.total_tokens.is_none()) {
+                output = Some(both);
+            }
+        }
         Self {
             prompt: usage.prompt_tokens,
             cached: prompt_details.cached_tokens,
-            output: usage.completion_tokens,
-            reasoning: output_details.reasoning_tokens.or(usage.reasoning_tokens),
+            output,
+            reasoning,
         }
     }
 }
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -66,6 +66,19 @@ pub fn perform(
         return Err(CliError::CommandsNotAllowed);
     }
     let baseline = open_baseline(args.baseline.as_deref())?;
+    for gate in plan.undecidable() {
+        say(&format!("warning: {gate}"));
+    }
+    // A shard is given its baseline when it is merged.
+    if baseline.is_none()
+        && invocation.rendezvous.is_none()
+        && let Some(gate) = plan.gates.iter().find(|gate| gate.needs_baseline())
+    {
+        say(&format!(
+            "warning: gate `{}` cannot pass until it is given a --baseline, here or with `gate`",
+            gate.name
+        ));
+    }
     let live = Arc::<LiveStatus>::default();
     let display = ProgressDisplay::start(live.clone());
     let execution = execute(invocation, destination, &live, &|run| {

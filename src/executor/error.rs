@@ -5,6 +5,7 @@ use std::io;
 use super::load::LoadError;
 use super::progress::Stage;
 use super::requests::PrepareError;
+use crate::json::Difference;
 use crate::plan::PlanError;
 use crate::recorder::{Failure, RecordingError};
 use crate::request_error::RequestError;
@@ -41,6 +42,14 @@ pub enum ExecutorError {
         endpoint: String,
         cause: ProcessError,
     },
+    #[error(
+        "the server at endpoint `{endpoint}` is not the one that this file's runs measured \
+         ({change}); restore it, or use `rerun`"
+    )]
+    ServerChanged {
+        endpoint: String,
+        change: Difference,
+    },
     #[error(transparent)]
     Finally(ProcessError),
     #[error("cannot flush the cache: {0}")]
@@ -64,7 +73,9 @@ pub enum ExecutorError {
 impl ExecutorError {
     pub fn exit(&self) -> Exit {
         match self {
-            Self::Plan(_) | Self::Rendezvous(RendezvousError::OtherJob(_)) => Exit::WrongInput,
+            Self::Plan(_)
+            | Self::ServerChanged { .. }
+            | Self::Rendezvous(RendezvousError::OtherJob(_)) => Exit::WrongInput,
             Self::Prepare(error) if error.is_in_plan() => Exit::WrongInput,
             Self::Recording(error) => error.exit(),
             Self::Interrupted

@@ -21,8 +21,8 @@ use crate::planner::validate::against_open_files;
 use crate::planner::{Cell, CheckedPlan, Purpose, RecordedWork, WorkDifference, WorkIdentity};
 use crate::recorder::Recorder;
 use crate::results::{
-    Exit, Header, Incident, Results, Run, RunKey, RunObservations, RunSpec, Status, describe_cell,
-    varying_axes,
+    Exit, Header, Incident, Results, Run, RunKey, RunObservations, RunSpec, ServerInfo, Status,
+    describe_cell, varying_axes,
 };
 use crate::shard::{Peers, Rendezvous};
 use crate::telemetry::Sampler;
@@ -129,6 +129,9 @@ impl<'a> Executor<'a> {
             Destination::Resumed(resumed) => {
                 let recorder = recorder.insert(*resumed);
                 self.check_before_load().await?;
+                for (name, now) in &self.endpoints.server_infos() {
+                    check_same_server(&recorder.results, name, now)?;
+                }
                 recorder
             }
             Destination::New(path, mut header) => {
@@ -223,7 +226,7 @@ impl<'a> Executor<'a> {
         let restarts_server = cells
             .iter()
             .any(|cell| self.endpoints.is_managed(&cell.endpoint));
-        let mut scheduler = Scheduler::new(cells, restarts_server);
+        let mut scheduler = Scheduler::new(cells, &self.invocation.plan.gates, restarts_server);
         while let Some(scheduled) = scheduler.next(&recorder.results) {
             let name = format!(
                 "{} rep {}",
@@ -245,7 +248,8 @@ impl<'a> Executor<'a> {
         recorder: &mut Recorder,
     ) -> Result<(), ExecutorError> {
         let ScheduledRun { cell, rep, skip } = scheduled;
-        let mut observed = self.blank_observations(&cell, rep, rehearsal_speed);
+        let mut observed =
+            self.blank_observations(&cell, rep, rehearsal_speed, &recorder.results.header);
         let mut outcome = Ok(());
         match skip {
             Some(incident) => observed.incidents.push(incident),
@@ -290,25 +294,27 @@ impl<'a> Executor<'a> {
         cell: &Cell,
         rep: u32,
         rehearsal_speed: Option<f64>,
+        header: &Header,
     ) -> RunObservations {
         // Shards must agree on a run's id, from which its salts and nonces come.
         let id_seed = match self.peers.shard() {
             Some(shard) => format!("{} {} {rep}", shard.job, cell.key()),
             None => uuid::Uuid::new_v4().to_string(),
         };
-        let RecordedWork { terms, wording } =
-            RecordedWork::of(&self.invocation.plan.loaded.recorded, cell);
+        let work = RecordedWork::of(&self.invocation.plan.loaded.recorded, cell, &header.inputs);
         RunObservations {
             id: sha256(id_seed)[..16].into(),
             cell: cell.axes.clone(),
             rep,
             spec: RunSpec {
                 partial: !self.peers.is_alone(),
-                ..cell.run_spec()
+                ..cell.run_spec(&self.invocation.plan.loaded.plan)
             },
             rehearsal_speed,
-            terms,
-            wording,
+            terms: work.terms,
+            wording: work.wording,
+            setup: work.setup,
+            inputs: work.inputs,
             ..RunObservations::default()
         }
     }
@@ -333,6 +339,7 @@ impl<'a> Executor<'a> {
         let name = &cell.endpoint;
         let target = unless_cancelled(&self.cancel, self.endpoints.target(name)).await?;
         let now = &target.server.info;
+        check_same_server(&recorder.results, name, now)?;
         let recorded = recorder.results.servers.get(name);
         let earlier = self
             .invocation
@@ -365,6 +372,21 @@ impl<'a> Executor<'a> {
                 file: earlier.path.display().to_string(),
             }
         })
+    }
+}
+
+/// Runs of two servers or two models cannot be judged as one endpoint's.
+fn check_same_server(
+    results: &Results,
+    endpoint: &str,
+    now: &ServerInfo,
+) -> Result<(), ExecutorError> {
+    match results.server_change(endpoint, now) {
+        None => Ok(()),
+        Some(change) => Err(ExecutorError::ServerChanged {
+            endpoint: endpoint.into(),
+            change,
+        }),
     }
 }
 

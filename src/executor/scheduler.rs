@@ -2,9 +2,8 @@
 
 use std::collections::VecDeque;
 
-use crate::analysis::{capacities, next_probe, precision};
-use crate::plan::ValueOrTable;
-use crate::planner::{Cell, run_order};
+use crate::analysis::{capacities, is_imprecise, needs_samples, next_probe};
+use crate::planner::{Cell, GateRule, run_order};
 use crate::results::{Incident, Results, Run, RunKey, Status, cell_key};
 
 pub struct ScheduledRun {
@@ -16,6 +15,7 @@ pub struct ScheduledRun {
 
 pub struct Scheduler<'a> {
     cells: &'a [Cell],
+    gates: &'a [GateRule],
     queue: VecDeque<(&'a Cell, u32)>,
     last_probe: Option<RunKey>,
 }
@@ -39,7 +39,7 @@ fn valid_runs<'a>(
 }
 
 impl<'a> Scheduler<'a> {
-    pub fn new(cells: &'a [Cell], restarts_server: bool) -> Self {
+    pub fn new(cells: &'a [Cell], gates: &'a [GateRule], restarts_server: bool) -> Self {
         let is_search = cells.iter().any(|cell| cell.bench.search.is_some());
         let queue = if is_search {
             cells.iter().map(|cell| (cell, 0)).collect()
@@ -48,6 +48,7 @@ impl<'a> Scheduler<'a> {
         };
         Self {
             cells,
+            gates,
             queue,
             last_probe: None,
         }
@@ -100,24 +101,19 @@ impl<'a> Scheduler<'a> {
     /// Whether the repetitions before `rep` are too few on any endpoint. Endpoints stop together,
     /// to stay paired.
     fn needs_rep(&self, cell: &Cell, rep: u32, results: &Results) -> bool {
-        if rep < cell.bench.reps().min {
+        if rep < cell.reps.min {
             return true;
         }
-        let Some(ValueOrTable::Table(until)) = &cell.bench.reps else {
+        if !results.runs.contains_key(&cell.run_key(rep - 1)) {
             return false;
-        };
-        let Ok(figure) = until.metric.parse() else {
-            return false;
-        };
+        }
         let mut on_each_endpoint = self
             .cells
             .iter()
             .filter(|other| cell.matches_except(&other.axes, Some("endpoint")));
         on_each_endpoint.any(|cell| {
-            let values: Vec<f64> = valid_runs(results, cell, rep)
-                .filter_map(|run| run.metrics.get(&figure))
-                .collect();
-            precision(&values).is_some_and(|reached| reached > until.within.0)
+            let runs: Vec<&Run> = valid_runs(results, cell, rep).collect();
+            is_imprecise(cell, &runs) || needs_samples(cell, &runs, self.gates)
         })
     }
 
@@ -129,10 +125,8 @@ impl<'a> Scheduler<'a> {
         let is_lower_rung = |other: &&Cell| {
             other.load() < cell.load() && cell.matches_except(&other.axes, Some(axis))
         };
-        let missed = |rung: &&Cell| {
-            valid_runs(results, rung, rung.bench.reps().max)
-                .any(|run| run.slo.as_ref().is_some_and(|slo| !slo.met))
-        };
+        let missed =
+            |rung: &&Cell| valid_runs(results, rung, rung.reps.max).any(Run::is_beyond_capacity);
         let rung = self.cells.iter().filter(is_lower_rung).find(missed)?;
         Some(Incident::SkippedAfterMiss {
             axis: axis.into(),

@@ -5,7 +5,7 @@
 
 use super::definition::Better::{Higher, Lower, Neither};
 use super::definition::Needs::{
-    CountedStream, Counters, PlanKey, Speculation, Stream, Success, TokenCounts,
+    CountedStream, Counters, LongOpenLoop, PlanKey, Speculation, Stream, Success, TokenCounts,
 };
 use super::definition::Unit::{Fraction, Milliseconds, Number};
 use super::definition::{Combine, Definition};
@@ -49,29 +49,28 @@ catalogue! {
     /// A metric of each request, which a run summarises over its successful measured requests.
     RequestMetric {
         /// From the write to the first output event.
-        TtftMs "ttft_ms": Definition::new(Milliseconds, Lower, Stream),
+        TtftMs "ttft_ms": Definition::new(Milliseconds, Lower, Stream).latency(),
         /// From the write to the first answer text or tool call.
-        FirstAnswerMs "first_answer_ms": Definition::new(Milliseconds, Lower, Stream),
+        FirstAnswerMs "first_answer_ms": Definition::new(Milliseconds, Lower, Stream).latency(),
         /// From the write to the end of the reply.
-        E2eMs "e2e_ms": Definition::new(Milliseconds, Lower, Success)
-            .observed()
-            .depending_on_reply_length(),
+        E2eMs "e2e_ms": Definition::new(Milliseconds, Lower, Success).latency()
+            .observed(),
         /// Output tokens a second over `e2e_ms`.
-        E2eTps "e2e_tps": Definition::new(Number, Higher, TokenCounts),
+        E2eTps "e2e_tps": Definition::new(Number, Higher, TokenCounts).latency(),
         /// Tokens after the first output event, over the time from it to the last. Null if all arrived at once.
-        DecodeTps "decode_tps": Definition::new(Number, Higher, CountedStream),
+        DecodeTps "decode_tps": Definition::new(Number, Higher, CountedStream).latency(),
         /// The inverse of `decode_tps`.
-        TpotMs "tpot_ms": Definition::new(Milliseconds, Lower, CountedStream),
+        TpotMs "tpot_ms": Definition::new(Milliseconds, Lower, CountedStream).latency(),
         /// `decode_tps` within the reasoning.
-        ReasoningTps "reasoning_tps": Definition::new(Number, Higher, Stream),
+        ReasoningTps "reasoning_tps": Definition::new(Number, Higher, Stream).latency(),
         /// `decode_tps` within the answer.
-        AnswerTps "answer_tps": Definition::new(Number, Higher, CountedStream),
+        AnswerTps "answer_tps": Definition::new(Number, Higher, CountedStream).latency(),
         /// The rate between the events that reach the bench's `window`.
-        WindowTps "window_tps": Definition::new(Number, Higher, PlanKey("window")),
+        WindowTps "window_tps": Definition::new(Number, Higher, PlanKey("window")).latency(),
         /// Uncached prompt tokens a second over `ttft_ms`.
-        PrefillTps "prefill_tps": Definition::new(Number, Higher, CountedStream),
+        PrefillTps "prefill_tps": Definition::new(Number, Higher, CountedStream).latency(),
         /// The longest gap between output events.
-        StallMs "stall_ms": Definition::new(Milliseconds, Lower, Stream),
+        StallMs "stall_ms": Definition::new(Milliseconds, Lower, Stream).latency(),
         /// From the scheduled start to the write.
         SendLagMs "send_lag_ms": Definition::new(Milliseconds, Lower, Success),
         /// Tokens in the prompt, chat template included.
@@ -79,9 +78,10 @@ catalogue! {
         /// Tokens generated, reasoning included.
         OutputTokens "output_tokens": Definition::new(Number, Neither, TokenCounts).observed(),
         /// Those of `output_tokens` that were reasoning.
-        ReasoningTokens "reasoning_tokens": Definition::new(Number, Neither, TokenCounts).observed(),
+        ReasoningTokens "reasoning_tokens": Definition::new(Number, Neither, TokenCounts)
+            .observed(),
         /// Each gap between output events.
-        GapMs "gap_ms": Definition::new(Milliseconds, Lower, Stream).observed(),
+        GapMs "gap_ms": Definition::new(Milliseconds, Lower, Stream).latency().observed(),
     }
 }
 
@@ -89,30 +89,39 @@ catalogue! {
     /// A metric that is one number for a run.
     RunMetric {
         /// Output tokens a second, from the first write to the last end.
-        OutputTps "output_tps": Definition::new(Number, Higher, TokenCounts),
+        OutputTps "output_tps": Definition::new(Number, Higher, TokenCounts).in_parts(),
         /// Prompt tokens a second, over the same time.
-        InputTps "input_tps": Definition::new(Number, Higher, TokenCounts),
-        /// Successful requests a second, over the same time.
-        RequestRate "request_rate": Definition::new(Number, Higher, Success)
-            .depending_on_reply_length(),
+        InputTps "input_tps": Definition::new(Number, Higher, TokenCounts).in_parts(),
+        /// Answered requests a second, over the same time.
+        RequestRate "request_rate": Definition::new(Number, Higher, Success).in_parts(),
         /// Requests a second, as they were scheduled.
         OfferedRate "offered_rate": Definition::new(Number, Neither, PlanKey("rate")),
         /// Requests a second, as they were written.
         SentRate "sent_rate": Definition::new(Number, Neither, PlanKey("rate")),
+        /// 1 if an open loop's queue was not growing, and 0 if it was.
+        Sustained "sustained": Definition::new(Number, Neither, LongOpenLoop)
+            .combined_by(Combine::Min),
+        /// The median TTFT of a run's last third over that of its first third, less 1.
+        TtftTrend "ttft_trend": Definition::new(Fraction, Neither, Stream),
+        /// The same for TPOT.
+        TpotTrend "tpot_trend": Definition::new(Fraction, Neither, CountedStream),
         /// Output tokens a second, from the earliest first token to the last end.
-        SpanTps "span_tps": Definition::new(Number, Higher, CountedStream),
+        SpanTps "span_tps": Definition::new(Number, Higher, CountedStream).in_parts(),
         /// Output tokens a second while every stream is under way.
         SteadyTps "steady_tps": Definition::new(Number, Higher, CountedStream),
         /// The share of requests that failed.
-        ErrorRate "error_rate": Definition::new(Fraction, Lower, Success),
-        /// The share of judged replies that met `expect`.
-        CorrectRate "correct_rate": Definition::new(Fraction, Higher, PlanKey("expect")),
+        ErrorRate "error_rate": Definition::new(Fraction, Lower, Success).in_parts(),
+        /// The share of requests whose reply had no output, or was ended by a content filter.
+        EmptyRate "empty_rate": Definition::new(Fraction, Lower, Success).in_parts(),
+        /// The share of the requests with an `expect` that met it.
+        CorrectRate "correct_rate": Definition::new(Fraction, Higher, PlanKey("expect")).in_parts(),
         /// The share of replies that ended early despite `ignore_eos`.
-        ShortRate "short_rate": Definition::new(Fraction, Lower, PlanKey("ignore_eos")),
+        ShortRate "short_rate": Definition::new(Fraction, Lower, PlanKey("ignore_eos")).in_parts(),
         /// Cached over all prompt tokens.
-        CacheHitRate "cache_hit_rate": Definition::new(Fraction, Higher, Counters),
+        CacheHitRate "cache_hit_rate": Definition::new(Fraction, Higher, Counters).in_parts(),
         /// The hit rate that shared prefixes should give.
-        ExpectedHitRate "expected_hit_rate": Definition::new(Fraction, Neither, PlanKey("prefix")),
+        ExpectedHitRate "expected_hit_rate": Definition::new(Fraction, Neither, PlanKey("prefix"))
+            .in_parts(),
         /// The most measured requests in flight.
         PeakConcurrency "peak_concurrency": Definition::new(Number, Neither, Success)
             .combined_by(Combine::Max),
@@ -121,23 +130,23 @@ catalogue! {
         /// One, plus the accepted tokens in a verification step.
         TokensPerStep "tokens_per_step": Definition::new(Number, Higher, Speculation),
         /// Requests a second that met the SLO.
-        Goodput "goodput": Definition::new(Number, Higher, PlanKey("slo"))
-            .depending_on_reply_length(),
+        Goodput "goodput": Definition::new(Number, Higher, PlanKey("slo")).in_parts().latency(),
         /// The share of requests that met the SLO.
         Attainment "attainment": Definition::new(Fraction, Higher, PlanKey("slo"))
-            .depending_on_reply_length(),
+            .in_parts().latency(),
         /// A background stream's mean rate before the prefill.
         BackgroundBeforeTps "background_before_tps":
-            Definition::new(Number, Higher, PlanKey("background")),
+            Definition::new(Number, Higher, PlanKey("background")).latency(),
         /// The same during the prefill.
         BackgroundDuringTps "background_during_tps":
-            Definition::new(Number, Higher, PlanKey("background")),
+            Definition::new(Number, Higher, PlanKey("background")).latency(),
         /// The same after the prefill.
         BackgroundAfterTps "background_after_tps":
-            Definition::new(Number, Higher, PlanKey("background")),
+            Definition::new(Number, Higher, PlanKey("background")).latency(),
         /// The background's longest gap that overlaps the prefill.
         BackgroundStallMs "background_stall_ms":
-            Definition::new(Milliseconds, Lower, PlanKey("background")).combined_by(Combine::Max),
+            Definition::new(Milliseconds, Lower, PlanKey("background"))
+                .latency().combined_by(Combine::Max),
         /// Requests that the server set aside for want of memory.
         Preemptions "preemptions": Definition::new(Number, Lower, Counters)
             .combined_by(Combine::Max),

@@ -13,7 +13,9 @@ impl Unit {
     /// A measurement to three significant digits or so. Only a share shows its unit.
     pub fn format(self, value: f64) -> String {
         let size = value.abs();
-        if self == Self::Fraction {
+        if value.is_infinite() {
+            "inf".into()
+        } else if self == Self::Fraction {
             format!("{}%", (value * 1e3).round() / 10.0)
         } else if size >= 100.0 || value.fract() == 0.0 {
             let sign = if value < 0.0 { "-" } else { "" };
@@ -44,7 +46,8 @@ pub enum Better {
     Neither,
 }
 
-/// How the figures of a cell's runs become one.
+/// How a run metric becomes one figure for a cell. A request metric is taken over all the cell's
+/// requests together.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Combine {
     Median,
@@ -70,6 +73,10 @@ pub enum Needs {
     Counters,
     #[strum(to_string = "a server that reports speculative decoding")]
     Speculation,
+    #[strum(
+        to_string = "an open loop with at least 6 arrivals at its full rate, over longer than a reply takes"
+    )]
+    LongOpenLoop,
     #[strum(to_string = "`{0}` in the plan")]
     PlanKey(&'static str),
 }
@@ -80,8 +87,11 @@ pub struct Definition {
     pub better: Better,
     pub needs: Needs,
     pub combine: Combine,
-    /// Whether it improves when replies merely get shorter.
-    pub depends_on_reply_length: bool,
+    /// Whether it says how well the server served single requests. A request with no answer is then
+    /// worse than any value, and the figure says nothing while a queue is growing.
+    pub is_latency: bool,
+    /// Whether each part of a run has it too.
+    pub has_parts: bool,
     /// Whether analysis adds a request metric to each request's record.
     pub is_added_to_record: bool,
 }
@@ -99,7 +109,8 @@ impl Definition {
             better,
             needs,
             combine,
-            depends_on_reply_length: false,
+            is_latency: false,
+            has_parts: false,
             is_added_to_record: true,
         }
     }
@@ -108,11 +119,23 @@ impl Definition {
         Self { combine, ..self }
     }
 
-    pub(super) fn depending_on_reply_length(self) -> Self {
+    pub(super) fn latency(self) -> Self {
         Self {
-            depends_on_reply_length: true,
+            is_latency: true,
             ..self
         }
+    }
+
+    pub(super) fn in_parts(self) -> Self {
+        Self {
+            has_parts: true,
+            ..self
+        }
+    }
+
+    /// Whether a server could improve it by doing less of the work.
+    pub fn is_speed(self) -> bool {
+        self.is_latency || self.unit != Unit::Fraction
     }
 
     /// For a request metric that the record already holds, as a field or in its timeline.

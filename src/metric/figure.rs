@@ -33,6 +33,18 @@ pub enum Statistic {
 }
 
 impl Statistic {
+    /// None if it is not a percentile.
+    pub fn share_below(self) -> Option<f64> {
+        match self {
+            Self::P10 => Some(0.1),
+            Self::P50 => Some(0.5),
+            Self::P90 => Some(0.9),
+            Self::P95 => Some(0.95),
+            Self::P99 => Some(0.99),
+            Self::N | Self::Mean | Self::Min | Self::Max => None,
+        }
+    }
+
     /// With fewer values than this, a tail percentile is only an interpolation toward the extreme.
     pub fn min_samples(self) -> u64 {
         match self {
@@ -78,16 +90,15 @@ impl Figure {
     pub fn definition(&self) -> Definition {
         match self {
             Self::Request(metric, Statistic::N) => {
-                Definition::new(Unit::Number, Better::Neither, metric.definition().needs)
+                Definition::new(Unit::Number, Better::Neither, metric.definition().needs).in_parts()
             }
-            Self::Request(metric, Statistic::Max) => metric.definition().combined_by(Combine::Max),
-            Self::Request(metric, Statistic::Min) => metric.definition().combined_by(Combine::Min),
-            Self::Request(metric, _) => metric.definition(),
+            Self::Request(metric, _) => metric.definition().in_parts(),
             Self::Run(metric) => metric.definition(),
             Self::AcceptanceAt(_) => {
                 Definition::new(Unit::Fraction, Better::Higher, Needs::Speculation)
             }
-            Self::Series(_) => Definition::new(Unit::Number, Better::Neither, Needs::Counters),
+            Self::Series(_) => Definition::new(Unit::Number, Better::Neither, Needs::Counters)
+                .combined_by(Combine::Max),
             Self::OutputMatch => Definition::new(
                 Unit::Fraction,
                 Better::Neither,
@@ -103,6 +114,14 @@ impl Figure {
 
     pub fn better(&self) -> Better {
         self.definition().better
+    }
+
+    /// How many values it needs to have one beyond it.
+    pub fn min_samples(&self) -> u64 {
+        match self {
+            Self::Request(_, statistic) => statistic.min_samples(),
+            _ => 0,
+        }
     }
 
     pub fn needs_slo(&self) -> bool {

@@ -5,14 +5,17 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::dealing::requests_to_send_all;
 use crate::json::Object;
-use crate::plan::{Bench, Cache, HumanDuration, LoadAxis, Slo, Workload};
+use crate::plan::{Bench, Cache, HumanDuration, LoadAxis, Plan, PromptFormat, Reps, Slo, Workload};
 use crate::results::{RunKey, RunSpec, SloLimits, TokenWindow, cell_key};
 
 /// The cap on an open loop that states none.
 const DEFAULT_CAP: u32 = 4096;
 const DEFAULT_OPEN_DURATION: Duration = Duration::from_secs(30);
 const DEFAULT_SLO_SHARE: f64 = 0.95;
+/// A single wave grows to at most this many requests, so that every workload of a mix is sent.
+const MAX_WAVE_FOR_MIX: u64 = 100;
 
 /// A workload as a cell sends it.
 #[derive(Debug)]
@@ -49,6 +52,8 @@ pub struct Cell {
     /// None for an open loop without a cap, and before a search has chosen it.
     pub concurrency: Option<u32>,
     pub rate: Option<f64>,
+    /// The bench's, or more where a gate may need more samples.
+    pub reps: Reps,
 }
 
 impl Cell {
@@ -62,6 +67,10 @@ impl Cell {
 
     fn any_workload(&self, holds: impl Fn(&Workload) -> bool) -> bool {
         self.workloads.iter().any(|sent| holds(&sent.workload))
+    }
+
+    pub fn weights(&self) -> Vec<f64> {
+        self.workloads.iter().map(|sent| sent.weight).collect()
     }
 
     pub fn total_weight(&self) -> f64 {
@@ -138,7 +147,8 @@ impl Cell {
             .max()
             .unwrap_or_default();
         let later_reps = u64::from(self.bench.reps().min) - 1;
-        Some(streams.max(depths.saturating_sub(later_reps)))
+        let for_mix = requests_to_send_all(&self.weights(), MAX_WAVE_FOR_MIX).unwrap_or_default();
+        Some(streams.max(depths.saturating_sub(later_reps)).max(for_mix))
     }
 
     /// Whether warm-up leads into measurement without draining. That needs slots that are refilled,
@@ -205,10 +215,13 @@ impl Cell {
     }
 
     /// What the analysis of a whole run needs to know of the plan.
-    pub fn run_spec(&self) -> RunSpec {
+    pub fn run_spec(&self, plan: &Plan) -> RunSpec {
         RunSpec {
             streams: self.streams(),
             open_loop: self.is_open_loop(),
+            rate: self.rate,
+            ramp_ms: self.bench.ramp.map_or(0.0, |ramp| ramp.over.ms()),
+            no_output: plan.endpoint[&self.endpoint].api.prompt_format() == PromptFormat::Batch,
             warm_cache: self.cache == Cache::Warm,
             continuous_warmup: self.has_continuous_warmup(),
             mixed: self.workloads.len() > 1,

@@ -12,6 +12,8 @@ use crate::plan::{Length, Workload};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Cost {
     pub runs: u64,
+    /// The most runs, where a cell repeats until it has enough samples or is precise.
+    pub max_runs: u64,
     pub requests: u64,
     /// Only prompts that have a size in the plan are counted.
     pub prompt_tokens: u64,
@@ -54,6 +56,7 @@ impl Cost {
         };
         Self {
             runs,
+            max_runs: cell.reps.max.into(),
             requests: total(&turns),
             prompt_tokens: total(&prompt_tokens),
             output_tokens: total(&output_tokens),
@@ -66,6 +69,7 @@ impl Sum for Cost {
     fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
         costs.fold(Self::default(), |a, b| Self {
             runs: a.runs + b.runs,
+            max_runs: a.max_runs + b.max_runs,
             requests: a.requests.saturating_add(b.requests),
             prompt_tokens: a.prompt_tokens.saturating_add(b.prompt_tokens),
             output_tokens: a.output_tokens.saturating_add(b.output_tokens),

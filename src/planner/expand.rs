@@ -156,6 +156,7 @@ impl<'a> BenchAxes<'a> {
         Ok(Cell {
             axes,
             bench_name: self.name.into(),
+            reps: bench.reps(),
             bench: Arc::new(bench),
             bench_patch: Arc::new(bench_patch.recorded),
             endpoint: String::new(),

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use crate::json::Object;
+use super::cell::Cell;
+use crate::json::{Object, to_text};
 use crate::metric::{Figure, Unit};
-use crate::plan::{Bound, Gate, Selector};
+use crate::plan::{Bound, Gate, Selector, is_among};
 
 pub struct GateRule {
     pub name: String,
@@ -15,11 +16,13 @@ pub struct GateRule {
     pub max: Option<f64>,
     pub max_regression: Option<f64>,
     pub against: Option<String>,
+    /// A value in `where`, as `axis = value`, that selects no cell of the whole plan.
+    pub unmatched: Option<String>,
 }
 
 impl GateRule {
-    /// None if the gate's metric is unknown.
-    pub fn new(name: &str, gate: &Gate) -> Option<Self> {
+    /// None if the gate's metric is unknown. `cells` are all those of the plan.
+    pub fn new(name: &str, gate: &Gate, cells: &[Cell]) -> Option<Self> {
         let figure: Figure = gate.metric.parse().ok()?;
         let limit = |bound: &Option<Bound>| bound.as_ref()?.in_unit(figure.unit()).ok();
         Some(Self {
@@ -30,6 +33,7 @@ impl GateRule {
             max: limit(&gate.max),
             max_regression: gate.max_regression.map(|share| share.0),
             against: gate.against.clone(),
+            unmatched: unmatched_value(&gate.cells, cells),
             figure,
         })
     }
@@ -45,6 +49,22 @@ impl GateRule {
         self.against.is_none()
             && (self.max_regression.is_some() || self.figure == Figure::OutputMatch)
     }
+}
+
+fn unmatched_value(selector: &Selector, cells: &[Cell]) -> Option<String> {
+    let selected: Vec<&Cell> = cells
+        .iter()
+        .filter(|cell| selector.selects(&cell.axes))
+        .collect();
+    for (axis, values) in &selector.0 {
+        for value in values.iter() {
+            let has_it = |cell: &&Cell| is_among(&cell.axes[axis], std::slice::from_ref(value));
+            if !selected.iter().any(has_it) {
+                return Some(format!("{axis} = {}", to_text(value)));
+            }
+        }
+    }
+    None
 }
 
 /// Its limits, in words.

@@ -5,27 +5,26 @@
 //! text is in an identity, and it can be compared with the runs of any earlier release.
 
 use enum_map::EnumMap;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::cell::{Cell, CellWorkload};
-use crate::hash::sha256_json;
 use crate::json::{self, Difference, Object};
+use crate::metric::RunMetric;
 use crate::plan::{
     Api, BENCH_KEYS, ENDPOINT_KEYS, InputHashes, KeyRoles, PLAN_KEYS, PromptFormat, Role,
     WORKLOAD_KEYS, without_axis_lists,
 };
-use crate::results::Run;
-
-/// A run's record holds a hash in place of any text longer than this.
-const MAX_RECORDED_TEXT: usize = 24;
+use crate::results::{RecordedInput, Run};
 
 /// Why two identities are compared. Each purpose looks at some of the roles.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     /// Can the figures of one be the baseline of the other?
     Comparable,
+    /// The same, for the figures that count requests which met an SLO.
+    ComparableBySlo,
     /// Did these runs do what the plan now asks for?
     MatchesPlan,
     /// What would a reviewer of the plan want to know about this cell?
@@ -39,11 +38,13 @@ pub enum Purpose {
 
 impl Purpose {
     fn compares_setting(self, role: Role) -> bool {
-        let decides_figures = matches!(role, Role::Load | Role::Slo | Role::Prompts);
+        let decides_figures = matches!(role, Role::Load | Role::Prompts);
         match self {
             Self::Comparable => decides_figures,
-            Self::MatchesPlan => decides_figures || role == Role::Expect,
-            Self::Review => !matches!(role, Role::Server | Role::Fingerprint),
+            Self::ComparableBySlo => decides_figures || role == Role::Slo,
+            Self::MatchesPlan => role != Role::Procedure,
+            // A review lists the changes to an endpoint once, and not in each of its cells.
+            Self::Review => !matches!(role, Role::Method | Role::Server | Role::Fingerprint),
             Self::SameInputs => false,
             Self::Continuable => true,
         }
@@ -51,7 +52,9 @@ impl Purpose {
 
     fn compares_input(self, role: Role) -> bool {
         match self {
-            Self::Comparable | Self::MatchesPlan | Self::Review => self.compares_setting(role),
+            Self::Comparable | Self::ComparableBySlo | Self::MatchesPlan | Self::Review => {
+                self.compares_setting(role)
+            }
             Self::SameInputs | Self::Continuable => true,
         }
     }
@@ -69,6 +72,8 @@ pub enum WorkDifference {
     Input(String),
     #[error("{0} was edited")]
     Fingerprint(String),
+    #[error("`{0}` is another file, or was edited")]
+    RecordedInput(String),
     #[error("the prompts differ")]
     PromptsSent,
 }
@@ -81,57 +86,14 @@ struct InputFile {
 #[derive(Default)]
 pub struct WorkIdentity<'a> {
     /// By role, and then by dotted key.
-    settings: EnumMap<Role, Object>,
+    pub(super) settings: EnumMap<Role, Object>,
+    /// By path, where the identity comes from a plan.
     inputs: IndexMap<String, InputFile>,
+    /// By key, where it comes from a record.
+    recorded_inputs: IndexMap<String, RecordedInput>,
     /// Set if the work has been done. The run says whether it was simulated, and which prompts it
     /// really sent.
     run: Option<&'a Run>,
-}
-
-/// A cell's identity as a run's record holds it: without paths, and with long values hashed.
-pub struct RecordedWork {
-    /// The load and the SLO.
-    pub terms: Object,
-    /// The prompts and the `expect`.
-    pub wording: Object,
-}
-
-impl RecordedWork {
-    pub fn of(recorded_plan: &Value, cell: &Cell) -> Self {
-        let mut planned = WorkIdentity::planned(recorded_plan, cell, &InputHashes::new());
-        let mut terms = std::mem::take(&mut planned.settings[Role::Load]);
-        terms.append(&mut planned.settings[Role::Slo]);
-        // What `vary` changes in the wording is already among the cell's axes.
-        let mut wording = Object::new();
-        for sent in &cell.workloads {
-            for key in WORKLOAD_KEYS
-                .keys_with(Role::Prompts)
-                .chain(WORKLOAD_KEYS.keys_with(Role::Expect))
-            {
-                if let Some(written) = recorded_plan["workload"][&sent.name].get(key) {
-                    json::flatten(&json::dotted(&sent.name, key), written, &mut wording);
-                }
-            }
-        }
-        Self {
-            terms: abridged(terms),
-            wording: abridged(wording),
-        }
-    }
-}
-
-fn abridged(mut settings: Object) -> Object {
-    settings.retain(|key, _| !key.ends_with(".file") && !key.contains(".file."));
-    for value in settings.values_mut() {
-        if value.is_array()
-            || value
-                .as_str()
-                .is_some_and(|text| text.len() > MAX_RECORDED_TEXT)
-        {
-            *value = format!("#{}", &sha256_json(value)[..12]).into();
-        }
-    }
-    settings
 }
 
 impl<'a> WorkIdentity<'a> {
@@ -148,7 +110,7 @@ impl<'a> WorkIdentity<'a> {
         identity.add_table(
             &ENDPOINT_KEYS,
             &recorded_plan["endpoint"][&cell.endpoint],
-            |_| "",
+            |role| if role == Role::Load { "" } else { "endpoint" },
         );
         let bench = patched(&recorded_plan["bench"][&cell.bench_name], &cell.bench_patch);
         identity.add_table(&BENCH_KEYS, &bench, |_| "");
@@ -168,22 +130,25 @@ impl<'a> WorkIdentity<'a> {
         identity
     }
 
-    /// What the run of a cell would record, to compare with one that was recorded.
-    pub fn as_recorded(recorded_plan: &Value, cell: &Cell) -> Self {
-        let RecordedWork { terms, wording } = RecordedWork::of(recorded_plan, cell);
-        Self::from_record(&terms, &wording)
-    }
-
     /// The work that a run did.
     pub fn of_run(run: &'a Run) -> Self {
         Self {
             run: Some(run),
-            ..Self::from_record(&run.terms, &run.wording)
+            ..Self::from_record(&run.terms, &run.wording, &run.setup, &run.inputs)
         }
     }
 
-    fn from_record(terms: &Object, wording: &Object) -> Self {
-        let mut identity = Self::default();
+    pub(super) fn from_record(
+        terms: &Object,
+        wording: &Object,
+        setup: &Object,
+        inputs: &IndexMap<String, RecordedInput>,
+    ) -> Self {
+        let mut identity = Self {
+            recorded_inputs: inputs.clone(),
+            ..Self::default()
+        };
+        identity.settings[Role::Method] = setup.clone();
         for (key, value) in terms {
             let role = if key.starts_with("slo.") {
                 Role::Slo
@@ -286,17 +251,10 @@ impl<'a> WorkIdentity<'a> {
             if !purpose.compares_setting(role) || (role == Role::Prompts && runs.is_some()) {
                 continue;
             }
-            for difference in json::flat_differences(old_settings, &new.settings[role]) {
-                // What a variable will be is not known offline, so it cannot be said to differ from
-                // a run's value.
-                if self.run.is_none()
-                    || runs.is_some()
-                    || !is_unread_variable(&new.settings[role], &difference.key)
-                {
-                    found.push(WorkDifference::Setting(difference));
-                }
-            }
+            let differences = json::flat_differences(old_settings, &new.settings[role]);
+            found.extend(differences.into_iter().map(WorkDifference::Setting));
         }
+        found.extend(self.recorded_input_differences(new, purpose));
         for (name, input) in &new.inputs {
             if purpose.compares_input(input.role)
                 && self
@@ -315,6 +273,34 @@ impl<'a> WorkIdentity<'a> {
         }
         found
     }
+
+    fn recorded_input_differences(&self, new: &Self, purpose: Purpose) -> Vec<WorkDifference> {
+        let keys: IndexSet<&String> = self
+            .recorded_inputs
+            .keys()
+            .chain(new.recorded_inputs.keys())
+            .collect();
+        let differs = |key: &&String| match (
+            purpose,
+            self.recorded_inputs.get(*key),
+            new.recorded_inputs.get(*key),
+        ) {
+            // A file that is not at hand can be told only by its name.
+            (Purpose::MatchesPlan, Some(old), Some(new)) if new.contents.is_none() => {
+                old.path != new.path
+            }
+            (Purpose::MatchesPlan, Some(old), Some(new)) => old.contents != new.contents,
+            (Purpose::MatchesPlan, ..) => true,
+            (Purpose::Comparable | Purpose::ComparableBySlo, Some(old), Some(new)) => {
+                old.is_load && old.contents != new.contents
+            }
+            _ => false,
+        };
+        keys.into_iter()
+            .filter(differs)
+            .map(|key| WorkDifference::RecordedInput(key.clone()))
+            .collect()
+    }
 }
 
 fn patched(table: &Value, patch: &Value) -> Value {
@@ -331,20 +317,17 @@ fn mentions(value: &Value, text: &str) -> bool {
     }
 }
 
-fn is_unread_variable(settings: &Object, key: &str) -> bool {
-    settings
-        .keys()
-        .filter_map(|key| key.strip_suffix(".env"))
-        .any(|reference| key.starts_with(reference))
-}
-
-/// Runs that are limited by time may differ in how many requests they sent, and still agree on
-/// those they share.
+/// Closed loops that are limited by time may differ in how many requests they sent, and still agree
+/// on those they share.
 fn sent_same_prompts(a: &Run, b: &Run) -> bool {
     let first_agree = a
         .hashes
         .iter()
         .zip(&b.hashes)
         .all(|(a, b)| a.index != b.index || a.prompt == b.prompt);
-    first_agree && (a.requests != b.requests || a.prompts_digest == b.prompts_digest)
+    let is_limited_by_time =
+        a.terms.contains_key("duration") && a.metrics.of_run(RunMetric::OfferedRate).is_none();
+    first_agree
+        && ((is_limited_by_time && a.requests != b.requests)
+            || a.prompts_digest == b.prompts_digest)
 }

@@ -2,6 +2,7 @@
 
 use super::arrivals::Arrivals;
 use super::cell::Cell;
+use super::dealing::deal;
 
 /// Every number up to ten divides it, so small whole weights come out exactly.
 const CYCLE_LEN: usize = 2520;
@@ -26,23 +27,15 @@ pub struct Mix {
 
 impl Mix {
     pub fn new(cell: &Cell, seed: u64, rep: u32) -> Self {
+        let weights = cell.weights();
         let total_weight = cell.total_weight();
-        let owed = |workload: usize, requests: usize| {
-            requests as f64 * cell.workloads[workload].weight / total_weight
-        };
-        let workloads = 0..cell.workloads.len();
+        let owed =
+            |workload: usize, requests: usize| requests as f64 * weights[workload] / total_weight;
+        let workloads = 0..weights.len();
         let cycle_len = if workloads.len() == 1 { 1 } else { CYCLE_LEN };
         let mut per_cycle = vec![0; workloads.len()];
         let mut cycle = Vec::new();
-        // Always taking the workload that is furthest behind its share spreads each evenly, with no
-        // luck involved.
-        for requests in 1..=cycle_len {
-            let surplus =
-                |workload: &usize| per_cycle[*workload] as f64 - owed(*workload, requests);
-            let workload = workloads
-                .clone()
-                .min_by(|a, b| surplus(a).total_cmp(&surplus(b)))
-                .unwrap_or_default();
+        for workload in deal(&weights).take(cycle_len) {
             cycle.push(MixEntry {
                 workload,
                 ordinal: per_cycle[workload],

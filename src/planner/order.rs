@@ -26,7 +26,10 @@ pub fn run_order(cells: &[Cell], restarts_server: bool) -> Vec<(&Cell, u32)> {
     let mut runs = Vec::new();
     for group in groups.values() {
         for &(endpoint, rep) in &turns {
-            for cell in group.iter().filter(|cell| cell.endpoint == endpoint) {
+            for cell in group
+                .iter()
+                .filter(|cell| cell.endpoint == endpoint && rep < cell.reps.max)
+            {
                 runs.push((*cell, rep));
             }
         }
@@ -52,7 +55,11 @@ fn turns(cells: &[Cell]) -> Vec<(&str, u32)> {
             .copied()
             .collect(),
     };
-    let reps = bench.reps().max;
+    let reps = cells
+        .iter()
+        .map(|cell| cell.reps.max)
+        .max()
+        .unwrap_or_default();
     let mut next_reps = HashMap::new();
     let mut turns = Vec::new();
     for endpoint in pattern.repeat(reps as usize) {

@@ -6,13 +6,15 @@
 
 use std::collections::HashMap;
 
-use crate::planner::{Cell, CheckedPlan, Purpose, WorkIdentity};
+use crate::plan::InputHashes;
+use crate::planner::{Cell, CheckedPlan, RecordedWork};
 use crate::results::{Header, Incident, Run, RunObservations, RunSpec, Status, cell_key};
 
 pub struct FirstReleaseRuns<'a> {
     plan: &'a CheckedPlan,
     cells: HashMap<String, &'a Cell>,
     is_shard: bool,
+    inputs: InputHashes,
 }
 
 impl<'a> FirstReleaseRuns<'a> {
@@ -21,6 +23,16 @@ impl<'a> FirstReleaseRuns<'a> {
             plan,
             cells: plan.cells.iter().map(|cell| (cell.key(), cell)).collect(),
             is_shard: header.shard.is_some(),
+            inputs: header.inputs.clone(),
+        }
+    }
+
+    /// Those records have no `setup` or `inputs` either, which the file's header gives.
+    pub fn complete_identity(&self, run: &mut Run) {
+        if let Some(cell) = self.cell_of(run) {
+            let work = RecordedWork::of(&self.plan.loaded.recorded, &cell, &self.inputs);
+            run.setup = work.setup;
+            run.inputs = work.inputs;
         }
     }
 
@@ -40,16 +52,9 @@ impl<'a> FirstReleaseRuns<'a> {
         {
             return None;
         }
-        let planned = WorkIdentity::as_recorded(&self.plan.loaded.recorded, &cell);
-        if !WorkIdentity::of_run(run)
-            .differences(&planned, Purpose::MatchesPlan)
-            .is_empty()
-        {
-            return None;
-        }
         let spec = RunSpec {
             partial: self.is_shard,
-            ..cell.run_spec()
+            ..cell.run_spec(&self.plan.loaded.plan)
         };
         let incidents = run
             .reasons

@@ -9,7 +9,7 @@ use std::path::Path;
 use super::error::ReopenError;
 use super::first_release::FirstReleaseRuns;
 use super::recorded_plan::load_recorded_plan;
-use crate::analysis::{ANALYSIS_VERSION, analyse_run, judge};
+use crate::analysis::{ANALYSIS_VERSION, Basis, analyse_run, exit_of, judge};
 use crate::metric::{RequestMetric, RunMetric};
 use crate::planner::CheckedPlan;
 use crate::results::{Results, Run, RunObservations};
@@ -24,6 +24,7 @@ pub fn open(path: &Path) -> Result<Results, ReopenError> {
     reanalyse(&mut results, plan.as_ref());
     if results.revised_runs > 0
         && let Some(plan) = &plan
+        && plan.check_can_judge().is_ok()
     {
         rejudge(&mut results, plan);
     }
@@ -50,10 +51,13 @@ fn is_current(run: &Run) -> bool {
 fn reanalyse(results: &mut Results, plan: Option<&CheckedPlan>) {
     let first_release = plan.map(|plan| FirstReleaseRuns::new(plan, &results.header));
     for index in 0..results.runs.len() {
-        let cached = &results.runs[index];
-        if is_current(cached) {
+        if is_current(&results.runs[index]) {
             continue;
         }
+        if let Some(first_release) = &first_release {
+            first_release.complete_identity(&mut results.runs[index]);
+        }
+        let cached = &results.runs[index];
         let observed = cached
             .observations()
             .or_else(|| first_release.as_ref()?.observations(cached));
@@ -63,8 +67,8 @@ fn reanalyse(results: &mut Results, plan: Option<&CheckedPlan>) {
             continue;
         };
         let is_revised = run.status != cached.status
-            || run.metrics != cached.metrics
-            || run.parts != cached.parts;
+            || run.is_beyond_capacity() != cached.is_beyond_capacity()
+            || !run.has_figures_of(cached);
         results.revised_runs += usize::from(is_revised);
         results.runs[index] = run;
     }
@@ -108,7 +112,7 @@ fn has_telemetry(run: &Run) -> bool {
 /// The saved verdicts rest on the old figures. Those that need a baseline stay, since the file does
 /// not hold it.
 fn rejudge(results: &mut Results, plan: &CheckedPlan) {
-    let verdicts = judge(&plan.gates, &plan.cells, results, None);
+    let verdicts = judge(plan, Basis::AsRun, results, None);
     for (gate, verdict) in plan.gates.iter().zip(verdicts) {
         if !gate.needs_baseline()
             && let Some(saved) = results
@@ -118,5 +122,8 @@ fn rejudge(results: &mut Results, plan: &CheckedPlan) {
         {
             *saved = verdict;
         }
+    }
+    if results.is_finished() {
+        results.set_exit(exit_of(results));
     }
 }

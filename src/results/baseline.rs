@@ -2,7 +2,7 @@
 //! or paths.
 
 use super::reader::Results;
-use super::records::{End, Header, Record, Run, ServerInfo, Status};
+use super::records::{End, Header, Record, Run, ServerInfo};
 
 pub struct Baseline {
     header: Header,
@@ -23,9 +23,11 @@ impl Baseline {
             servers: servers.collect(),
             ..results.header.clone()
         };
-        let valid = results.runs.values().filter(|run| run.status == Status::Ok);
-        let is_complete =
-            results.is_finished() && results.runs.values().all(|run| run.status.is_settled());
+        // A skipped run shows that its rung was not simply left out.
+        let settled = results.runs.values().filter(|run| run.status.is_settled());
+        let is_complete = results.is_finished()
+            && results.mixed_servers.is_empty()
+            && results.runs.values().all(|run| run.status.is_settled());
         let end = End {
             time: header.time.clone(),
             exit: 0,
@@ -33,7 +35,7 @@ impl Baseline {
         };
         Self {
             header,
-            runs: valid.map(without_detail).collect(),
+            runs: settled.map(without_detail).collect(),
             end,
         }
     }

@@ -13,10 +13,10 @@ use super::axes::cell_key;
 use super::exit::Exit;
 use super::lines::{LineReader, ReadError, ReadErrorCause, starts_like_request, type_of};
 use super::records::{
-    End, FORMAT, GateVerdict, Header, Run, ServerInfo, ServerRecord, TelemetrySample,
+    End, FORMAT, GateVerdict, Header, Run, ServerInfo, ServerRecord, Status, TelemetrySample,
 };
 use super::requests::RequestsInFile;
-use crate::json::Object;
+use crate::json::{Difference, Object};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
@@ -44,6 +44,10 @@ pub struct Results {
     pub servers: IndexMap<String, ServerInfo>,
     /// The last record of each cell and repetition.
     pub runs: IndexMap<RunKey, Run>,
+    /// The records that later ones took the place of.
+    pub replaced: Vec<Run>,
+    /// The endpoints whose valid runs are of more than one server, with how it changed.
+    pub mixed_servers: IndexMap<String, Difference>,
     /// The bytes that hold each run's requests, by its id.
     regions: HashMap<String, Range<u64>>,
     /// Where the record of the last run begins. The next run's requests lie after it.
@@ -134,6 +138,9 @@ impl Results {
             "telemetry" => self.add_sample(serde_json::from_slice(record)?),
             "server" => {
                 let ServerRecord { endpoint, server } = serde_json::from_slice(record)?;
+                if let Some(change) = self.server_change(&endpoint, &server) {
+                    self.mixed_servers.insert(endpoint.clone(), change);
+                }
                 self.servers.insert(endpoint, server);
             }
             "gate" => {
@@ -158,7 +165,15 @@ impl Results {
         self.regions
             .insert(run.id.clone(), self.last_run_offset..offset);
         self.last_run_offset = offset;
-        self.runs.insert(RunKey::new(&run.cell, run.rep), run);
+        let earlier = self.runs.insert(RunKey::new(&run.cell, run.rep), run);
+        self.replaced.extend(earlier);
+    }
+
+    /// How `now` is not the server that an endpoint's valid runs measured, if it has any.
+    pub fn server_change(&self, endpoint: &str, now: &ServerInfo) -> Option<Difference> {
+        let change = self.servers.get(endpoint)?.change_to(now)?;
+        let is_measured = |run: &Run| run.status == Status::Ok && run.axis("endpoint") == endpoint;
+        self.runs.values().any(is_measured).then_some(change)
     }
 
     pub fn add_sample(&mut self, sample: TelemetrySample) {

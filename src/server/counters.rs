@@ -42,7 +42,7 @@ impl CounterReading {
             } else {
                 &mut reading.gauges
             };
-            values.set(Counter::Series(name), page.sum(&series));
+            values.set(Counter::Series(name), page.combined(&series));
         }
         reading
     }

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use crate::plan::TelemetryHost;
-use crate::results::Sensor;
+use crate::results::{GPU_ERROR_PREFIX, Sensor};
 use crate::text::{shell_quoted, truncated};
 
 /// `nvidia-smi`'s name for each reading.
@@ -34,8 +34,13 @@ const RESIDENT_PAGES_FIELD: usize = 24;
 pub fn script(host: &TelemetryHost) -> String {
     let mut script = String::from("echo @memory; cat /proc/meminfo\n");
     let fields = GPU_FIELDS.map(|(field, _)| field).join(",");
-    let gpus =
+    let mut gpus =
         format!("echo @gpu; nvidia-smi --query-gpu=index,{fields} --format=csv,noheader,nounits");
+    if let Some(devices) = visible_devices(host)
+        && devices.starts_with("GPU-")
+    {
+        gpus += &format!(" --id={}", shell_quoted(devices));
+    }
     match host.gpu {
         Some(false) => {}
         Some(true) => script += &format!("{gpus}\n"),
@@ -52,6 +57,15 @@ pub fn script(host: &TelemetryHost) -> String {
         );
     }
     script
+}
+
+/// The GPUs that this machine's jobs are given, by number or by UUID. None if it does not say, or
+/// if it only hides them all from this process.
+fn visible_devices(host: &TelemetryHost) -> Option<String> {
+    let devices = std::env::var("CUDA_VISIBLE_DEVICES").ok()?;
+    let names_a_gpu =
+        devices.starts_with(|c: char| c.is_ascii_digit()) || devices.starts_with("GPU-");
+    (host.destination().is_none() && names_a_gpu).then_some(devices)
 }
 
 fn number(text: &str) -> Option<f64> {
@@ -73,7 +87,7 @@ impl HostReadings {
             let (heading, body) = section.split_once('\n').unwrap_or((section, ""));
             match heading.split(' ').collect::<Vec<_>>()[..] {
                 ["memory"] => self.add_memory(body),
-                ["gpu"] => self.add_gpus(body),
+                ["gpu"] => self.add_gpus(body, visible_devices(host).as_deref()),
                 ["nics"] => {
                     for name in host.nics.iter() {
                         self.add_nic(name, body);
@@ -113,14 +127,23 @@ impl HostReadings {
     }
 
     /// Any reading may be `[N/A]`.
-    fn add_gpus(&mut self, table: &str) {
+    fn add_gpus(&mut self, table: &str, visible: Option<&str>) {
         for line in table.lines().map(str::trim).filter(|line| !line.is_empty()) {
             let (index, rest) = line.split_once(',').unwrap_or_default();
             let readings: Vec<&str> = rest.split(',').collect();
             if number(index).is_none() || readings.len() != GPU_FIELDS.len() {
                 self.errors
-                    .push(format!("nvidia-smi: {}", truncated(line, 200)));
+                    .push(format!("{GPU_ERROR_PREFIX}{}", truncated(line, 200)));
                 return;
+            }
+            let is_listed = |devices: &str| {
+                devices.starts_with("GPU-")
+                    || devices
+                        .split(',')
+                        .any(|device| device.trim() == index.trim())
+            };
+            if !visible.is_none_or(is_listed) {
+                continue;
             }
             for ((_, sensor), reading) in GPU_FIELDS.iter().zip(readings) {
                 self.values

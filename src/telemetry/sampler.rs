@@ -129,7 +129,7 @@ impl Sampler {
             .read()
             .await?;
         for (name, series) in &self.host.series {
-            let value = Series::parse(series).and_then(|series| page.sum(&series));
+            let value = Series::parse(series).and_then(|series| page.combined(&series));
             if value.is_none() {
                 readings
                     .errors

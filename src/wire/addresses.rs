@@ -62,3 +62,34 @@ impl Addresses {
         order
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn connections_take_the_live_addresses_in_turn() {
+        let mut listeners = Vec::new();
+        for _ in 0..3 {
+            listeners.push(TcpListener::bind("127.0.0.1:0").await.unwrap());
+        }
+        let all: Vec<SocketAddr> = listeners
+            .iter()
+            .map(|one| one.local_addr().unwrap())
+            .collect();
+        listeners.remove(1);
+        let addresses = Addresses::default();
+        addresses.remember(all.iter().copied().collect());
+        let mut reached = Vec::new();
+        for _ in 0..6 {
+            let stream = addresses
+                .connect("", 0, Duration::from_secs(5))
+                .await
+                .unwrap();
+            reached.push(stream.peer_addr().unwrap());
+        }
+        assert_eq!(reached, [0, 2, 2, 0, 2, 0].map(|index| all[index]));
+    }
+}

@@ -3,6 +3,7 @@
 use indoc::indoc;
 use serde_json::{Value, json};
 
+use crate::support::mock::{Mock, healthy};
 use crate::support::*;
 
 const GATE: &str = indoc! {r#"
@@ -132,7 +133,11 @@ fn a_baseline_is_small_has_no_address_or_path_and_still_gates() {
     assert_eq!(baseline.runs().len(), 2);
     project
         .call("gate valid.jsonl --baseline base.jsonl --set gate.g.metric=output_tps --set gate.g.max_regression=1%")
-        .exits(0);
+        .exits(4).says("the baseline is these same results");
+    project
+        .call("gate base.jsonl --plan plan.toml --set gate.g.metric=e2e_ms.p50 --set gate.g.max=1m")
+        .exits(0)
+        .says("1 gate passed");
     project
         .call("rerun base.jsonl")
         .exits(2)
@@ -141,7 +146,10 @@ fn a_baseline_is_small_has_no_address_or_path_and_still_gates() {
 
 #[test]
 fn a_gate_from_another_plan_expects_all_its_cells() {
-    let project = Project::new(&sim_plan(
+    let mock = Mock::generating(|_| healthy());
+    let project = Project::new(&plan(
+        &mock.url,
+        "",
         "",
         indoc! {r#"
             concurrency = [1, 2]
@@ -149,7 +157,7 @@ fn a_gate_from_another_plan_expects_all_its_cells() {
             metric = "output_tps"
             min = 1"#},
     ));
-    project.run_with("--simulate --max-concurrency 1").exits(0);
+    project.run_with("--max-concurrency 1").exits(0);
     project.call("gate 0.jsonl").exits(0);
     project
         .call("gate 0.jsonl --plan plan.toml")
@@ -212,9 +220,17 @@ fn endpoints_take_turns_and_are_compared() {
 
 #[test]
 fn results_of_an_older_plan_pass_no_gate_of_the_new_one() {
-    let text = |workload| sim_plan(workload, "[gate.g]\nmetric = \"output_tps\"\nmin = 1");
+    let mock = Mock::generating(|_| healthy());
+    let text = |workload| {
+        plan(
+            &mock.url,
+            "",
+            workload,
+            "[gate.g]\nmetric = \"output_tps\"\nmin = 1",
+        )
+    };
     let project = Project::new(&text(""));
-    project.simulate().exits(0);
+    project.run().exits(0);
     let gate = |workload| {
         project
             .write("plan.toml", text(workload))
@@ -223,10 +239,8 @@ fn results_of_an_older_plan_pass_no_gate_of_the_new_one() {
     gate("stream = true").exits(0);
     gate("max_tokens = 64")
         .exits(4)
-        .says("the plan has changed since these results (max_tokens: 32 -> 64)");
-    gate("prompt = \"another\"")
-        .exits(4)
-        .says("the plan has changed");
+        .says("other work than these results did (max_tokens: 32 -> 64)");
+    gate("prompt = \"another\"").exits(4).says("w.prompt: ");
 }
 
 #[test]
@@ -255,7 +269,7 @@ fn shorter_replies_do_not_pass_for_a_faster_server() {
     project
         .call("gate short.jsonl --baseline base.jsonl")
         .exits(4)
-        .says("at least 50% shorter");
+        .says("at least 50.0% shorter");
     project
         .call("gate fast.jsonl --baseline base.jsonl")
         .exits(0);

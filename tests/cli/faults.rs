@@ -326,14 +326,15 @@ fn a_kept_alive_connection_that_closes_is_neither_a_failure_nor_a_hidden_retry()
     let outcome = Project::new(&plan(&mock.url, "", "", "requests = 3"))
         .run()
         .exits(0)
-        .says("2 of 3 requests went out again");
+        .says("1 of 3 requests went out again");
     assert_eq!(
         outcome
             .requests()
             .iter()
             .filter(|request| request["flags"].to_string().contains("resent"))
             .count(),
-        2
+        1,
+        "after that, no connection is reused"
     );
     let never_answers = Mock::generating(|_| vec![Step::Close]);
     Project::new(&plan(&never_answers.url, "", "", ""))

@@ -428,3 +428,35 @@ fn a_misspelled_bench_in_an_override_is_refused() {
         .exits(2)
         .says("did you mean `b`?");
 }
+
+#[test]
+fn a_long_chain_in_a_template_is_refused_and_one_at_the_limit_is_not() {
+    let plan_with = |template: String| {
+        let project = Project::new(&sim_plan(&format!("prompt = \"{template}\""), ""));
+        project.call("plan plan.toml")
+    };
+    let sum = |terms| format!("{{{{ '}}}}' ~ (1{}) }}}}", "+1".repeat(terms));
+    let branches = |count| {
+        format!(
+            "{{% if rep %}}{}{{% endif %}}",
+            "{% elif rep %}".repeat(count)
+        )
+    };
+    plan_with(sum(498)).exits(0);
+    plan_with(sum(200_000)).exits(2).says("more than 500 steps");
+    plan_with(branches(200_000))
+        .exits(2)
+        .says("more than 500 steps");
+    assert!([0, 2].contains(&plan_with(branches(500)).code));
+}
+
+#[test]
+fn many_varied_values_take_little_memory() {
+    let seeds: Vec<u32> = (0..10_000).collect();
+    let project = Project::new(&sim_plan("", &format!("vary.seed = {seeds:?}")));
+    let line = format!("ulimit -v 1000000; {BINARY} plan plan.toml");
+    let output = project.program("sh", &["-c", &line]).output().unwrap();
+    Outcome::new(output, String::new())
+        .exits(0)
+        .says("10,000 cells");
+}

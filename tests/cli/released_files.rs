@@ -16,6 +16,18 @@ fn reported_runs(project: &Project, file: &str) -> Vec<Value> {
     report["files"][0]["runs"].as_array().unwrap().clone()
 }
 
+/// A newer analysis may add figures.
+fn assert_holds(read: &Value, written: &Value, path: &str) {
+    match written.as_object() {
+        Some(fields) => {
+            for (name, field) in fields {
+                assert_holds(&read[name], field, &format!("{path}.{name}"));
+            }
+        }
+        None => assert_eq!(read, written, "{path}"),
+    }
+}
+
 #[test]
 fn every_field_of_a_run_comes_out_as_it_was_written() {
     let project = Project::of_first_release();
@@ -25,7 +37,7 @@ fn every_field_of_a_run_comes_out_as_it_was_written() {
     for (written, read) in written.iter().zip(&read) {
         for (field, value) in written.as_object().unwrap() {
             if field != "type" {
-                assert_eq!(read[field], *value, "{field}");
+                assert_holds(&read[field], value, field);
             }
         }
     }

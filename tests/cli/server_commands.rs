@@ -3,6 +3,7 @@
 use indoc::formatdoc;
 use nix::sys::signal::Signal;
 
+use crate::support::mock::{Mock, healthy};
 use crate::support::*;
 
 /// Two endpoints on one port, whose commands append to `log`.
@@ -96,4 +97,38 @@ fn what_a_start_command_leaves_running_is_ended_with_it() {
         .run_with("--allow-commands")
         .exits(0);
     assert!(std::net::TcpStream::connect(("127.0.0.1", port)).is_err());
+}
+
+#[test]
+fn a_failed_finally_is_not_printed_as_a_pass() {
+    let mock = Mock::generating(|_| healthy());
+    let project = Project::new(&format!(
+        "finally = ['false']\n{}",
+        plan(&mock.url, "", "", "")
+    ));
+    project
+        .run_with("--allow-commands")
+        .exits(3)
+        .says("ERROR after the last run")
+        .has_no("PASS");
+    project
+        .call("report 0.jsonl --format junit")
+        .says("errors=\"1\"");
+}
+
+#[test]
+fn a_signal_ends_a_finally_that_hangs() {
+    let mock = Mock::generating(|_| healthy());
+    let finally = "finally = ['sh', '-c', 'touch began; exec sleep 600']";
+    let project = Project::new(&format!("{finally}\n{}", plan(&mock.url, "", "", "")));
+    let line = "run plan.toml --out 0.jsonl --allow-commands";
+    let mut child = project.command(line).spawn().unwrap();
+    wait_until("`finally`", 20, || project.path("began").exists());
+    signal(&child, nix::sys::signal::Signal::SIGTERM);
+    wait_until("the end", 20, || child.try_wait().unwrap().is_some());
+    let outcome = Outcome::new(child.wait_with_output().unwrap(), project.read("0.jsonl"));
+    assert_eq!(
+        outcome.exits(130).says("INTERRUPTED").runs()[0]["status"],
+        "ok"
+    );
 }

@@ -9,6 +9,10 @@ use crate::support::*;
 
 /// Runs a command with a stand-in `nvidia-smi` that runs `script`.
 fn with_gpus(project: &Project, script: &str, line: &str) -> Outcome {
+    with_gpus_visible(project, script, line, "")
+}
+
+fn with_gpus_visible(project: &Project, script: &str, line: &str, devices: &str) -> Outcome {
     make_executable(
         &project
             .write("bin/nvidia-smi", format!("#!/bin/sh\n{script}\n"))
@@ -16,14 +20,17 @@ fn with_gpus(project: &Project, script: &str, line: &str) -> Outcome {
     );
     project.call_with(
         line,
-        &[(
-            "PATH",
-            &format!(
-                "{}:{}",
-                project.path("bin").display(),
-                std::env::var("PATH").unwrap()
+        &[
+            ("CUDA_VISIBLE_DEVICES", devices),
+            (
+                "PATH",
+                &format!(
+                    "{}:{}",
+                    project.path("bin").display(),
+                    std::env::var("PATH").unwrap()
+                ),
             ),
-        )],
+        ],
     )
 }
 
@@ -101,4 +108,36 @@ fn errors_are_recorded_and_fail_only_doctor() {
     with_gpus(&project, broken, "doctor plan.toml")
         .exits(3)
         .says("NVIDIA-SMI has failed");
+}
+
+#[test]
+fn power_is_that_of_the_servers_gpus_and_only_amounts_add_up_over_sensors() {
+    let server = Mock::generating(|_| stream(&[words(2), wait(1500), end(2)]));
+    let page = Mock::new(|_, _| {
+        ok(
+            "inlet_celsius{c=\"0\"} 40\ninlet_celsius{c=\"1\"} 41\nrack_watts{c=\"0\"} 5\nrack_watts{c=\"1\"} 6",
+        )
+    });
+    let telemetry = formatdoc! {r#"
+        [telemetry.here]
+        interval = "100ms"
+        [telemetry.page]
+        metrics_url = "{}/m"
+        series = {{ inlet = "inlet_celsius", rack = "rack_watts" }}"#, page.url};
+    let project = Project::new(&plan(&server.url, "", "", &telemetry));
+    // Ours, one of ours that is idle, and someone else's.
+    let script = "echo '0, 60, 1980, 400, 70000, 99'; echo '1, 30, 345, 70, 4, 0'; echo '2, 90, 1980, 650, 80000, 99'";
+    let outcome =
+        with_gpus_visible(&project, script, "run plan.toml --out out.jsonl", "0,1").exits(0);
+    assert_eq!(outcome.metric("gpu_power_w"), 400.0);
+    assert_eq!(outcome.metric("peak_gpu_temp_c"), 60.0);
+    let samples = outcome.records("telemetry");
+    let of_page = samples
+        .iter()
+        .find(|sample| sample["host"] == "page")
+        .unwrap();
+    assert_eq!(
+        of_page["values"],
+        json!({ "series.inlet": 41.0, "series.rack": 11.0 })
+    );
 }

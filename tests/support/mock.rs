@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::net::TcpListener;
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -31,6 +31,8 @@ pub struct Seen {
     pub body: Value,
     /// How many requests its connection carried before it.
     pub reuse: usize,
+    /// The connections that were open when it came, its own included.
+    pub open_connections: usize,
 }
 
 impl Seen {
@@ -203,19 +205,8 @@ impl Mock {
     pub fn with_tls(
         handler: impl Fn(&Seen, &[Seen]) -> Script + Send + Sync + 'static,
     ) -> (Self, String) {
-        let (authority, certificate, key) = certificates();
-        let key = rustls::pki_types::PrivatePkcs8KeyDer::from(key.serialize_der());
-        let config = rustls::ServerConfig::builder_with_provider(
-            rustls::crypto::aws_lc_rs::default_provider().into(),
-        )
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![certificate.der().clone()], key.into());
-        (
-            Self::serve(Arc::new(handler), Some(Arc::new(config.unwrap()))),
-            authority,
-        )
+        let (config, authority) = tls_config();
+        (Self::serve(Arc::new(handler), Some(config)), authority)
     }
 
     fn serve(handler: Arc<Handler>, tls: Option<Arc<rustls::ServerConfig>>) -> Self {
@@ -233,11 +224,15 @@ impl Mock {
         );
         let log = seen.clone();
         let generated = Arc::<Mutex<Vec<Seen>>>::default();
+        let open = Arc::new(());
         std::thread::spawn(move || {
             for socket in listener.incoming().flatten() {
                 let (handler, log, generated, tls) =
                     (handler.clone(), log.clone(), generated.clone(), tls.clone());
-                let answer = move |request: Seen| {
+                let open = open.clone();
+                let answer = move |mut request: Seen| {
+                    // Each connection holds one count, and the listener the other.
+                    request.open_connections = Arc::strong_count(&open) - 1;
                     let mut before = generated.lock().unwrap();
                     let script = handler(&request, &before);
                     if request.generates() {
@@ -269,6 +264,20 @@ impl Mock {
     pub fn generated(&self) -> Vec<Seen> {
         self.seen().into_iter().filter(Seen::generates).collect()
     }
+}
+
+/// A server's settings for `localhost`, and the PEM of the authority that signed for it.
+pub fn tls_config() -> (Arc<rustls::ServerConfig>, String) {
+    let (authority, certificate, key) = certificates();
+    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(key.serialize_der());
+    let config = rustls::ServerConfig::builder_with_provider(
+        rustls::crypto::aws_lc_rs::default_provider().into(),
+    )
+    .with_safe_default_protocol_versions()
+    .unwrap()
+    .with_no_client_auth()
+    .with_single_cert(vec![certificate.der().clone()], key.into());
+    (Arc::new(config.unwrap()), authority)
 }
 
 /// An authority's PEM, and a certificate and key for `localhost` that it signed.
@@ -318,6 +327,7 @@ fn converse(socket: impl Read + Write, answer: impl Fn(Seen) -> Script) -> io::R
             headers,
             body: serde_json::from_slice(&body).unwrap_or_default(),
             reuse,
+            open_connections: 0,
         });
         if play(script, socket.get_mut())?.is_break() {
             break;
@@ -349,4 +359,29 @@ fn play(script: Script, socket: &mut impl Write) -> io::Result<ControlFlow<()>> 
         }
     }
     packet.flush().map(ControlFlow::Continue)
+}
+
+/// The URL of a relay to a mock at `localhost`, which holds each new connection for a while.
+pub fn delayed(url: &str, ms: u64) -> String {
+    let (origin, port) = url.rsplit_once(':').unwrap();
+    let target = format!("127.0.0.1:{port}");
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let relay = format!("{origin}:{}", listener.local_addr().unwrap().port());
+    let copy = |mut from: TcpStream, mut to: TcpStream| {
+        let _ = io::copy(&mut from, &mut to);
+        let _ = to.shutdown(Shutdown::Write);
+    };
+    std::thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let server = TcpStream::connect(&target).unwrap();
+            let from_client = client.try_clone().unwrap();
+            let to_server = server.try_clone().unwrap();
+            std::thread::spawn(move || {
+                std::thread::sleep(Duration::from_millis(ms));
+                copy(from_client, to_server);
+            });
+            std::thread::spawn(move || copy(server, client));
+        }
+    });
+    relay
 }

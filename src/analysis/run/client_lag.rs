@@ -1,11 +1,13 @@
 //! The fourth rule of a valid run: the client kept up, so that the figures are the server's.
 
 use super::finding::{Finding, LagEffect, LagFinding};
-use crate::analysis::optional_math::rounded;
+use crate::analysis::doubt::{NEGLIGIBLE_MS, NEGLIGIBLE_SHARE, tpot_bounds};
+use crate::analysis::estimate::{is_wide, lag_bounds};
+use crate::analysis::optional_math::{Extent, rounded};
 use crate::analysis::percentiles::Samples;
 use crate::analysis::request_metrics::MeasuredRequest;
-use crate::metric::{Metrics, RequestMetric};
-use crate::results::{Check, ClientStats, RunSpec};
+use crate::metric::{Figure, Metrics, RequestMetric, RunMetric, Statistic};
+use crate::results::{Check, ClientStats, Run, RunSpec, micros, ms};
 
 /// Lag that could have moved a median by this share is worth a warning.
 const WARNING_SHARE: f64 = 0.01;
@@ -14,6 +16,8 @@ const INVALID_SHARE: f64 = 0.05;
 /// A wait is not spoiled by less lag than this, however short the wait.
 const WARNING_WAIT_MS: f64 = 1.0;
 const INVALID_WAIT_MS: f64 = 5.0;
+/// This keeps the bounds of a rate finite.
+const MAX_LOST_SHARE: f64 = 0.99;
 
 /// What each request's TTFT and TPOT could have been, had none of its stamps been late.
 #[derive(Default)]
@@ -23,6 +27,10 @@ pub struct ClientLag {
     highest_tpot: Samples,
     send_lag: Samples,
     shared_reads: u64,
+    /// The run from its first write to its last end, had each request been written on time.
+    extent_on_time: Extent,
+    /// How long slots stood empty between requests for want of the client, in all.
+    refill_lag_ms: f64,
 }
 
 impl ClientLag {
@@ -30,6 +38,14 @@ impl ClientLag {
         let MeasuredRequest {
             request, metrics, ..
         } = measured;
+        if let Some(span) = request.span() {
+            let late = micros(request.lag.send_ms);
+            self.extent_on_time.add(span.start.saturating_sub(late));
+            self.extent_on_time.add(span.end.saturating_sub(late));
+        }
+        if !request.ok {
+            return;
+        }
         let lag = request.lag;
         self.shared_reads += lag.shared_reads;
         // A wave is written one request after another. That is no lag, since each has its own
@@ -38,17 +54,31 @@ impl ClientLag {
         if !is_first_wave {
             self.send_lag.add(lag.send_ms);
         }
+        if !spec.open_loop && (!is_first_wave || !request.is_first_turn()) {
+            self.refill_lag_ms += lag.send_ms;
+        }
         if let Some(ttft) = metrics.get(RequestMetric::TtftMs) {
             self.lowest_ttft
                 .add(((ttft - lag.first_ms) * 1e3).round() / 1e3);
         }
-        if let Some(tpot) = metrics.get(RequestMetric::TpotMs)
-            && let Some(tokens) = request.output_tokens
-        {
-            // A late last stamp stretches the decode, and a late first one shortens it.
-            let steps = (tokens.max(2) - 1) as f64;
-            self.lowest_tpot.add(rounded(tpot - lag.last_ms / steps));
-            self.highest_tpot.add(rounded(tpot + lag.first_ms / steps));
+        if let Some(tpot) = tpot_bounds(measured) {
+            self.lowest_tpot.add(tpot.low);
+            self.highest_tpot.add(tpot.high);
+        }
+    }
+
+    /// The share of a run's time that may have been the client's own lag, and not the server's work.
+    pub fn lost_share(&self, spec: &RunSpec, extent: Extent) -> f64 {
+        let (Some(whole), Some(on_time)) = (extent.0, self.extent_on_time.0) else {
+            return 0.0;
+        };
+        let stretched_ms = ms(whole.length().saturating_sub(on_time.length()));
+        let lost_ms = stretched_ms + self.refill_lag_ms / f64::from(spec.streams.max(1));
+        let share = lost_ms / ms(whole.length());
+        if lost_ms > NEGLIGIBLE_MS && share > NEGLIGIBLE_SHARE {
+            share.min(MAX_LOST_SHARE)
+        } else {
+            0.0
         }
     }
 
@@ -116,4 +146,23 @@ pub fn check(
         }
     }
     check
+}
+
+/// The first of a run's main figures that lag leaves in doubt, though no median was moved so far as
+/// to make the run invalid.
+pub fn figure_in_doubt(run: &Run) -> Option<Finding> {
+    let figures = [
+        RunMetric::OutputTps.into(),
+        RunMetric::RequestRate.into(),
+        RunMetric::Attainment.into(),
+        RequestMetric::StallMs.median(),
+        RequestMetric::TtftMs.at(Statistic::P99),
+        RequestMetric::E2eMs.at(Statistic::P99),
+        RequestMetric::TpotMs.at(Statistic::P99),
+        RequestMetric::GapMs.at(Statistic::P99),
+    ];
+    figures.into_iter().find_map(|figure: Figure| {
+        let bounds = lag_bounds(run, &figure, None)?;
+        is_wide(&figure, bounds).then_some(Finding::FigureInDoubt { figure, bounds })
+    })
 }

@@ -3,10 +3,18 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use super::finding::Finding;
 use crate::analysis::optional_math::{Extent, per_second};
 use crate::analysis::request_metrics::MeasuredRequest;
+use crate::analysis::token_shares::CountedEvents;
 use crate::metric::{Metrics, RunMetric};
 use crate::results::{OutputEvent, Phase, Request, RunSpec, Span, micros};
+
+/// A closed loop delivered its load if this share of its streams were open together.
+const MIN_SHARE_OPEN: f64 = 0.9;
+/// Requests that are written within this many microseconds reach the server together, even if it
+/// answers the first before the last.
+const MAX_BURST: u64 = 5_000;
 
 /// A summary of neighbouring requests. If all their tokens came within the steady state, they need
 /// not be read again.
@@ -29,6 +37,8 @@ pub struct Concurrency {
     ends: Vec<u64>,
     /// The first tokens of the first wave.
     first_wave: Extent,
+    /// Its writes.
+    first_writes: Extent,
     /// The last tokens of the conversations that ended last, one for each slot.
     last_wave: BinaryHeap<Reverse<u64>>,
     /// Requests that opened a conversation or stood alone, and when they were due and were written.
@@ -55,7 +65,7 @@ impl Concurrency {
         let partial_events = if request.ok {
             Vec::new()
         } else {
-            request.output_events()
+            request.timeline.decode()
         };
         let time_of = |event: Option<&OutputEvent>| {
             event.map_or(span.end, |event| span.start.saturating_add(event.at))
@@ -76,6 +86,7 @@ impl Concurrency {
             self.sent.add(span.start);
             if request.index < u64::from(spec.streams) {
                 self.first_wave.add(first_token);
+                self.first_writes.add(span.start);
             }
         }
         if request.turn == request.turns && !spec.open_loop {
@@ -96,6 +107,16 @@ impl Concurrency {
             metrics.set(RunMetric::OfferedRate, rate(self.scheduled));
             metrics.set(RunMetric::SentRate, rate(self.sent));
         }
+    }
+
+    /// Set if a closed loop's first replies ended before its last streams had started. A request that
+    /// was not answered left its slot by the server's doing, so it counts as if it had stayed.
+    pub fn shortfall(&mut self, spec: &RunSpec, unanswered: u64) -> Option<Finding> {
+        let peak = self.peak()? as u64;
+        let streams = u64::from(spec.streams).min(self.arrivals);
+        let was_one_burst = self.first_writes.0?.length() <= MAX_BURST;
+        let is_short = ((peak + unanswered) as f64) < streams as f64 * MIN_SHARE_OPEN;
+        (is_short && !was_one_burst).then_some(Finding::StreamsApart { peak, streams })
     }
 
     fn peak(&mut self) -> Option<usize> {
@@ -164,7 +185,8 @@ impl SteadyTokens {
         if request.ok
             && let Some(span) = request.span()
         {
-            self.tokens += tokens_within(&request.output_events(), span.start, self.window);
+            self.tokens +=
+                tokens_within(&CountedEvents::of(request).events, span.start, self.window);
         }
     }
 

@@ -3,7 +3,8 @@
 
 use std::fmt;
 
-use crate::results::{Incident, Status};
+use crate::metric::Figure;
+use crate::results::{Bounds, Incident, Status};
 use crate::text::{counted, with_commas};
 
 /// Later variants outrank earlier ones.
@@ -51,6 +52,21 @@ pub enum Finding {
     },
     ClientFellBehind(LagFinding),
     ClientLagged(LagFinding),
+    FigureInDoubt {
+        figure: Figure,
+        bounds: Bounds,
+    },
+    StreamsApart {
+        peak: u64,
+        streams: u64,
+    },
+    QueueGrew,
+    EmptyReplies(Portion),
+    FilteredReplies(Portion),
+    HiddenReasoning(Portion),
+    RepliesOverCap(Portion),
+    CountsExceedText(Portion),
+    CountsOmitReasoning(Portion),
     ShortReplies(Portion),
     UnwantedReasoning(Portion),
     ForeignCodeWords(Portion),
@@ -210,7 +226,28 @@ impl Finding {
                 "give the client a free core, or share the load among machines with --shard",
             ),
             Self::ClientLagged(lag) => Warning.when(lag.observation()),
-            Self::ShortReplies(portion) => Warning.when(format!(
+            Self::FigureInDoubt { figure, bounds } => Warning
+    .when(format!("`{figure}` could be anything from {} to {}", figure.format(bounds.low), figure.format(bounds.high)))
+    .cause("the client lagged, or requests waited to be sent")
+    .remedy("give the client a free core, and raise any cap on `concurrency`"),
+Self::StreamsApart { peak, streams } => Warning
+    .when(format!("at most {} of {} streams were open together", with_commas(*peak), with_commas(*streams)))
+    .cause("the first replies ended before the last requests were sent")
+    .remedy("make the replies longer, or set `requests_per_stream`"),
+Self::QueueGrew => Warning
+    .when("the rate was not sustained, so these latencies would be worse in a longer run")
+    .cause("the queue kept growing, in the server or behind `concurrency`"),
+Self::EmptyReplies(portion) => Warning.when(format!("{portion} had no output, and count as slower than any limit")),
+Self::FilteredReplies(portion) => Warning.when(format!("{portion} ended with `content_filter` or `refusal`, and count as slower than any limit")),
+Self::HiddenReasoning(portion) => Warning.when(format!("{portion} reasoned without streaming it, so TTFT includes the reasoning, and decode rates leave it out")),
+Self::RepliesOverCap(portion) => Warning
+    .when(format!("{portion} counted more tokens than `max_tokens`, so their rates are unknown"))
+    .cause("the server ignores the cap, or its count is wrong"),
+Self::CountsExceedText(portion) => Warning
+    .when(format!("{portion} counted more tokens than their text could hold, so their rates are unknown"))
+    .cause("the server holds tokens back, or its count is wrong"),
+Self::CountsOmitReasoning(portion) => Warning.when(format!("{portion} left their reasoning out of the token count, so their rates are unknown")),
+Self::ShortReplies(portion) => Warning.when(format!(
                 "{portion} ended before `max_tokens` although `ignore_eos` was set, so runs may \
                  do different work"
             )),

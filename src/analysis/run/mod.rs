@@ -8,9 +8,12 @@ mod digest;
 mod failures;
 mod finding;
 mod host_metrics;
+mod metric_samples;
+mod parts;
 mod server_metrics;
 mod slo;
 mod tally;
+mod trend;
 mod validity;
 mod warnings;
 
@@ -22,21 +25,25 @@ use self::concurrency::{Concurrency, SteadyTokens};
 use self::digest::PromptDigest;
 use self::failures::Failures;
 use self::finding::{Finding, Severity, status_of};
+pub use self::parts::MAX_PARTS;
+use self::parts::PartTallies;
 use self::server_metrics::SpeculationTotals;
-pub use self::slo::FAILED_REQUEST;
-use self::tally::{PartTallies, Tally};
-use self::validity::Evidence;
+pub use self::slo::{EMPTY_REPLY, FAILED_REQUEST};
+use self::tally::Tally;
+use self::trend::Trend;
+use self::validity::ValidityEvidence;
 use self::warnings::ReplyCounts;
+use super::doubt::Doubts;
 use super::request_metrics::{MeasuredRequest, measure};
 use crate::metric::{Metrics, RequestMetric, RunMetric};
 use crate::results::{
-    Checks, ClientStats, Counters, Phase, ReadError, Run, RunObservations, RunRequests, RunSpec,
-    Status, TelemetrySample,
+    Check, Checks, ClientStats, Counters, Phase, ReadError, Run, RunObservations, RunRequests,
+    RunSpec, Status, TelemetrySample,
 };
 
 /// Raise this with any change that gives other metrics or findings for the same records. A file
 /// whose runs have a lower version is analysed again when it is opened.
-pub const ANALYSIS_VERSION: u32 = 1;
+pub const ANALYSIS_VERSION: u32 = 2;
 
 pub fn analyse_run(
     observed: RunObservations,
@@ -74,11 +81,21 @@ fn analyse_requests(
     let spec = &observed.spec;
     run.counters = with_deltas(&observed.counters);
     let mut totals = RunTotals::default();
+    // A rehearsal's figures are not a measurement to protect from the client's lag.
+    let is_rehearsal = observed.rehearsal_speed.is_some();
     requests.map_and_visit(
         |_| true,
-        |request| measure(request, spec.window),
-        |block, measured| {
-            totals.add(spec, &run.counters, block, &measured);
+        |request| {
+            let measured = measure(request, spec);
+            let doubts = if is_rehearsal {
+                Doubts::default()
+            } else {
+                Doubts::of(&measured, spec)
+            };
+            (measured, doubts)
+        },
+        |block, (measured, doubts)| {
+            totals.add(spec, &run.counters, block, &measured, &doubts);
             ControlFlow::Continue(())
         },
     )?;
@@ -87,12 +104,20 @@ fn analyse_requests(
     run.requests = totals.whole.requests;
     run.other_requests = Some(totals.other_requests);
     run.metrics = totals.whole.metrics(spec, load);
-    run.parts = totals.parts.metrics(spec, load);
     totals.concurrency.set_metrics(spec, &mut run.metrics);
-    findings.extend(totals.second_pass(spec, requests, &mut run.metrics)?);
+    let speed = observed.rehearsal_speed.unwrap_or(1.0);
+    std::mem::take(&mut totals.trend).set_metrics(spec, speed, &mut run.metrics);
+    let background = totals.second_pass(spec, requests, &mut run.metrics)?;
+    if let Some(background) = &background {
+        findings.extend(background.set_metrics(&mut run.metrics));
+    }
     server_metrics::set(&run.counters, &totals.speculation, &mut run.metrics);
     host_metrics::set(telemetry, load, &mut run.metrics);
-    run.slo = slo::outcome(spec, &run.metrics, &totals.whole.slo_misses);
+    run.slo = spec.slo.and_then(|slo| totals.whole.slo.outcome(slo));
+    totals.set_evidence(spec, background.as_ref(), run);
+    if is_rehearsal {
+        waive_lag(run);
+    }
 
     // A shard has too few of the requests to judge, and an interrupted run was not given the chance
     // to be valid.
@@ -114,13 +139,19 @@ fn analyse_requests(
             ..totals.client_lag.stats(&run.metrics)
         };
         run.checks = Checks {
-            idle: totals.evidence.check_idle(&run.counters, findings),
+            idle: totals.validity.check_idle(&run.counters, findings),
             cache: totals
-                .evidence
+                .validity
                 .check_cache(spec, &run.counters, &run.metrics, findings),
-            size: totals.evidence.check_size(&run.counters, findings),
+            size: totals.validity.check_size(&run.counters, findings),
             load: client_lag::check(spec, &run.client, &run.metrics, is_hurried, findings),
         };
+        if !is_rehearsal {
+            totals.check_delivery(spec, run, findings);
+        }
+        if run.is_sustained() == Some(false) {
+            findings.push(Finding::QueueGrew);
+        }
     }
 
     run.errors = totals.failures.into_groups();
@@ -129,6 +160,19 @@ fn analyse_requests(
     run.prompts_digest = totals.digest.to_hex();
     run.hashes = totals.digest.into_hashes();
     Ok(())
+}
+
+fn waive_lag(run: &mut Run) {
+    for evidence in run
+        .evidence
+        .iter_mut()
+        .chain(run.part_evidence.values_mut())
+    {
+        evidence.bounds.clear();
+    }
+    if let Some(slo) = &mut run.slo {
+        slo.in_doubt = false;
+    }
 }
 
 fn with_deltas(counters: &Counters) -> Counters {
@@ -153,8 +197,9 @@ struct RunTotals {
     replies: ReplyCounts,
     digest: PromptDigest,
     failures: Failures,
-    evidence: Evidence,
+    validity: ValidityEvidence,
     client_lag: ClientLag,
+    trend: Trend,
 }
 
 impl RunTotals {
@@ -164,22 +209,65 @@ impl RunTotals {
         counters: &Counters,
         block: usize,
         measured: &MeasuredRequest,
+        doubts: &Doubts,
     ) {
         let request = &measured.request;
         self.failures.add(spec, request);
-        self.evidence.add(spec, counters.cache_block, request);
+        self.validity.add(spec, counters.cache_block, request);
         self.concurrency.add(spec, block, measured);
+        self.replies.add_mismatch(request);
         if request.phase != Phase::Measure {
             self.other_requests += 1;
             return;
         }
-        self.whole.add(spec, measured);
-        self.parts.add(spec, measured);
+        self.whole.add(spec, measured, doubts);
+        self.parts.add(spec, measured, doubts);
+        self.trend.add(measured);
+        self.client_lag.add(spec, measured);
         self.replies.add(measured);
         self.digest.add(request);
         if request.ok {
             self.speculation.add(request.speculation);
-            self.client_lag.add(spec, measured);
+        }
+    }
+
+    /// Also sets the figures of the run's parts.
+    fn set_evidence(&self, spec: &RunSpec, background: Option<&BackgroundRates>, run: &mut Run) {
+        let load = self.whole.extent;
+        let lost_share = self.client_lag.lost_share(spec, load);
+        let evidence = run
+            .evidence
+            .insert(self.whole.evidence(&run.metrics, load, lost_share));
+        if let Some(bounds) = background.and_then(BackgroundRates::stall_bounds) {
+            evidence
+                .bounds
+                .insert(RunMetric::BackgroundStallMs.name().into(), bounds);
+        }
+        for (name, tally) in self.parts.iter() {
+            let metrics = tally.metrics(spec, load);
+            run.part_evidence
+                .insert(name.clone(), tally.evidence(&metrics, load, lost_share));
+            run.parts.insert(name, metrics);
+        }
+    }
+
+    /// Takes back a verified load if its streams were apart, or if lag leaves a main figure in doubt.
+    /// The run stays valid, since its other figures still hold.
+    fn check_delivery(&mut self, spec: &RunSpec, run: &mut Run, findings: &mut Vec<Finding>) {
+        let mut shortfall = None;
+        if !spec.open_loop {
+            let unanswered = run
+                .evidence
+                .as_ref()
+                .map_or(0, |evidence| evidence.unanswered);
+            shortfall = self.concurrency.shortfall(spec, unanswered);
+            run.overlapped = Some(shortfall.is_none());
+        }
+        if run.checks.load != Check::Broken
+            && let Some(finding) = shortfall.or_else(|| client_lag::figure_in_doubt(run))
+        {
+            findings.push(finding);
+            run.checks.load = Check::Unverified;
         }
     }
 
@@ -190,7 +278,7 @@ impl RunTotals {
         spec: &RunSpec,
         requests: &(impl RunRequests + ?Sized),
         metrics: &mut Metrics,
-    ) -> Result<Option<Finding>, ReadError> {
+    ) -> Result<Option<BackgroundRates>, ReadError> {
         let was_streamed = metrics.summary(RequestMetric::DecodeTps).is_some();
         let steady_window = self
             .concurrency
@@ -215,6 +303,6 @@ impl RunTotals {
             )?;
         }
         metrics.set(RunMetric::SteadyTps, steady.and_then(SteadyTokens::rate));
-        Ok(background.and_then(|background| background.set_metrics(metrics)))
+        Ok(background)
     }
 }

@@ -1,32 +1,44 @@
-//! Adds up measured requests into metrics, for a whole run and for each part of it.
-
-use std::collections::BTreeMap;
+//! Adds up measured requests into metrics.
 
 use enum_map::EnumMap;
-use indexmap::IndexMap;
 
-use super::slo::missed_limit;
-use crate::analysis::optional_math::{Extent, Total, per_second, ratio};
-use crate::analysis::percentiles::Samples;
+use super::metric_samples::MetricSamples;
+use super::slo::SloCounts;
+use crate::analysis::doubt::{Doubts, Missing};
+use crate::analysis::optional_math::{Extent, Total, per_second, ratio, rounded};
 use crate::analysis::request_metrics::MeasuredRequest;
+use crate::analysis::token_shares::CountProblem;
 use crate::metric::{Metrics, RequestMetric, RequestValue, RunMetric};
 use crate::request_error::RequestErrorKind;
-use crate::results::{Flag, PartKind, RunSpec, Span};
+use crate::results::{Bounds, Evidence, Flag, RunSpec, Span};
 
-const MAX_PARTS: usize = 200;
+/// With more of a run's output miscounted than this, it has no rate of tokens.
+const MAX_MISCOUNTED_SHARE: f64 = 0.01;
+
+const RATES_OVER_THE_RUN: [RunMetric; 5] = [
+    RunMetric::OutputTps,
+    RunMetric::InputTps,
+    RunMetric::RequestRate,
+    RunMetric::SpanTps,
+    RunMetric::SteadyTps,
+];
 
 #[derive(Default)]
 pub struct Tally {
-    samples: EnumMap<RequestMetric, Samples>,
+    samples: EnumMap<RequestMetric, MetricSamples>,
     pub requests: u64,
     pub failed: u64,
     /// Turns that were never sent. They miss an SLO, but are neither requests nor errors.
     unsent_turns: u64,
-    has_clumped_reply: bool,
+    empty: u64,
+    /// Whether some reply had tokens that were generated well before its first event.
+    has_late_tokens: bool,
+    /// How far the server's counts are known to be out.
+    miscounted_tokens: u64,
     judged: u64,
     correct: u64,
     short: u64,
-    pub slo_misses: IndexMap<String, u64>,
+    pub slo: SloCounts,
     prompt_tokens: Total,
     output_tokens: Total,
     cached_tokens: Total,
@@ -37,11 +49,9 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn add(&mut self, spec: &RunSpec, measured: &MeasuredRequest) {
+    pub fn add(&mut self, spec: &RunSpec, measured: &MeasuredRequest, doubts: &Doubts) {
         let request = &measured.request;
-        if let Some(limit) = missed_limit(spec, measured) {
-            *self.slo_misses.entry(limit.into()).or_default() += 1;
-        }
+        self.slo.add(spec, measured, doubts);
         if request
             .error
             .as_ref()
@@ -58,25 +68,57 @@ impl Tally {
                 self.first_tokens.add(span.start.saturating_add(first.at));
             }
         }
+        self.judged += u64::from(request.correct.is_some());
+        self.correct += u64::from(request.correct == Some(true));
         if !request.ok {
             self.failed += 1;
             return;
         }
-        for (metric, samples) in &mut self.samples {
-            match measured.metrics.value(metric) {
-                RequestValue::Unknown => {}
-                RequestValue::One(value) => samples.add(*value),
-                RequestValue::Times(times) => samples.add_times(times),
-            }
+        self.empty += u64::from(!request.is_answered());
+        self.add_samples(measured, doubts);
+        let late_flags = [Flag::Clumped, Flag::HiddenReasoning, Flag::CountExceedsText];
+        self.has_late_tokens |= late_flags.iter().any(|flag| request.flags.contains(flag));
+        if let Some(CountProblem::Wrong { tokens, .. }) = measured.count_problem {
+            self.miscounted_tokens = self.miscounted_tokens.saturating_add(tokens);
         }
-        self.has_clumped_reply |= request.flags.contains(&Flag::Clumped);
-        self.judged += u64::from(request.correct.is_some());
-        self.correct += u64::from(request.correct == Some(true));
         self.short += u64::from(request.flags.contains(&Flag::Short));
         self.prompt_tokens.add(request.prompt_tokens);
         self.output_tokens.add(request.output_tokens);
         self.cached_tokens.add(request.cached_tokens);
         self.expected_cached_tokens.add(request.asked.cached_tokens);
+    }
+
+    fn add_samples(&mut self, measured: &MeasuredRequest, doubts: &Doubts) {
+        let is_answered = measured.request.is_answered();
+        for (metric, samples) in &mut self.samples {
+            // An empty reply ends quickly, and that must not count as speed.
+            if !is_answered && metric.definition().is_latency {
+                continue;
+            }
+            match measured.metrics.value(metric) {
+                RequestValue::Unknown => samples.add_missing(Missing::of(metric, measured)),
+                RequestValue::One(value) => samples.measured.add(*value),
+                RequestValue::Times(times) => samples.measured.add_times(times),
+            }
+        }
+        for doubt in &doubts.0 {
+            self.samples[doubt.metric].add_doubt(doubt);
+        }
+    }
+
+    /// A total of tokens. That of a run in which every request failed is known to be 0.
+    fn tokens(&self, total: Total) -> Option<f64> {
+        if self.succeeded() == 0 {
+            Some(0.0)
+        } else {
+            total.get()
+        }
+    }
+
+    /// None if the server's counts are too far out to give a rate.
+    fn credible_output(&self) -> Option<f64> {
+        let output = self.tokens(self.output_tokens)?;
+        (self.miscounted_tokens as f64 <= output * MAX_MISCOUNTED_SHARE).then_some(output)
     }
 
     pub fn succeeded(&self) -> u64 {
@@ -101,13 +143,26 @@ impl Tally {
         let succeeded = self.succeeded() as f64;
         let over_run = |amount: Option<f64>| per_second(amount?, whole_run.0?.length());
         let share_of_prompts = |tokens: Total| ratio(tokens.get()?, self.prompt_tokens.get()?);
-        metrics.set(RunMetric::OutputTps, over_run(self.output_tokens.get()));
-        metrics.set(RunMetric::InputTps, over_run(self.prompt_tokens.get()));
-        metrics.set(RunMetric::RequestRate, over_run(Some(succeeded)));
+        metrics.set(
+            RunMetric::OutputTps,
+            over_run(self.credible_output().filter(|_| !spec.no_output)),
+        );
+        metrics.set(
+            RunMetric::InputTps,
+            over_run(self.tokens(self.prompt_tokens)),
+        );
+        metrics.set(
+            RunMetric::RequestRate,
+            over_run(Some(succeeded - self.empty as f64)),
+        );
         metrics.set(RunMetric::SpanTps, self.span_tps(&metrics, whole_run));
         metrics.set(
             RunMetric::ErrorRate,
             ratio(self.failed as f64, self.requests as f64),
+        );
+        metrics.set(
+            RunMetric::EmptyRate,
+            ratio(self.empty as f64, self.requests as f64),
         );
         metrics.set(
             RunMetric::CorrectRate,
@@ -132,75 +187,65 @@ impl Tally {
                     .and(ratio(self.short as f64, succeeded)),
             );
         }
-        let due = self.requests + self.unsent_turns;
-        let missed: u64 = self.slo_misses.values().sum();
-        let met = spec.slo.map(|_| (due - missed) as f64);
-        metrics.set(RunMetric::Goodput, over_run(met));
+        metrics.set(RunMetric::Goodput, over_run(self.slo.met()));
         metrics.set(
             RunMetric::Attainment,
-            met.and_then(|met| ratio(met, due as f64)),
+            self.slo.met().map(|met| self.slo.share_of(met)),
         );
         metrics
+    }
+
+    /// `lost_share` is how much of `whole_run` may have been the client's own lag.
+    pub fn evidence(&self, metrics: &Metrics, whole_run: Extent, lost_share: f64) -> Evidence {
+        let mut evidence = Evidence {
+            unanswered: self.failed + self.empty + self.unsent_turns,
+            ..Evidence::default()
+        };
+        for (metric, samples) in &self.samples {
+            if let Some(distribution) = samples.distribution() {
+                evidence
+                    .distributions
+                    .insert(metric.name().into(), distribution);
+            }
+        }
+        let mut set = |metric: RunMetric, low: f64, high: f64| {
+            if low != high {
+                evidence
+                    .bounds
+                    .insert(metric.name().into(), Bounds { low, high });
+            }
+        };
+        let without_lag = |rate: f64| rounded(rate / (1.0 - lost_share));
+        for metric in RATES_OVER_THE_RUN {
+            if let Some(rate) = metrics.of_run(metric) {
+                set(metric, rate, without_lag(rate));
+            }
+        }
+        if self.slo.met().is_some() {
+            let Bounds { low, high } = self.slo.met_bounds();
+            set(
+                RunMetric::Attainment,
+                self.slo.share_of(low),
+                self.slo.share_of(high),
+            );
+            let length = whole_run.0.map_or(0, Span::length);
+            if let Some((low, high)) = per_second(low, length).zip(per_second(high, length)) {
+                set(RunMetric::Goodput, low, without_lag(high));
+            }
+        }
+        evidence
     }
 
     fn span_tps(&self, metrics: &Metrics, whole_run: Extent) -> Option<f64> {
         // A reply that was held back has many tokens at its first event, whose time the span would
         // leave out.
-        if self.has_clumped_reply || metrics.summary(RequestMetric::DecodeTps).is_none() {
+        if self.has_late_tokens || metrics.summary(RequestMetric::DecodeTps).is_none() {
             return None;
         }
         let span = Span {
             start: self.first_tokens.earliest()?,
             end: whole_run.latest()?,
         };
-        per_second(self.output_tokens.get()?, span.length())
-    }
-}
-
-/// A part of a run's requests. The order of the variants is the order in tables.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Part {
-    Depth(String),
-    Turn(u32),
-    Workload(String),
-}
-
-impl Part {
-    fn name(&self) -> String {
-        match self {
-            Self::Depth(depth) => PartKind::Depth.name(depth),
-            Self::Turn(turn) => PartKind::Turn.name(turn),
-            Self::Workload(workload) => PartKind::Workload.name(workload),
-        }
-    }
-}
-
-#[derive(Default)]
-pub struct PartTallies(BTreeMap<Part, Tally>);
-
-impl PartTallies {
-    pub fn add(&mut self, spec: &RunSpec, measured: &MeasuredRequest) {
-        let request = &measured.request;
-        let mut add_to = |part: Part| {
-            if self.0.len() < MAX_PARTS || self.0.contains_key(&part) {
-                self.0.entry(part).or_default().add(spec, measured);
-            }
-        };
-        if spec.mixed {
-            add_to(Part::Workload(request.workload.clone()));
-        }
-        if let Some(turn) = request.turn {
-            add_to(Part::Turn(turn));
-        }
-        if let Some(depth) = request.depth {
-            add_to(Part::Depth(depth.to_string()));
-        }
-    }
-
-    pub fn metrics(&self, spec: &RunSpec, whole_run: Extent) -> IndexMap<String, Metrics> {
-        self.0
-            .iter()
-            .map(|(part, tally)| (part.name(), tally.metrics(spec, whole_run)))
-            .collect()
+        per_second(self.credible_output()?, span.length())
     }
 }

@@ -56,7 +56,7 @@ impl RuleCounts {
 }
 
 #[derive(Default)]
-pub struct Evidence {
+pub struct ValidityEvidence {
     /// The most output that the requests between the two readings of the counters account for.
     explained_output: Total,
     /// The most cached tokens that those requests account for.
@@ -67,7 +67,7 @@ pub struct Evidence {
     largest_prompt: u64,
 }
 
-impl Evidence {
+impl ValidityEvidence {
     pub fn add(&mut self, spec: &RunSpec, cache_block: u64, request: &Request) {
         if request.is_in_measured_load(spec) || request.phase == Phase::Background {
             self.explained_output.add(max_generated(request));

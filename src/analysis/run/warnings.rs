@@ -6,7 +6,7 @@ use super::finding::{Finding, Portion};
 use super::tally::Tally;
 use crate::analysis::request_metrics::MeasuredRequest;
 use crate::metric::{Metrics, RequestMetric, RunMetric};
-use crate::results::{Counters, Flag, RunSpec};
+use crate::results::{Counters, Flag, Request, RunSpec};
 
 /// A server can make up any number of finish reasons.
 const MAX_NAMES: usize = 20;
@@ -28,14 +28,18 @@ impl ReplyCounts {
         if let Some(finish) = &request.finish {
             count_name(&mut self.finishes, finish);
         }
-        if let Some(mismatch) = &request.mismatch {
-            count_name(&mut self.mismatches, mismatch);
-        }
         for flag in &request.flags {
             *self.flags.entry(*flag).or_default() += 1;
         }
         if request.output_tokens.is_none() && measured.first_event.is_some() {
             self.without_token_count += 1;
+        }
+    }
+
+    /// For a request of any phase, since a background stream can have an `expect` too.
+    pub fn add_mismatch(&mut self, request: &Request) {
+        if let Some(mismatch) = &request.mismatch {
+            count_name(&mut self.mismatches, mismatch);
         }
     }
 
@@ -58,6 +62,12 @@ impl ReplyCounts {
                 Flag::UnwantedReasoning => warnings.push(Finding::UnwantedReasoning(portion)),
                 Flag::ForeignCode => warnings.push(Finding::ForeignCodeWords(portion)),
                 Flag::Clumped => warnings.push(Finding::ClumpedReplies(portion)),
+                Flag::Empty => warnings.push(Finding::EmptyReplies(portion)),
+                Flag::Filtered => warnings.push(Finding::FilteredReplies(portion)),
+                Flag::HiddenReasoning => warnings.push(Finding::HiddenReasoning(portion)),
+                Flag::OverCap => warnings.push(Finding::RepliesOverCap(portion)),
+                Flag::CountExceedsText => warnings.push(Finding::CountsExceedText(portion)),
+                Flag::CountOmitsReasoning => warnings.push(Finding::CountsOmitReasoning(portion)),
                 Flag::Resent => warnings.push(Finding::ResentRequests(portion)),
                 Flag::Recycled => warnings.push(Finding::RecycledPrompts(portion)),
                 // This is how the clock always works on some systems, and the rule on client lag

@@ -1,15 +1,17 @@
+use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::plans::{plan_with, results_of};
 use super::records::from_json;
-use crate::analysis::{exit_of, judge};
-use crate::planner::GateRule;
-use crate::results::Verdict::{Fail, Inconclusive, Pass, Skipped};
-use crate::results::{CellVerdict, Exit, GateVerdict, Results, Run, RunKey, Status};
+use crate::analysis::{Basis, exit_of, judge};
+use crate::results::Verdict::{Fail, Inconclusive, Pass};
+use crate::results::{CellVerdict, Exit, GateVerdict, Results, Run, Status};
 
 /// A valid run of the endpoint `new`, at one stream.
 fn run(rep: usize, metrics: Value) -> Run {
-    let cell = json!({"bench": "b", "endpoint": "new", "concurrency": 1});
-    from_json(json!({"cell": cell, "rep": rep, "status": "ok", "metrics": metrics}))
+    let cell = json!({"bench": "b", "endpoint": "new", "workload": "w", "context": 0, "cache": "cold", "concurrency": 1});
+    let id = uuid::Uuid::new_v4().to_string();
+    from_json(json!({"id": id, "cell": cell, "rep": rep, "status": "ok", "metrics": metrics}))
 }
 
 /// One run for each value.
@@ -22,14 +24,7 @@ fn runs(metric: &str, values: &[f64]) -> Vec<Run> {
 }
 
 fn results(runs: &[Run]) -> Results {
-    let mut results = Results::default();
-    for run in runs {
-        results
-            .runs
-            .insert(RunKey::new(&run.cell, run.rep), run.clone());
-    }
-    results.end = Some(from_json(json!({"time": "", "exit": 0})));
-    results
+    results_of(runs.to_vec())
 }
 
 fn summary(n: u64, value: f64) -> Value {
@@ -39,9 +34,28 @@ fn summary(n: u64, value: f64) -> Value {
     })
 }
 
+/// Under a plan that asks for the cells of `new`.
 fn gate_verdict(gate: &str, new: &[Run], baseline: Option<&[Run]>) -> GateVerdict {
-    let rule = GateRule::new("g", &toml::from_str(gate).unwrap()).unwrap();
-    judge(&[rule], &[], &results(new), baseline.map(results).as_ref()).remove(0)
+    let streams: Vec<&Value> = new
+        .iter()
+        .map(|run| &run.cell["concurrency"])
+        .unique()
+        .collect();
+    let mut bench = format!(
+        "concurrency = {}\nreps = 1\nslo.ttft = '1s'",
+        json!(streams)
+    );
+    if new.iter().any(|run| run.axis("endpoint") == "old") {
+        bench += "\n[endpoint.old]\nurl = 'http://127.0.0.1:2'";
+    }
+    let baseline = baseline.map(results);
+    judge(
+        &plan_with(&bench, gate),
+        Basis::AsRun,
+        &results(new),
+        baseline.as_ref(),
+    )
+    .remove(0)
 }
 
 fn verdict(gate: &str, new: &[Run]) -> CellVerdict {
@@ -109,7 +123,7 @@ fn a_limit_is_read_in_the_metrics_unit() {
         Fail
     );
     let thin = verdict("metric = 'ttft_ms.p99'\nmax = '2s'", &runs);
-    assert!(thin.note.unwrap().contains("too few samples"));
+    assert_inconclusive(thin, "needs 100 samples and has 10");
 }
 
 #[test]
@@ -123,13 +137,14 @@ fn a_gate_without_data_never_passes() {
         status: Status::Invalid,
         ..run(0, json!({"output_tps": 5}))
     };
-    assert_inconclusive(verdict(gate, &[invalid]), "no valid run");
+    assert_inconclusive(verdict(gate, &[invalid]), "repetition 1 is invalid");
 }
 
 #[test]
 fn a_gate_judges_only_its_cells_and_its_part_and_takes_the_worst() {
     let mut runs = runs("output_tps", &[100.0, 50.0]);
     runs[1].cell.insert("concurrency".into(), json!(8));
+    runs[1].rep = 0;
     runs[0].parts = from_json(json!({"turn=2": {"output_tps": 20}}));
     let status_of = |keys: &str| {
         gate_verdict(
@@ -142,7 +157,7 @@ fn a_gate_judges_only_its_cells_and_its_part_and_takes_the_worst() {
     assert_eq!(status_of(""), Fail);
     assert_eq!(status_of("where.concurrency = 1"), Pass);
     assert_eq!(status_of("where.concurrency = 1\npart = 'turn=2'"), Fail);
-    assert_eq!(status_of("where.concurrency = 2"), Skipped);
+    assert_eq!(status_of("where.concurrency = 8"), Fail);
 }
 
 const REGRESSION: &str = "metric = 'output_tps'\nmax_regression = '5%'";
@@ -186,10 +201,14 @@ fn a_regression_gate_needs_two_pairs_of_the_same_work() {
     let baseline = runs("output_tps", &[100.0, 100.0]);
     assert_inconclusive(verdict(REGRESSION, &baseline), "no baseline");
     assert_inconclusive(
-        verdict_against(REGRESSION, &baseline[..1], &baseline),
+        verdict_against(REGRESSION, &baseline, &baseline),
+        "these same results",
+    );
+    assert_inconclusive(
+        verdict_against(REGRESSION, &runs("output_tps", &[100.0]), &baseline),
         "one pair",
     );
-    let mut other_prompts = baseline.clone();
+    let mut other_prompts = runs("output_tps", &[100.0, 100.0]);
     other_prompts[1].prompts_digest = "another".into();
     assert_inconclusive(
         verdict_against(REGRESSION, &other_prompts, &baseline),
@@ -210,7 +229,7 @@ fn shorter_replies_do_not_pass_for_a_faster_server() {
     let gate = "metric = 'e2e_ms.p50'\nmax_regression = '5%'";
     assert_inconclusive(
         verdict_against(gate, &replies_of(60.0), &replies_of(100.0)),
-        "40% shorter",
+        "40.0% shorter",
     );
 }
 
@@ -277,7 +296,7 @@ fn the_exit_code_is_that_of_the_gravest_outcome() {
             run(0, json!({"output_tps": 10})),
             Run {
                 status,
-                ..run(1, json!({}))
+                ..run(1, json!({"output_tps": 10}))
             },
         ];
         let mut results = results(&runs);

@@ -1,7 +1,12 @@
 //! Exact values of every metric, validity rule and gate, from hand-made records.
 
 mod gates;
+mod plans;
+mod proof;
+mod properties;
 mod records;
 mod request_metrics;
 mod run_metrics;
+mod sustained;
+mod token_shares;
 mod validity;

@@ -18,7 +18,7 @@ pub fn from_json<T: DeserializeOwned>(value: Value) -> T {
 pub fn request_with_events(events: &[(f64, u64, Channel)]) -> Request {
     let mut timeline = TimelineBuilder::default();
     for &(at_ms, count, channel) in events {
-        timeline.push(micros(at_ms), Some(count), channel);
+        timeline.push(micros(at_ms), Some(count), 4, channel);
     }
     let &(last_ms, tokens, _) = events.last().unwrap();
     Request {

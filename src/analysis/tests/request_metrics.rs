@@ -5,7 +5,7 @@ use crate::analysis::measure;
 use crate::metric::RequestMetric;
 use crate::metric::RequestValue::{One, Times};
 use crate::results::Channel::{Answer, Reasoning};
-use crate::results::{CountSource, Flag, Request, TimelineBuilder, TokenWindow};
+use crate::results::{CountSource, Flag, Request, RunSpec, TimelineBuilder, TokenWindow};
 
 fn reasoned_reply() -> Request {
     let events = [
@@ -26,13 +26,23 @@ fn reasoned_reply() -> Request {
     }
 }
 
+fn with_window(window: TokenWindow) -> RunSpec {
+    RunSpec {
+        window: Some(window),
+        ..RunSpec::default()
+    }
+}
+
 fn value_of(metric: RequestMetric, request: Request) -> Option<f64> {
-    measure(request, None).metrics.get(metric)
+    measure(request, &RunSpec::default()).metrics.get(metric)
 }
 
 #[test]
 fn every_request_metric_has_its_exact_value() {
-    let measured = measure(reasoned_reply(), Some(TokenWindow { from: 3, to: 8 }));
+    let measured = measure(
+        reasoned_reply(),
+        &with_window(TokenWindow { from: 3, to: 8 }),
+    );
     for metric in RequestMetric::iter() {
         let expected = match metric {
             RequestMetric::TtftMs => One(100.0),
@@ -112,7 +122,7 @@ fn a_reply_that_came_at_once_has_no_decode_rate() {
     let times: Vec<f64> = (0..16)
         .map(|event| 900.0 + f64::from(event) / 4.0)
         .collect();
-    let flushed = measure(answered(0, 0.0, &times), None);
+    let flushed = measure(answered(0, 0.0, &times), &RunSpec::default());
     assert_eq!(flushed.metrics.get(RequestMetric::DecodeTps), None);
     assert_eq!(flushed.request.flags, [Flag::Clumped]);
 }
@@ -122,14 +132,14 @@ fn a_final_count_is_spread_over_the_events_and_no_count_gives_no_rate() {
     let with_count = |output_tokens| {
         let mut timeline = TimelineBuilder::default();
         for at in [100_000, 150_000, 200_000] {
-            timeline.push(at, None, Answer);
+            timeline.push(at, None, 4, Answer);
         }
         let request = Request {
             output_tokens,
             timeline: timeline.finish(output_tokens),
             ..reasoned_reply()
         };
-        measure(request, None)
+        measure(request, &RunSpec::default())
     };
     let spread = with_count(Some(9));
     assert_eq!(spread.request.sources.events, Some(CountSource::Spread));
@@ -141,6 +151,9 @@ fn a_final_count_is_spread_over_the_events_and_no_count_gives_no_rate() {
 
 #[test]
 fn a_reply_that_ends_inside_the_window_has_no_window_rate() {
-    let measured = measure(reasoned_reply(), Some(TokenWindow { from: 3, to: 12 }));
+    let measured = measure(
+        reasoned_reply(),
+        &with_window(TokenWindow { from: 3, to: 12 }),
+    );
     assert_eq!(measured.metrics.get(RequestMetric::WindowTps), None);
 }

@@ -95,6 +95,23 @@ fn open_run(slo: Option<SloLimits>) -> Run {
     )
 }
 
+/// Nine arrivals 100 ms apart. Each waits 100 ms longer than the last, and takes 1 ms longer a token.
+fn slowing_run() -> Run {
+    let request = |index: u32| {
+        let ttft = f64::from(index + 1) * 100.0;
+        answered(
+            index.into(),
+            f64::from(index) * 100.0,
+            &[ttft, ttft + 10.0 + f64::from(index)],
+        )
+    };
+    let spec = RunSpec {
+        open_loop: true,
+        ..closed_loop(100)
+    };
+    analyse(spec, &(0..9).map(request).collect::<Vec<_>>())
+}
+
 /// A prefill from 1 s to 2 s, beside a stream that takes 100 ms for a token before it, 500 during
 /// and 50 after.
 fn background_run() -> Run {
@@ -117,6 +134,10 @@ fn every_run_metric_has_its_exact_value() {
     let closed = closed_run(&two_slots());
     let open = open_run(None);
     let background = background_run();
+    let slowing = slowing_run();
+    let mut half_filtered = [regular(0, 0.0), regular(1, 0.0)];
+    half_filtered[1].finish = Some("content_filter".into());
+    let half_filtered = analyse(closed_loop(2), &half_filtered);
     for metric in RunMetric::iter() {
         let (run, expected) = match metric {
             // 20 tokens, 400 prompt tokens and 4 replies, in 1.5 s.
@@ -131,6 +152,11 @@ fn every_run_metric_has_its_exact_value() {
             // 3 + 4 + 5 + 1 tokens after 250 ms and by 1100.
             RunMetric::SteadyTps => (&closed, 15.294),
             RunMetric::ErrorRate => (&closed, 0.2),
+            RunMetric::EmptyRate => (&half_filtered, 0.5),
+            RunMetric::Sustained => (&slowing, 0.0),
+            // Medians of 200 ms and 800 ms, and of 11 ms and 17 ms.
+            RunMetric::TtftTrend => (&slowing, 3.0),
+            RunMetric::TpotTrend => (&slowing, 0.5455),
             RunMetric::CorrectRate => (&closed, 0.75),
             RunMetric::ShortRate => (&closed, 0.25),
             RunMetric::CacheHitRate => (&closed, 0.4),

@@ -170,6 +170,7 @@ fn run_with_lag(lag: Value, open_loop: bool) -> Run {
     let lag: Lag = from_json(lag);
     let request = Request {
         lag,
+        start_ms: Some(lag.send_ms),
         ..answered(1, 0.0, &[1000.0, 2000.0, 3000.0])
     };
     analyse(

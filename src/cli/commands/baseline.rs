@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::cli::error::CliError;
 use crate::cli::output::{print_result, say};
 use crate::reopen;
-use crate::results::{Baseline, Exit, Writer};
+use crate::results::{Baseline, Exit, Status, Writer};
 use crate::text::counted;
 
 /// Write a small baseline to commit: valid runs and hashes, with no timelines, addresses or paths
@@ -22,7 +22,7 @@ pub struct BaselineArgs {
 pub fn main(args: BaselineArgs) -> Result<Exit, CliError> {
     let results = reopen::open_whole(&args.file)?;
     let baseline = Baseline::of(&results);
-    if baseline.runs.is_empty() {
+    if !baseline.runs.iter().any(|run| run.status == Status::Ok) {
         return Err(CliError::NoValidRun(args.file));
     }
     let left_out = results.runs.len() - baseline.runs.len();

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use crate::analysis::{distrust_stale, exit_of, judge};
+use crate::analysis::{Basis, exit_of, judge};
 use crate::cli::arguments::{SetArgs, load_plan, open_baseline};
 use crate::cli::error::CliError;
-use crate::cli::output::print_beside_verdict;
+use crate::cli::output::{print_beside_verdict, say};
 use crate::plan::Access;
 use crate::reopen;
 use crate::report::{self, Format};
@@ -20,7 +20,7 @@ use crate::results::{Exit, Selection};
 pub struct GateArgs {
     /// The results to judge
     file: PathBuf,
-    /// Take the gates from this plan, and expect all its cells [default: the plan inside the file]
+    /// Judge by this plan: its gates, and all of its cells and work [default: the plan inside the file]
     #[arg(long)]
     plan: Option<PathBuf>,
     /// The results that `max_regression` gates compare with
@@ -40,11 +40,24 @@ pub fn main(args: GateArgs) -> Result<Exit, CliError> {
         Some(path) => load_plan(path, &args.sets.all, &Selection::default(), Access::Offline)?,
         None => reopen::load_recorded_plan(&results, &args.sets.all)?,
     };
-    let mut gates = judge(&plan.gates, &plan.cells, &results, baseline.as_ref());
+    plan.check_can_judge()?;
+    let mut inputs = results.header.inputs.clone();
     if args.plan.is_some() {
-        distrust_stale(&mut gates, &plan, &results);
+        inputs = plan.loaded.hash_present_inputs();
+        for name in &plan.loaded.dependencies.inputs {
+            if !inputs.contains_key(name) {
+                say(&format!(
+                    "note: {name} is not here, so only its name can be checked"
+                ));
+            }
+        }
     }
-    results.gates = gates;
+    let basis = match (&args.plan, args.sets.all.is_empty()) {
+        (Some(_), _) => Basis::PlanFile(&inputs),
+        (None, false) => Basis::Overridden(&inputs),
+        (None, true) => Basis::AsRun,
+    };
+    results.gates = judge(&plan, basis, &results, baseline.as_ref());
     let exit = exit_of(&results);
     results.set_exit(exit);
     print_beside_verdict(&report::render(args.format, &[results])?);

@@ -36,6 +36,7 @@ pub fn main(args: MergeArgs) -> Result<Exit, CliError> {
     let shards = Shards::open(&args.files)?;
     let baseline = open_baseline(args.baseline.as_deref())?;
     let plan = reopen::load_recorded_plan(shards.leader(), &[])?;
+    plan.check_can_judge()?;
     let recorder = shards.merge_into(&args.out)?;
     let failure = shards.failure();
     let exit = conclude(&plan, recorder, baseline.as_ref(), failure.as_ref());

@@ -59,7 +59,7 @@ pub struct RunArgs {
 }
 
 pub fn main(args: RunArgs) -> Result<Exit, CliError> {
-    let plan = args.plan.load(Access::for_run(args.simulate))?;
+    let mut plan = args.plan.load(Access::for_run(args.simulate))?;
     let mut header = new_header(&plan.loaded)?;
     header.label = args.label.or(header.label);
     header.source = Some(Source::new(
@@ -75,6 +75,7 @@ pub fn main(args: RunArgs) -> Result<Exit, CliError> {
         let shard = ShardIndex::find(args.shard.as_deref())?;
         if shard.count > 1 {
             plan.check_shardable()?;
+            plan.forbid_extra_reps();
             if args.simulate {
                 return Err(CliError::ShardedRehearsal);
             }

@@ -142,6 +142,8 @@ impl LoadClient {
             .fetch_add(record.output_tokens.unwrap_or_default(), Relaxed);
         if record.ok {
             checks.apply(&sent.text, &self.code_words, &mut record);
+        } else if checks.expect.is_some() {
+            record.correct = Some(false);
         }
 
         redact(

@@ -268,6 +268,7 @@ impl ReplyHandler for Reply {
             return;
         }
         let error_ms = ms(read.max_stamp_error());
+        self.lag.max_ms = self.lag.max_ms.max(error_ms);
         self.lag.last_ms = if last_is_exact { 0.0 } else { error_ms };
         if self.events.content.output_events() == output_events {
             self.lag.first_ms = error_ms;

@@ -78,12 +78,14 @@ impl ReplyContent {
                 "the server's token count fell from {count} to {running}"
             )));
         }
+        let bytes_before = self.text_bytes;
+        self.add_text(&event);
         if let Some(at) = since_start
             && let Some(channel) = self.channel_of(&event)
         {
-            self.timeline.push(at, event.running, channel);
+            self.timeline
+                .push(at, event.running, self.text_bytes - bytes_before, channel);
         }
-        self.add_text(&event);
         if self.text_bytes > MAX_REPLY_MIB << 20
             || self.timeline.events() > MAX_EVENTS
             || self.text.calls.len() > MAX_TOOL_CALLS
@@ -211,6 +213,7 @@ impl ReplyContent {
         record.sources.output = from_usage(output).or(running.map(|_| CountSource::Running));
 
         record.timeline = self.timeline.finish(record.output_tokens);
+        record.output_bytes = Some(self.text_bytes as u64);
         record.output_sha256 = Some(hex(&self.hash.finalize()));
         record.tool_calls = self
             .text

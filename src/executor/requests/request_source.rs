@@ -338,6 +338,8 @@ impl RequestSource {
         };
         if phase == Phase::Measure {
             self.add_measurement(&choice, prompt_spec, &mut spec)?;
+        } else if phase == Phase::Background {
+            spec.expect = workload.builder.expectation(&prompt_spec)?;
         }
         Ok(spec)
     }

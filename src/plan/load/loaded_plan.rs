@@ -216,6 +216,12 @@ impl LoadedPlan {
         Ok(hashes)
     }
 
+    /// The hashes of those inputs that are at hand.
+    pub fn hash_present_inputs(&self) -> InputHashes {
+        let hashed = |name: &String| Some((name.clone(), sha256_file(&self.path(name)).ok()?));
+        self.dependencies.inputs.iter().filter_map(hashed).collect()
+    }
+
     /// The plan's own files, from its folder.
     pub fn files(&self) -> &[PathBuf] {
         &self.layers.files

@@ -30,7 +30,7 @@ pub struct Bench {
     pub vary: IndexMap<String, OneOrMany<Value>>,
     /// Cells to leave out, each written like a gate's `where`.
     pub skip: OneOrMany<Selector>,
-    /// Runs of each cell: a number (default 3), or a table to go on until the result is precise.
+    /// Runs of each cell: a number, or a table to go on until the result is precise. Default 3, and up to 20 if a gate's percentile needs more samples.
     pub reps: Option<ValueOrTable<u32, UntilPrecise>>,
     /// Requests in a run, with each free slot refilled at once. Default: one for each stream.
     pub requests: Option<u64>,
@@ -63,7 +63,7 @@ pub struct Bench {
 }
 
 /// The least and the most repetitions of a cell.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Reps {
     pub min: u32,
     pub max: u32,

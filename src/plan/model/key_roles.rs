@@ -20,7 +20,9 @@ pub enum Role {
     Warmup,
     /// How runs are repeated, ordered and recorded.
     Procedure,
-    /// Which server and model are measured, and how they are reached.
+    /// An endpoint key that decides what is measured, or what counts as a valid measurement.
+    Method,
+    /// Where the server is, and how it is reached and watched.
     Server,
     /// Files that stand for the server's configuration.
     Fingerprint,
@@ -81,25 +83,25 @@ pub const ENDPOINT_KEYS: KeyRoles = key_roles!(Endpoint {
     api: Load,
     fingerprint: Fingerprint,
     url: Server,
-    sim: Server,
-    model: Server,
+    sim: Method,
+    model: Method,
     key: Server,
     headers: Server,
-    server: Server,
-    timeout: Server,
-    cold_by: Server,
-    cache_block: Server,
+    server: Method,
+    timeout: Method,
+    cold_by: Method,
+    cache_block: Method,
     max_context: Server,
     metrics_url: Server,
     poll: Server,
     series: Server,
     probes: Server,
     snapshots: Server,
-    chat_template: Server,
-    tokenizer: Server,
+    chat_template: Method,
+    tokenizer: Method,
     ca: Server,
     proxy: Server,
-    start: Server,
+    start: Method,
     stop: Server,
 });
 

@@ -45,6 +45,12 @@ fn check_rule(check: &mut TableCheck, gate: &Gate) -> Option<Figure> {
         );
     }
     let figure = check.figure("metric", &gate.metric)?;
+    if gate.part.is_some() && !figure.definition().has_parts {
+        check.report(
+            "part",
+            format!("`{figure}` is a figure of a whole run, so it takes no `part`"),
+        );
+    }
     let min = check_bound(check, "min", &gate.min, &figure);
     let max = check_bound(check, "max", &gate.max, &figure);
     if min.zip(max).is_some_and(|(min, max)| min > max) {

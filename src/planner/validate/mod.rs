@@ -29,6 +29,8 @@ pub struct Expanded {
     /// In the order that tables show them. A bench with a problem has none.
     pub cells: Vec<Cell>,
     pub problems: Vec<Problem>,
+    /// The benches that could not be expanded.
+    pub broken_benches: Vec<String>,
 }
 
 pub fn expand_and_check(plan: &Plan) -> Expanded {
@@ -52,6 +54,7 @@ pub fn expand_and_check(plan: &Plan) -> Expanded {
         );
     }
     let mut cells = Vec::new();
+    let mut broken_benches = Vec::new();
     for (name, table) in &plan.bench {
         match expand_bench(plan, name, table, MAX_CELLS - cells.len()) {
             Ok(more) => {
@@ -62,7 +65,10 @@ pub fn expand_and_check(plan: &Plan) -> Expanded {
                 );
                 cells.extend(more);
             }
-            Err(found) => problems.extend(found),
+            Err(found) => {
+                problems.extend(found);
+                broken_benches.push(name.clone());
+            }
         }
     }
     let expanded: HashSet<&String> = cells.iter().map(|cell| &cell.bench_name).collect();
@@ -80,7 +86,11 @@ pub fn expand_and_check(plan: &Plan) -> Expanded {
         );
     }
     templates::check(plan, &cells, &mut problems);
-    Expanded { cells, problems }
+    Expanded {
+        cells,
+        problems,
+        broken_benches,
+    }
 }
 
 fn top_level(plan: &Plan) -> Vec<Problem> {

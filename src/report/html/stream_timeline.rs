@@ -66,7 +66,8 @@ impl StreamRow {
     fn of(request: &Request) -> Option<Self> {
         let span = request.span()?;
         let times = request
-            .output_events()
+            .timeline
+            .decode()
             .iter()
             .map(|event| span.start.saturating_add(event.at))
             .collect_vec();

@@ -5,13 +5,31 @@ use itertools::Itertools;
 
 use super::columns::{axis_values, bench_columns};
 use super::troubles::troubles;
-use crate::analysis::{Capacity, CellRuns, FAILED_REQUEST, by_cell, capacities};
+use crate::analysis::{
+    Capacity, CellRuns, EMPTY_REPLY, FAILED_REQUEST, GROWING_QUEUE, by_cell, capacities,
+};
 use crate::metric::{Figure, RunMetric};
 use crate::report::document::{Document, Table, Tone};
 use crate::results::{Check, Checks, PartKind, Results, describe_cell, varying_axes};
 use crate::text::counted;
 
-const THIN_MARK: char = '*';
+const THIN_MARK: &str = "*";
+const DOUBT_MARK: &str = "~";
+/// What a figure in a table may have in it, and what that means.
+const FOOTNOTES: [(&str, &str); 3] = [
+    (
+        THIN_MARK,
+        "This percentile rests on too few samples; raise `requests`.",
+    ),
+    (
+        DOUBT_MARK,
+        "The client's lag, or waits to be sent, could have moved this figure by over 5%.",
+    ),
+    (
+        "inf",
+        "means that the figure falls among requests that failed or had no output.",
+    ),
+];
 
 /// Each bench's cells. A search's are put in order of load.
 pub fn cells_by_bench(results: &Results) -> IndexMap<&str, Vec<CellRuns<'_>>> {
@@ -49,19 +67,25 @@ pub fn add_bench(results: &Results, name: &str, cells: &[CellRuns], document: &m
         cell_table(cells, &axes, &columns),
         part_table(cells, &axes, &columns),
     ];
-    let mut figures = tables
-        .iter()
-        .flat_map(|table| &table.rows)
-        .flat_map(|row| &row[axes.len()..]);
-    let has_thin_figure = figures.any(|text| text.ends_with(THIN_MARK));
+    let has_mark = |mark: &str| {
+        let figures = |table: &Table| {
+            table.rows.iter().any(|row| {
+                row[table.key_columns..]
+                    .iter()
+                    .any(|text| text.contains(mark))
+            })
+        };
+        tables.iter().any(figures)
+    };
+    let footnotes = FOOTNOTES
+        .into_iter()
+        .filter(|(mark, _)| has_mark(mark))
+        .collect_vec();
     for table in tables {
         document.table(table);
     }
-    if has_thin_figure {
-        document.line(
-            Tone::Quiet,
-            "* This percentile rests on too few samples in a run; raise `requests`.",
-        );
+    for (mark, meaning) in footnotes {
+        document.line(Tone::Quiet, format!("{mark} {meaning}"));
     }
     if let Some(text) = describe_checks(cells) {
         document.line(Tone::Quiet, text);
@@ -77,7 +101,11 @@ pub fn add_bench(results: &Results, name: &str, cells: &[CellRuns], document: &m
             .iter()
             .map(|found| (Tone::Plain, describe_capacity(found, &axes))),
     );
-    document.list(troubles(cells, &axes));
+    let replaced = results
+        .replaced
+        .iter()
+        .filter(|run| run.axis("bench") == name);
+    document.list(troubles(cells, replaced, &axes));
 }
 
 /// The axes that all the cells share, and how many runs each has.
@@ -109,12 +137,15 @@ fn common_run_count(cells: &[CellRuns]) -> Option<usize> {
 }
 
 fn figure_text(cell: &CellRuns, figure: &Figure, part: Option<&str>) -> String {
-    let Some(value) = cell.value(figure, part) else {
+    let Some(estimate) = cell.estimate(figure, part) else {
         return "-".into();
     };
-    let mut text = figure.format(value);
-    if cell.is_thin(figure, part) {
-        text.push(THIN_MARK);
+    let mut text = figure.format(estimate.value);
+    if estimate.is_in_doubt(figure) {
+        text.push_str(DOUBT_MARK);
+    }
+    if estimate.is_thin(figure) {
+        text.push_str(THIN_MARK);
     }
     text
 }
@@ -166,7 +197,7 @@ fn part_table(cells: &[CellRuns], axes: &[String], columns: &[Figure]) -> Table 
     columns.retain(|figure| {
         parts
             .iter()
-            .any(|(cell, part)| cell.value(figure, Some(part)).is_some())
+            .any(|(cell, part)| cell.estimate(figure, Some(part)).is_some())
     });
 
     let mut header = axes.to_vec();
@@ -234,6 +265,8 @@ fn describe_capacity(found: &Capacity, axes: &[String]) -> String {
     };
     let broke = match (found.missed_at, found.missed.as_deref()) {
         (Some(load), Some(FAILED_REQUEST)) => format!("at {load}, requests failed"),
+        (Some(load), Some(EMPTY_REPLY)) => format!("at {load}, replies had no output"),
+        (Some(load), Some(GROWING_QUEUE)) => format!("at {load}, the queue kept growing"),
         (Some(load), limit) => format!(
             "at {load}, the `{}` limit was missed",
             limit.unwrap_or("slo")

@@ -10,8 +10,8 @@ use crate::metric::RequestMetric::{
 };
 use crate::metric::RunMetric::{
     Acceptance, Attainment, BackgroundAfterTps, BackgroundBeforeTps, BackgroundDuringTps,
-    BackgroundStallMs, CacheHitRate, CorrectRate, ErrorRate, ExpectedHitRate, Goodput, InputTps,
-    JoulesPerToken, OutputTps, Preemptions, RequestRate, SentRate,
+    BackgroundStallMs, CacheHitRate, CorrectRate, EmptyRate, ErrorRate, ExpectedHitRate, Goodput,
+    InputTps, JoulesPerToken, OutputTps, Preemptions, RequestRate, SentRate, Sustained,
 };
 use crate::metric::Statistic::{Max, Mean, P50, P95};
 use crate::metric::{Better, Figure};
@@ -51,7 +51,11 @@ pub fn bench_columns(results: &Results, cells: &[CellRuns]) -> Vec<Figure> {
 }
 
 fn interesting_figures(cells: &[CellRuns]) -> Vec<Figure> {
-    let has = |figure: &Figure| cells.iter().any(|cell| cell.value(figure, None).is_some());
+    let has = |figure: &Figure| {
+        cells
+            .iter()
+            .any(|cell| !cell.values(figure, None).is_empty())
+    };
     let is_above_zero = |figure: &Figure| {
         cells
             .iter()
@@ -70,7 +74,8 @@ fn interesting_figures(cells: &[CellRuns]) -> Vec<Figure> {
     let could_share_text = has(&ExpectedHitRate.into()) || is_sized || is_open_loop || has_turns;
     let has_tail = cells
         .iter()
-        .any(|cell| cell.valid().next().is_some() && !cell.is_thin(&TtftMs.at(P95), None));
+        .filter_map(|cell| cell.estimate(&TtftMs.at(P95), None))
+        .any(|tail| !tail.is_thin(&TtftMs.at(P95)));
 
     let mut figures = Vec::new();
     let mut add = |figure: Figure, is_wanted: bool| {
@@ -79,6 +84,10 @@ fn interesting_figures(cells: &[CellRuns]) -> Vec<Figure> {
         }
     };
     add(SentRate.into(), is_open_loop);
+    let has_growing_queue = cells
+        .iter()
+        .any(|cell| cell.value(&Sustained.into(), None) == Some(0.0));
+    add(Sustained.into(), has_growing_queue);
     add(RequestRate.into(), is_open_loop || !generates);
     add(InputTps.into(), !generates);
     add(TtftMs.median(), true);
@@ -108,7 +117,7 @@ fn interesting_figures(cells: &[CellRuns]) -> Vec<Figure> {
     ] {
         add(metric.into(), true);
     }
-    for metric in [ErrorRate, Preemptions] {
+    for metric in [ErrorRate, EmptyRate, Preemptions] {
         add(metric.into(), is_above_zero(&metric.into()));
     }
     add(JoulesPerToken.into(), true);

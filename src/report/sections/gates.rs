@@ -67,7 +67,7 @@ fn range_of_values(gate: &GateVerdict) -> String {
     }
     let values = gate.cells.iter().filter_map(|cell| cell.value);
     let Some((min, max)) = values.minmax().into_option() else {
-        return "no data".into();
+        return format!("no figure in {}", counted(gate.cells.len(), "cell"));
     };
     let min = gate.unit().format(min);
     let max = gate.unit().format(max);

@@ -122,6 +122,7 @@ pub fn verdict(results: &Results) -> (Tone, String) {
     add(runs(Status::Failed), "run", "failed");
     add(runs(Status::Invalid), "run", "invalid");
     add(runs(Status::Skipped), "run", "skipped");
+    add(results.replaced.len(), "run", "replaced");
     add(wrong_answers as usize, "answer", "wrong");
     add(gates(Verdict::Fail), "gate", "failed");
     add(gates(Verdict::Inconclusive), "gate", "inconclusive");

@@ -20,7 +20,15 @@ impl CostTexts {
     pub fn of(cost: Cost) -> Self {
         let mark = if cost.open_ended { "+" } else { "" };
         Self {
-            runs: with_commas(cost.runs),
+            runs: if cost.max_runs > cost.runs {
+                format!(
+                    "{} to {}",
+                    with_commas(cost.runs),
+                    with_commas(cost.max_runs)
+                )
+            } else {
+                with_commas(cost.runs)
+            },
             requests: with_commas(cost.requests) + mark,
             prompt_tokens: with_commas(cost.prompt_tokens) + mark,
             output_tokens: with_commas(cost.output_tokens) + mark,

@@ -18,6 +18,8 @@ pub struct PlanReview<'a> {
     total: Cost,
     /// How many cells each gate selects.
     gates: IndexMap<&'a str, usize>,
+    /// The gates that cannot pass, and what to add.
+    warnings: Vec<String>,
     runs_commands: bool,
     estimate: Option<Estimate>,
     diff: Option<Diff>,
@@ -112,6 +114,7 @@ impl<'a> PlanReview<'a> {
                 .iter()
                 .map(|gate| (gate.name.as_str(), selected(gate)))
                 .collect(),
+            warnings: plan.undecidable().iter().map(ToString::to_string).collect(),
             runs_commands: plan.loaded.plan.has_commands(),
             estimate: baseline.map(|baseline| Estimate::new(&plan.cells, baseline)),
             diff,
@@ -146,6 +149,14 @@ impl<'a> PlanReview<'a> {
                 ),
             );
         }
+        if self.total.max_runs > self.total.runs {
+            document.line(Tone::Quiet, "A cell with a range of runs goes on until it has enough samples or is precise. Requests and tokens are for the fewest runs.");
+        }
+        document.list(
+            self.warnings
+                .iter()
+                .map(|warning| (Tone::Doubtful, format!("warning: {warning}"))),
+        );
         if self.runs_commands {
             document.line(
                 Tone::Doubtful,

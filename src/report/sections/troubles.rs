@@ -21,14 +21,20 @@ struct TroubleGroup {
     more: usize,
 }
 
-pub fn troubles(cells: &[CellRuns], axes: &[String]) -> Vec<(Tone, String)> {
+pub fn troubles<'a>(
+    cells: &[CellRuns<'a>],
+    replaced: impl Iterator<Item = &'a Run>,
+    axes: &[String],
+) -> Vec<(Tone, String)> {
     let mut groups = IndexMap::<String, TroubleGroup>::new();
-    for run in cells
+    let runs = cells
         .iter()
         .flat_map(|cell| &cell.runs)
-        .filter(|run| run.status != Status::Skipped)
-    {
-        for trouble in troubles_of(run) {
+        .filter(|run| run.status != Status::Skipped);
+    let found = runs.map(|run| (*run, troubles_of(run)));
+    let found = found.chain(replaced.map(|run| (run, vec![replacement_of(run)])));
+    for (run, troubles) in found {
+        for trouble in troubles {
             // Without its numbers and plurals.
             let shape = trouble
                 .text
@@ -58,6 +64,20 @@ pub fn troubles(cells: &[CellRuns], axes: &[String]) -> Vec<(Tone, String)> {
         )
     };
     worst_first.map(line).collect()
+}
+
+fn replacement_of(run: &Run) -> Trouble {
+    let mut text = format!("`resume` repeated a run that was {}", run.status);
+    if run.status != Status::Interrupted
+        && let Some(reason) = run.reasons.first()
+    {
+        text += &format!(": {reason}");
+    }
+    Trouble {
+        tone: Tone::Doubtful,
+        label: "replaced".into(),
+        text,
+    }
 }
 
 fn troubles_of(run: &Run) -> Vec<Trouble> {

@@ -1,6 +1,8 @@
 //! Every kind of line in a results file. Their doc comments are the descriptions in the results schema.
 
 mod counters;
+mod digits;
+mod evidence;
 mod header;
 mod incident;
 mod request;
@@ -13,6 +15,7 @@ mod timeline;
 mod verdict;
 
 pub use counters::*;
+pub use evidence::*;
 pub use header::*;
 pub use incident::*;
 pub use request::*;

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::run_spec::RunSpec;
 use super::time::{Span, micros};
-use super::timeline::{OutputEvent, Timeline};
+use super::timeline::Timeline;
 use crate::metric::RequestMetrics;
 use crate::request_error::RequestError;
 
@@ -75,6 +75,8 @@ pub struct Request {
     pub reasoning_tokens: Option<u64>,
     /// Those of `output_tokens` that were not reasoning.
     pub answer_tokens: Option<u64>,
+    /// The bytes of all output text, the names and arguments of tool calls included.
+    pub output_bytes: Option<u64>,
     /// Where each count came from.
     pub sources: Sources,
     /// What the request was meant to be, for the validity rules.
@@ -93,7 +95,7 @@ pub struct Request {
     pub start_ms: Option<f64>,
     /// From the write to the end of the reply, or to the failure.
     pub e2e_ms: Option<f64>,
-    /// Whether the reply met the workload's `expect`. Null if there is none.
+    /// Whether the reply met the workload's `expect`, which a failed request does not. Null if there is none.
     pub correct: Option<bool>,
     /// Which `expect` the reply failed.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -119,10 +121,6 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn output_events(&self) -> Vec<OutputEvent> {
-        self.timeline.decode(self.output_tokens)
-    }
-
     /// From its write to its end. None if it was never written.
     pub fn span(&self) -> Option<Span> {
         let start = micros(self.start_ms?);
@@ -130,6 +128,18 @@ impl Request {
             start,
             end: start.saturating_add(micros(self.e2e_ms?)),
         })
+    }
+
+    /// Whether it got a reply with output, that no filter cut short.
+    pub fn is_answered(&self) -> bool {
+        self.ok && !self.flags.contains(&Flag::Empty) && !self.flags.contains(&Flag::Filtered)
+    }
+
+    pub fn set_flag(&mut self, flag: Flag, is_set: bool) {
+        self.flags.retain(|other| *other != flag);
+        if is_set {
+            self.flags.push(flag);
+        }
     }
 
     /// Whether it opens a conversation, or stands alone.
@@ -176,7 +186,7 @@ pub enum CountSource {
     Usage,
     /// The server's running count on its events.
     Running,
-    /// The final count, spread evenly over the events.
+    /// The final count, shared among the events by their bytes.
     Spread,
     /// All or none of the output, since the reply had only one channel.
     Difference,
@@ -212,6 +222,18 @@ pub enum Flag {
     Resent,
     /// Its prompt was used before in this run.
     Recycled,
+    /// It succeeded, and had no output.
+    Empty,
+    /// The server's content filter ended it.
+    Filtered,
+    /// Its count has reasoning that was never streamed.
+    HiddenReasoning,
+    /// Its count is clearly over `max_tokens`.
+    OverCap,
+    /// Its count is clearly more than its text could hold.
+    CountExceedsText,
+    /// Its count leaves out the reasoning that was streamed.
+    CountOmitsReasoning,
     /// Arrival times were taken at the read, not by the kernel.
     StampedAtRead,
 }
@@ -226,8 +248,15 @@ pub struct Lag {
     pub first_ms: f64,
     /// How much earlier the last output event may have arrived.
     pub last_ms: f64,
+    /// How much earlier any output event may have arrived. Absent if it is 0.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub max_ms: f64,
     /// Reads in which an output event was followed by more.
     pub shared_reads: u64,
+}
+
+fn is_zero(number: &f64) -> bool {
+    *number == 0.0
 }
 
 /// The prompt and the reply.

@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::counters::Counters;
+use super::evidence::Evidence;
 use super::incident::Incident;
 use super::run_spec::RunSpec;
 use crate::json::Object;
-use crate::metric::{Figure, Metrics};
+use crate::metric::{Figure, Metrics, RunMetric};
 use crate::request_error::RequestError;
 
 #[derive(
@@ -73,6 +74,15 @@ pub struct Run {
     /// The figures of parts of its requests, under names such as `workload=code`, `turn=2` and `depth=0.5`.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub parts: IndexMap<String, Metrics>,
+    /// What lets its figures be pooled with other runs'. Absent from the first release's files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Evidence>,
+    /// The same, for each of its `parts`.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub part_evidence: IndexMap<String, Evidence>,
+    /// Whether a closed loop's streams were open together. Absent from an open loop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overlapped: Option<bool>,
     /// What became of each validity rule.
     pub checks: Checks,
     /// Failures, grouped by their message.
@@ -94,6 +104,12 @@ pub struct Run {
     pub terms: Object,
     /// Its workloads' prompt and `expect` keys, likewise. They show whether it came from a given plan.
     pub wording: Object,
+    /// Its other settings that show whether it came from a given plan, such as the model and `max_errors`.
+    #[serde(skip_serializing_if = "Object::is_empty")]
+    pub setup: Object,
+    /// The files that it read, by the key that names each.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub inputs: IndexMap<String, RecordedInput>,
     /// A digest of every measured request's index, turn and prompt hash, whatever their order.
     pub prompts_digest: String,
     /// Short hashes of the first 64 measured requests.
@@ -120,6 +136,8 @@ pub struct RunObservations {
     pub spec: RunSpec,
     pub terms: Object,
     pub wording: Object,
+    pub setup: Object,
+    pub inputs: IndexMap<String, RecordedInput>,
     pub simulated: bool,
     pub rehearsal_speed: Option<f64>,
     pub origin_unix_us: u64,
@@ -141,6 +159,8 @@ impl Run {
             spec: Some(observed.spec),
             terms: observed.terms,
             wording: observed.wording,
+            setup: observed.setup,
+            inputs: observed.inputs,
             simulated: observed.simulated,
             rehearsal_speed: observed.rehearsal_speed,
             origin_unix_us: observed.origin_unix_us,
@@ -170,6 +190,8 @@ impl Run {
             spec,
             terms: self.terms.clone(),
             wording: self.wording.clone(),
+            setup: self.setup.clone(),
+            inputs: self.inputs.clone(),
             simulated: self.simulated,
             rehearsal_speed: self.rehearsal_speed,
             origin_unix_us: self.origin_unix_us,
@@ -198,9 +220,53 @@ impl Run {
         }
     }
 
+    pub fn evidence_of(&self, part: Option<&str>) -> Option<&Evidence> {
+        match part {
+            Some(part) => self.part_evidence.get(part),
+            None => self.evidence.as_ref(),
+        }
+    }
+
+    /// Whether every figure that `other` has is the same here. This may have more.
+    pub fn has_figures_of(&self, other: &Self) -> bool {
+        let parts = other.parts.keys().map(|part| Some(part.as_str()));
+        parts.chain([None]).all(|part| {
+            let figures = other
+                .metrics_of(part)
+                .map(Metrics::figures)
+                .unwrap_or_default();
+            figures
+                .iter()
+                .all(|figure| self.figure(figure, part) == other.figure(figure, part))
+        })
+    }
+
+    /// Whether an open loop's queue was not growing. None if that is unknown.
+    pub fn is_sustained(&self) -> Option<bool> {
+        Some(self.metrics.of_run(RunMetric::Sustained)? > 0.0)
+    }
+
+    /// Whether it missed its SLO, or met it only because it ended before its queue had grown.
+    pub fn is_beyond_capacity(&self) -> bool {
+        self.slo
+            .as_ref()
+            .is_some_and(|slo| !slo.met || self.is_sustained() == Some(false))
+    }
+
     pub fn figure(&self, figure: &Figure, part: Option<&str>) -> Option<f64> {
         self.metrics_of(part)?.get(figure)
     }
+}
+
+/// One input file, without its path.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RecordedInput {
+    /// A short hash of its path.
+    pub path: String,
+    /// A short hash of its contents. Null if it was not read.
+    pub contents: Option<String>,
+    /// Whether it decides the load, as a trace does. Runs pair only if such files are the same.
+    pub is_load: bool,
 }
 
 /// What divides a run's requests into parts, which have names such as `turn=2`.
@@ -266,7 +332,10 @@ pub struct ErrorGroup {
 pub struct SloOutcome {
     /// Whether enough requests kept to every limit.
     pub met: bool,
-    /// How many requests missed each limit, or failed.
+    /// Whether the client's own lag could have decided `met`. Absent if it could not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_doubt: bool,
+    /// How many requests missed each limit, or were not answered.
     pub missed: IndexMap<String, u64>,
 }
 

@@ -11,6 +11,12 @@ pub struct RunSpec {
     pub streams: u32,
     /// Whether requests arrived on a schedule, not as slots became free.
     pub open_loop: bool,
+    /// The requests a second that an open loop was to reach. Null for a trace.
+    pub rate: Option<f64>,
+    /// How long it was to take to reach that rate.
+    pub ramp_ms: f64,
+    /// Whether the API generates no text, as for embeddings.
+    pub no_output: bool,
     /// Whether every prompt was primed.
     pub warm_cache: bool,
     /// Whether the warm-up led into measurement without draining.

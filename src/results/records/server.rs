@@ -52,6 +52,16 @@ impl ServerInfo {
         summary
     }
 
+    /// The first way in which `now` is another server, model or configuration.
+    pub fn change_to(&self, now: &Self) -> Option<Difference> {
+        // These can differ between two starts of one configuration.
+        const INCIDENTAL: [&str; 3] = ["url", "shows_cache_hits", "settings.num_gpu_blocks"];
+        let differences = self.differences(now);
+        differences
+            .into_iter()
+            .find(|difference| !INCIDENTAL.contains(&difference.key.as_str()))
+    }
+
     /// How `now` differs, leaving out the snapshots, which change by the second.
     pub fn differences(&self, now: &Self) -> Vec<Difference> {
         let lasting = |info: &Self| {

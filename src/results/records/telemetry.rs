@@ -4,6 +4,8 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub const GPU_ERROR_PREFIX: &str = "nvidia-smi: ";
+
 /// One sample of one host.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TelemetrySample {
@@ -22,6 +24,13 @@ pub struct TelemetrySample {
 }
 
 impl TelemetrySample {
+    /// Whether the host did not answer, or its `nvidia-smi` failed.
+    pub fn could_not_read_gpus(&self) -> bool {
+        self.errors
+            .iter()
+            .any(|error| self.values.is_empty() || error.starts_with(GPU_ERROR_PREFIX))
+    }
+
     /// Each reading of one kind, after its source, such as `gpu.0`.
     pub fn readings(&self, sensor: Sensor) -> impl Iterator<Item = (&str, Option<f64>)> {
         self.values

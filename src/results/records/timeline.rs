@@ -1,22 +1,9 @@
 //! Every output event of a request, in three or four bytes each.
 
+use super::digits::{numbers, push_number, running_sums};
 use crate::prefetch::prefetch;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
-/// The value of each byte as a digit.
-const DIGIT_VALUES: [u8; 256] = {
-    let mut values = [0; 256];
-    let mut value = 0;
-    while value < DIGITS.len() {
-        values[DIGITS[value] as usize] = value as u8;
-        value += 1;
-    }
-    values
-};
-/// A digit holds five bits of a number. Its sixth bit says that another digit follows.
-const CONTINUES: u64 = 32;
 
 /// Every output event of a request. Numbers are in base64url digits, lowest five bits first, where a digit of 32 or
 /// more means that another follows.
@@ -28,6 +15,9 @@ pub struct Timeline {
     pub gaps_us: String,
     /// The rise in the server's running token count at each event. Null if the server gave none.
     pub tokens: Option<String>,
+    /// The bytes of text in each event, where a final count has to be shared among the events.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<String>,
     /// What the events carried, as runs such as `r20a11`: `r` reasoning, `a` answer, `t` tool call, `b` reasoning
     /// and answer, `n` only a count. A letter alone is one event.
     pub channels: String,
@@ -57,7 +47,7 @@ impl Channel {
 pub struct OutputEvent {
     /// Microseconds from the request's start.
     pub at: u64,
-    /// Tokens up to and including this event. NaN when the reply's count is unknown.
+    /// Tokens up to and including this event. NaN where that is unknown.
     pub tokens: f64,
     pub channel: Channel,
 }
@@ -67,36 +57,6 @@ pub struct OutputEvent {
 struct ChannelRun {
     channel: Channel,
     len: usize,
-}
-
-fn push_number(text: &mut String, mut number: u64) {
-    while number >= CONTINUES {
-        text.push(char::from(
-            DIGITS[(CONTINUES | (number % CONTINUES)) as usize],
-        ));
-        number /= CONTINUES;
-    }
-    text.push(char::from(DIGITS[number as usize]));
-}
-
-/// The running sums of the numbers in `text`.
-fn running_sums(text: &str) -> impl Iterator<Item = u64> {
-    let mut digits = text.bytes();
-    let mut sum = 0u64;
-    std::iter::from_fn(move || {
-        let mut number = 0;
-        let mut shift = 0;
-        loop {
-            let digit = u64::from(DIGIT_VALUES[usize::from(digits.next()?)]);
-            number |= (digit % CONTINUES) << shift;
-            if digit < CONTINUES {
-                sum = sum.saturating_add(number);
-                return Some(sum);
-            }
-            // The limit only keeps a damaged file from overflowing the shift.
-            shift = (shift + 5).min(40);
-        }
-    })
 }
 
 fn channel_runs(mut text: &str) -> impl Iterator<Item = ChannelRun> {
@@ -113,8 +73,8 @@ fn channel_runs(mut text: &str) -> impl Iterator<Item = ChannelRun> {
 }
 
 impl Timeline {
-    /// The events. Without running counts, `output_tokens` is spread evenly over them.
-    pub fn decode(&self, output_tokens: Option<u64>) -> Vec<OutputEvent> {
+    /// The events. Their tokens are known only if the server gave a running count.
+    pub fn decode(&self) -> Vec<OutputEvent> {
         let mut times = running_sums(&self.gaps_us);
         let mut events = Vec::with_capacity(self.gaps_us.len().min(self.events as usize));
         for ChannelRun { channel, len } in channel_runs(&self.channels) {
@@ -130,12 +90,12 @@ impl Timeline {
             for (event, count) in events.iter_mut().zip(running_sums(rises)) {
                 event.tokens = count as f64;
             }
-        } else if let Some(total) = output_tokens {
-            for (event, number) in events.iter_mut().zip(1u32..) {
-                event.tokens = total as f64 * f64::from(number) / self.events as f64;
-            }
         }
         events
+    }
+
+    pub fn event_bytes(&self) -> Option<Vec<u64>> {
+        Some(numbers(self.bytes.as_ref()?).collect())
     }
 }
 
@@ -149,9 +109,15 @@ pub struct TimelineBuilder {
 }
 
 impl TimelineBuilder {
-    pub fn push(&mut self, at: u64, running: Option<u64>, channel: Channel) {
-        if self.timeline.events == 0 && running.is_some() {
-            self.timeline.tokens = Some(String::new());
+    pub fn push(&mut self, at: u64, running: Option<u64>, bytes: usize, channel: Channel) {
+        if self.timeline.events == 0 {
+            match running {
+                Some(_) => self.timeline.tokens = Some(String::new()),
+                None => self.timeline.bytes = Some(String::new()),
+            }
+        }
+        if let Some(column) = &mut self.timeline.bytes {
+            push_number(column, bytes as u64);
         }
         self.timeline.events += 1;
         push_number(&mut self.timeline.gaps_us, at.saturating_sub(self.last_at));
@@ -175,7 +141,12 @@ impl TimelineBuilder {
 
     /// Starts loading the memory that the next `push` will write.
     pub fn prefetch(&self) {
-        let columns = [Some(&self.timeline.gaps_us), self.timeline.tokens.as_ref()];
+        let sizes = self
+            .timeline
+            .tokens
+            .as_ref()
+            .or(self.timeline.bytes.as_ref());
+        let columns = [Some(&self.timeline.gaps_us), sizes];
         for column in columns.into_iter().flatten() {
             if let Some(last) = column.as_bytes().last() {
                 prefetch(last);
@@ -215,6 +186,10 @@ impl TimelineBuilder {
         if !self.last_had_count || stood_still || overshot {
             self.timeline.tokens = None;
         }
+        // With a token to each event, and perhaps an end token, there is nothing to share out.
+        if output_tokens.is_none_or(|total| total <= self.timeline.events + 1) {
+            self.timeline.bytes = None;
+        }
         self.timeline
     }
 }
@@ -252,10 +227,10 @@ mod tests {
             for (gap, rise, channel) in events {
                 at += gap;
                 tokens += rise;
-                builder.push(at, Some(tokens), channel);
+                builder.push(at, Some(tokens), 1, channel);
                 wanted.push(OutputEvent { at, tokens: tokens as f64, channel });
             }
-            prop_assert_eq!(builder.finish(Some(tokens)).decode(Some(tokens)), wanted);
+            prop_assert_eq!(builder.finish(Some(tokens)).decode(), wanted);
         }
     }
 }

@@ -1,0 +1,202 @@
+//! Judges one gate in one cell.
+
+use std::collections::HashMap;
+
+use super::coverage::PlannedCell;
+use super::limits::{judge_limits, run_beyond_other_limit};
+use super::regression::Regression;
+use super::unproved::{Unproved, cell_verdict};
+use crate::analysis::agreement::Agreement;
+use crate::analysis::estimate::Estimate;
+use crate::analysis::pairing::{Pairing, PairingError, RunPair};
+use crate::metric::{Figure, RequestMetric};
+use crate::planner::GateRule;
+use crate::results::{CellVerdict, Results, Run, Verdict};
+use crate::text::counted;
+
+pub struct CellJudge<'a> {
+    gate: &'a GateRule,
+    /// How many regression judgements the whole plan makes.
+    family: usize,
+    pairing: Option<Pairing<'a>>,
+    /// The cells of the endpoint that the gate holds others against, by their keys in `pairing`.
+    references: HashMap<String, &'a PlannedCell<'a>>,
+}
+
+impl<'a> CellJudge<'a> {
+    pub fn new(
+        gate: &'a GateRule,
+        family: usize,
+        cells: &'a [PlannedCell<'a>],
+        results: &'a Results,
+        baseline: Option<&'a Results>,
+    ) -> Self {
+        let mut references = HashMap::new();
+        let pairing = match &gate.against {
+            Some(endpoint) => {
+                let pairing = Pairing::with_endpoint(results, endpoint);
+                for cell in cells.iter().filter(|cell| cell.cell.endpoint == *endpoint) {
+                    references.insert(pairing.key(cell.runs.axes), cell);
+                }
+                Some(pairing)
+            }
+            None => baseline.map(|baseline| Pairing::with_file(baseline, results)),
+        };
+        Self {
+            gate,
+            family,
+            pairing,
+            references,
+        }
+    }
+
+    fn part(&self) -> Option<&str> {
+        self.gate.part.as_deref()
+    }
+
+    pub fn verdict(&self, cell: &'a PlannedCell<'a>) -> CellVerdict {
+        let axes = cell.runs.axes;
+        let estimate = match self.estimate(cell) {
+            Ok(estimate) => estimate,
+            Err(why) => return cell_verdict(axes, Err(cell.objection.clone().unwrap_or(why))),
+        };
+        let regression = self.regression(cell);
+        let outcomes = [
+            self.prove(cell, &estimate),
+            judge_limits(self.gate, &estimate),
+            match &regression {
+                None => Ok(Verdict::Pass),
+                Some(Ok(regression)) => regression.judge(),
+                Some(Err(why)) => Err(why.clone()),
+            },
+        ];
+        let has_failed = outcomes
+            .iter()
+            .any(|outcome| matches!(outcome, Ok(Verdict::Fail)));
+        let outcome = if has_failed {
+            Ok(Verdict::Fail)
+        } else {
+            outcomes
+                .into_iter()
+                .find(Result::is_err)
+                .unwrap_or(Ok(Verdict::Pass))
+        };
+        let mut verdict = CellVerdict {
+            value: Some(estimate.value).filter(|value| value.is_finite()),
+            change: regression.and_then(|regression| regression.ok()?.change()),
+            ..cell_verdict(axes, outcome)
+        };
+        if has_failed && estimate.unanswered > 0 {
+            let requests = counted(estimate.unanswered, "request");
+            verdict.note = Some(format!(
+                "it counts {requests} with no answer as slower than any limit"
+            ));
+        }
+        verdict
+    }
+
+    fn estimate(&self, cell: &PlannedCell<'a>) -> Result<Estimate, Unproved> {
+        let figure = &self.gate.figure;
+        if *figure == Figure::OutputMatch {
+            let mut agreement = Agreement::default();
+            agreement.add_pairs(&self.pairs(cell)?);
+            return agreement
+                .share()
+                .map(Estimate::exactly)
+                .ok_or(Unproved::NotGreedy);
+        }
+        if let Some(part) = self.part()
+            && !cell.runs.valid().any(|run| run.parts.contains_key(part))
+        {
+            return Err(Unproved::NoSuchPart(part.into()));
+        }
+        if let Some(value) = run_beyond_other_limit(self.gate, &cell.runs) {
+            return Ok(Estimate::exactly(value));
+        }
+        let estimate = cell.runs.estimate(figure, self.part());
+        estimate.ok_or_else(|| Unproved::Unknown(figure.clone()))
+    }
+
+    fn pairs(&self, cell: &PlannedCell<'a>) -> Result<Vec<RunPair<'a>>, Unproved> {
+        let pairing = self.pairing.as_ref().ok_or(PairingError::NoBaseline)?;
+        let pairs = pairing.pairs(&cell.runs)?;
+        if pairs.iter().all(RunPair::is_one_run) {
+            return Err(PairingError::SameRuns.into());
+        }
+        Ok(pairs)
+    }
+
+    fn regression(&self, cell: &'a PlannedCell<'a>) -> Option<Result<Regression<'a>, Unproved>> {
+        let allowed = self.gate.max_regression?;
+        Some(self.pairs(cell).map(|pairs| Regression {
+            gate: self.gate,
+            allowed,
+            family: self.family,
+            cell,
+            pairs,
+        }))
+    }
+
+    /// All that a pass needs besides a figure that is within its limits.
+    fn prove(&self, cell: &PlannedCell, estimate: &Estimate) -> Result<Verdict, Unproved> {
+        let figure = &self.gate.figure;
+        cell.check_answers_plan()?;
+        if let Some(value) = &self.gate.unmatched {
+            return Err(Unproved::UnmatchedValue(value.clone()));
+        }
+        if let Some(pairing) = &self.pairing
+            && let Some(reference) = self.references.get(&pairing.key(cell.runs.axes))
+        {
+            reference
+                .check_answers_plan()
+                .map_err(|why| Unproved::InReference(Box::new(why)))?;
+        }
+        if let Some(run) = cell.runs.valid().find(|run| self.lacks_figure(run)) {
+            return Err(Unproved::UnknownInRun {
+                rep: run.rep,
+                figure: figure.clone(),
+            });
+        }
+        if self.part().is_none() {
+            cell.check_mix()?;
+        }
+        if estimate.is_thin(figure) {
+            return Err(Unproved::FewSamples {
+                samples: estimate.samples.unwrap_or_default(),
+                needed: figure.min_samples(),
+            });
+        }
+        if cell.runs.valid().any(|run| run.overlapped == Some(false)) {
+            return Err(Unproved::StreamsApart);
+        }
+        if figure.definition().is_latency
+            && cell
+                .runs
+                .valid()
+                .any(|run| run.is_sustained() == Some(false))
+        {
+            return Err(Unproved::NotSustained);
+        }
+        Ok(Verdict::Pass)
+    }
+
+    /// Whether a run would be left out of the cell's figure. One whose requests all failed, or could
+    /// not be timed, is not: a request metric counts them.
+    fn lacks_figure(&self, run: &Run) -> bool {
+        let figure = &self.gate.figure;
+        // A needle's depths are shared among the runs, so a run need not have every part.
+        let Some(metrics) = run.metrics_of(self.part()) else {
+            return false;
+        };
+        if *figure == Figure::OutputMatch || metrics.get(figure).is_some() {
+            return false;
+        }
+        let (Figure::Request(metric, _), Some(evidence)) = (figure, run.evidence_of(self.part()))
+        else {
+            return true;
+        };
+        let was_unanswered = metrics.summary(RequestMetric::E2eMs).is_none();
+        let is_counted = was_unanswered || evidence.distribution(*metric).is_some();
+        !(figure.definition().is_latency && is_counted)
+    }
+}

@@ -1,0 +1,159 @@
+//! Judges a plan's gates, and gives the exit code.
+//!
+//! A gate starts inconclusive. It may fail on part of the evidence, but it passes in a cell only if
+//! the results answer the plan, all their evidence counts and there is enough of it, the load was
+//! delivered, the figure is the server's, and nothing else got worse to pay for it. `Unproved` has
+//! each way in which that can fall short.
+
+mod cell_judge;
+mod coverage;
+mod ladder;
+mod limits;
+mod regression;
+mod unproved;
+
+use indexmap::IndexMap;
+
+use self::cell_judge::CellJudge;
+pub use self::coverage::Basis;
+use self::coverage::{PlannedCell, planned_cells};
+use self::ladder::Ladder;
+use self::unproved::{Unproved, cell_verdict};
+use super::capacity::ladder_of;
+use crate::json::Object;
+use crate::metric::Figure;
+use crate::planner::{CheckedPlan, GateRule};
+use crate::results::{CellVerdict, Exit, GateVerdict, Results, Status, Verdict, cell_key};
+
+/// The verdict of each of the plan's gates, in order. One more follows, named `(plan)`, if cells
+/// that no gate judges do not answer the plan.
+pub fn judge(
+    plan: &CheckedPlan,
+    basis: Basis,
+    results: &Results,
+    baseline: Option<&Results>,
+) -> Vec<GateVerdict> {
+    let cells = planned_cells(plan, basis, results);
+    let judged_by = |gate: &GateRule| -> Vec<&PlannedCell> {
+        cells
+            .iter()
+            .filter(|cell| gate.judges(cell.runs.axes))
+            .collect()
+    };
+    let regression_gates = plan
+        .gates
+        .iter()
+        .filter(|gate| gate.max_regression.is_some());
+    let family = regression_gates.map(|gate| judged_by(gate).len()).sum();
+    let mut verdicts = Vec::new();
+    for gate in &plan.gates {
+        let cell_verdicts = if gate.figure == Figure::Capacity {
+            judge_ladders(gate, &cells)
+        } else {
+            let judge = CellJudge::new(gate, family, &cells, results, baseline);
+            judged_by(gate)
+                .into_iter()
+                .map(|cell| judge.verdict(cell))
+                .collect()
+        };
+        verdicts.push(GateVerdict {
+            name: gate.name.clone(),
+            metric: gate.figure.to_string(),
+            rule: gate.to_string(),
+            status: worst(&cell_verdicts),
+            cells: cell_verdicts,
+        });
+    }
+    // An unfinished file already says that it lacks runs.
+    if results.is_finished() {
+        verdicts.extend(judge_the_rest(plan, &cells));
+    }
+    verdicts
+}
+
+fn worst(cells: &[CellVerdict]) -> Verdict {
+    cells
+        .iter()
+        .map(|cell| cell.status)
+        .max()
+        .unwrap_or(Verdict::Skipped)
+}
+
+fn judge_ladders(gate: &GateRule, cells: &[PlannedCell]) -> Vec<CellVerdict> {
+    let mut ladders = IndexMap::<String, Vec<&PlannedCell>>::new();
+    for cell in cells {
+        ladders
+            .entry(cell_key(&ladder_of(cell.runs.axes)))
+            .or_default()
+            .push(cell);
+    }
+    let mut verdicts = Vec::new();
+    for rungs in ladders.values() {
+        if !rungs.iter().any(|rung| gate.judges(rung.runs.axes)) {
+            continue;
+        }
+        let ladder = Ladder::new(rungs);
+        let outcome = ladder
+            .judge(gate)
+            .and_then(|verdict| match &gate.unmatched {
+                Some(value) if verdict == Verdict::Pass => {
+                    Err(Unproved::UnmatchedValue(value.clone()))
+                }
+                _ => Ok(verdict),
+            });
+        verdicts.push(CellVerdict {
+            value: ladder.capacity(),
+            ..cell_verdict(&ladder_of(rungs[0].runs.axes), outcome)
+        });
+    }
+    verdicts
+}
+
+/// A cell with no gate still has to succeed and to meet its `expect`, so it cannot be left out.
+fn judge_the_rest(plan: &CheckedPlan, cells: &[PlannedCell]) -> Option<GateVerdict> {
+    let mut unanswered = Vec::new();
+    for cell in cells {
+        let axes: &Object = cell.runs.axes;
+        let is_judged = plan.gates.iter().any(|gate| gate.judges(axes));
+        let objection = match &cell.objection {
+            None => cell.check_expects().err(),
+            // These show in the runs' own status.
+            Some(Unproved::NoValidRun { .. } | Unproved::Skipped) => None,
+            Some(objection) => (!is_judged).then(|| objection.clone()),
+        };
+        if let Some(objection) = objection {
+            unanswered.push(cell_verdict(axes, Err(objection)));
+        }
+    }
+    (!unanswered.is_empty()).then(|| GateVerdict {
+        name: "(plan)".into(),
+        metric: "results".into(),
+        rule: "answer the whole plan".into(),
+        status: Verdict::Inconclusive,
+        cells: unanswered,
+    })
+}
+
+/// The exit code that a file and its verdicts call for.
+pub fn exit_of(results: &Results) -> Exit {
+    let mut exit = if results.is_finished() && !results.runs.is_empty() {
+        Exit::Passed
+    } else {
+        Exit::NoMeasurement
+    };
+    for run in results.runs.values() {
+        exit = exit.max(match run.status {
+            Status::Failed | Status::Invalid | Status::Interrupted => Exit::NoMeasurement,
+            Status::Ok if !run.mismatches.is_empty() => Exit::Failed,
+            Status::Ok | Status::Skipped => Exit::Passed,
+        });
+    }
+    for gate in &results.gates {
+        exit = exit.max(match gate.status {
+            Verdict::Fail => Exit::Failed,
+            Verdict::Inconclusive => Exit::Inconclusive,
+            Verdict::Pass | Verdict::Skipped => Exit::Passed,
+        });
+    }
+    exit
+}

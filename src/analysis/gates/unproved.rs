@@ -1,0 +1,119 @@
+//! Why a gate that has not failed has not passed either. Each reason says what would decide it.
+
+use itertools::Itertools;
+
+use crate::analysis::pairing::PairingError;
+use crate::analysis::stats::Undecided;
+use crate::json::{Difference, Object};
+use crate::metric::Figure;
+use crate::planner::WorkDifference;
+use crate::results::{Bounds, CellVerdict, Status, Verdict};
+
+const LAG_REMEDY: &str =
+    "give the client a free core or use --shard, and raise any cap on `concurrency`";
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Unproved {
+    // The results answer this plan.
+    #[error("no data: the cell was not run; run the whole plan")]
+    NotRun,
+    #[error("repetition {} was not run; run the plan with its own `reps`", .0 + 1)]
+    MissingRun(u32),
+    #[error("repetition {} is {status}; mend its cause, and `resume`", rep + 1)]
+    NoValidRun { rep: u32, status: Status },
+    #[error(
+        "no data: it was skipped after a lower rung missed the SLO; narrow the gate with `where`"
+    )]
+    Skipped,
+    #[error(
+        "the search has no valid run at {0}, which it should have tried next; run it to its end"
+    )]
+    SearchUnfinished(f64),
+    #[error("the plan asks for other work than these results did ({}); run it again as it is", .0.iter().join(", "))]
+    OtherWork(Vec<WorkDifference>),
+    #[error("these results are a rehearsal; run the plan without --simulate")]
+    Rehearsal,
+    #[error("the runs are of more than one server ({0}); run the plan again")]
+    MixedServers(Difference),
+    #[error("`where` has {0}, and the plan has no such cell; add the cell, or remove the value")]
+    UnmatchedValue(String),
+    #[error("in the endpoint that it is held against, {0}")]
+    InReference(Box<Self>),
+
+    // All the evidence counts.
+    #[error("no data: the metric is unknown in every run; it needs {}", .0.definition().needs)]
+    Unknown(Figure),
+    #[error("the metric is unknown in repetition {}; it needs {}", rep + 1, figure.definition().needs)]
+    UnknownInRun { rep: u32, figure: Figure },
+    #[error("no data: no request was in the part `{0}`; narrow the gate with `where`")]
+    NoSuchPart(String),
+    #[error("no data: outputs are compared only at temperature = 0")]
+    NotGreedy,
+    #[error("no data: the baseline lacks this metric; make it again")]
+    UnknownInBaseline,
+    #[error(transparent)]
+    Unpaired(#[from] PairingError),
+    #[error("some runs have no partner in the baseline, and with them the change is {:+.1}%; give both sides the same `reps`", .0 * 100.0)]
+    UnpairedRuns(f64),
+    #[error(
+        "{0} replies could not be timed, and may be beyond the limit; see the bench's notes, or gate `e2e_ms`"
+    )]
+    Untimed(u64),
+    #[error(
+        "an older release made this baseline, which does not say how its failed requests bear on the figure; make it again from its results"
+    )]
+    Unpooled,
+
+    // There is enough of it.
+    #[error(
+        "this percentile needs {needed} samples and has {samples}; raise `requests`, `duration` or `reps`"
+    )]
+    FewSamples { samples: u64, needed: u64 },
+    #[error("no request was sent in `{0}`; raise `requests`")]
+    PartNotSent(String),
+    #[error(transparent)]
+    Undecided(#[from] Undecided),
+    #[error(
+        "it is too near the limit for a percentile over several runs to say; use one longer run"
+    )]
+    Rounding,
+
+    // The load was delivered.
+    #[error(
+        "the streams were not open together; make the replies longer, or set `requests_per_stream`"
+    )]
+    StreamsApart,
+    #[error(
+        "the rate was not sustained, so latency would be worse in a longer run; lower the rate, or raise any cap on `concurrency`"
+    )]
+    NotSustained,
+    #[error(
+        "the runs at rate {0} were too short to show that it can be sustained; raise `duration`"
+    )]
+    TooShort(f64),
+    #[error("no load missed the SLO, so the capacity may be higher; add a higher rung")]
+    NoMiss,
+
+    // The figure is the server's.
+    #[error("the client's own lag, or waits to be sent, leave it anywhere from {} to {}; {LAG_REMEDY}", figure.format(bounds.low), figure.format(bounds.high))]
+    ClientLag { figure: Figure, bounds: Bounds },
+    #[error("the client's own lag, or waits to be sent, could have decided this; {LAG_REMEDY}")]
+    ClientLagDecides,
+
+    // Nothing else got worse to pay for it.
+    #[error("`{0}` has risen since the baseline, and fewer answers are quicker; mend that first")]
+    FewerAnswers(Figure),
+    #[error("replies are at least {:.1}% shorter than the baseline's, which is less work; set `ignore_eos`, or make a new baseline", .0 * 100.0)]
+    ShorterReplies(f64),
+}
+
+/// The record of an outcome, so far without its figures.
+pub fn cell_verdict(axes: &Object, outcome: Result<Verdict, Unproved>) -> CellVerdict {
+    CellVerdict {
+        cell: axes.clone(),
+        note: outcome.as_ref().err().map(Unproved::to_string),
+        status: outcome.unwrap_or(Verdict::Inconclusive),
+        value: None,
+        change: None,
+    }
+}

@@ -1,0 +1,186 @@
+//! A cell's work identity as a run's record holds it: without paths, and with long values hashed.
+
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use super::cell::{Cell, CellWorkload};
+use super::identity::{Purpose, WorkDifference, WorkIdentity};
+use crate::hash::{sha256, sha256_json};
+use crate::json::{self, Object};
+use crate::plan::{InputHashes, Role, WORKLOAD_KEYS};
+use crate::results::{RecordedInput, Run};
+
+/// A run's record holds a hash in place of any text longer than this.
+const MAX_RECORDED_TEXT: usize = 24;
+const SHORT_HASH_DIGITS: usize = 12;
+const URL_KEY: &str = "endpoint.url";
+/// These are waits for the server to come up or to fall idle, and limit no request.
+const WAIT_KEYS: [&str; 3] = [
+    "endpoint.timeout.connect",
+    "endpoint.timeout.idle",
+    "endpoint.timeout.ready",
+];
+
+pub struct RecordedWork {
+    /// The load and the SLO.
+    pub terms: Object,
+    /// The prompts and the `expect`.
+    pub wording: Object,
+    /// The model, and the limits under which a run is valid.
+    pub setup: Object,
+    pub inputs: IndexMap<String, RecordedInput>,
+    /// The keys that the plan takes from a variable which was not read.
+    unread: Vec<String>,
+}
+
+impl RecordedWork {
+    /// `hashes` are those of the plan's files, as far as they are known.
+    pub fn of(recorded_plan: &Value, cell: &Cell, hashes: &InputHashes) -> Self {
+        let mut settings = WorkIdentity::planned(recorded_plan, cell, &InputHashes::new()).settings;
+        let mut inputs = IndexMap::new();
+        let mut unread = Vec::new();
+        for (role, settings) in &settings {
+            for (key, value) in settings {
+                // A private value stays a reference in a run's record too, and is compared as one.
+                if role != Role::Prompts || key.ends_with(".file.env") {
+                    unread.extend(key.strip_suffix(".env").map(String::from));
+                }
+                if role != Role::Server {
+                    add_inputs(key, value, role == Role::Load, hashes, &mut inputs);
+                }
+            }
+        }
+
+        let mut terms = std::mem::take(&mut settings[Role::Load]);
+        terms.append(&mut settings[Role::Slo]);
+
+        // What `vary` changes in the wording is already among the cell's axes.
+        let mut wording = Object::new();
+        for sent in &cell.workloads {
+            add_wording(recorded_plan, sent, &mut wording);
+        }
+
+        let mut setup = Object::new();
+        for role in [
+            Role::Model,
+            Role::Method,
+            Role::ErrorAllowance,
+            Role::Warmup,
+        ] {
+            setup.append(&mut settings[role]);
+        }
+        if let Some(background) = &cell.background {
+            add_wording(recorded_plan, background, &mut setup);
+        }
+        setup.retain(|key, _| !WAIT_KEYS.iter().any(|wait| key.starts_with(wait)));
+        for value in setup.values_mut() {
+            if value
+                .as_str()
+                .is_some_and(|text| text.starts_with(['/', '.', '~']))
+            {
+                *value = short_hash(value);
+            }
+        }
+        if let Some(url) = settings[Role::Server].get(URL_KEY) {
+            setup.insert(URL_KEY.into(), short_hash(url));
+        }
+        Self {
+            terms: abridged(terms),
+            wording: abridged(wording),
+            setup: abridged(setup),
+            inputs,
+            unread,
+        }
+    }
+
+    /// How the work that `run` did differs from this.
+    pub fn differences_from(&self, run: &Run) -> Vec<WorkDifference> {
+        let planned =
+            WorkIdentity::from_record(&self.terms, &self.wording, &self.setup, &self.inputs);
+        let mut differences = WorkIdentity::of_run(run).differences(&planned, Purpose::MatchesPlan);
+        differences.retain(|difference| match difference {
+            // One server has many addresses, but the plan's server is not a simulator at another.
+            WorkDifference::Setting(setting) if setting.key == URL_KEY => {
+                run.simulated && !self.is_unread(URL_KEY)
+            }
+            WorkDifference::Setting(setting) => !self.is_unread(&setting.key),
+            WorkDifference::RecordedInput(key) => !self.is_unread(key),
+            _ => true,
+        });
+        differences
+    }
+
+    /// What a variable will be is not known offline, so it cannot be said to differ from a run's
+    /// value.
+    fn is_unread(&self, key: &str) -> bool {
+        self.unread.iter().any(|reference| {
+            let rest = key.strip_prefix(reference);
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        })
+    }
+}
+
+fn add_wording(recorded_plan: &Value, sent: &CellWorkload, into: &mut Object) {
+    for role in [Role::Prompts, Role::Expect] {
+        for key in WORKLOAD_KEYS.keys_with(role) {
+            if let Some(written) = recorded_plan["workload"][&sent.name].get(key) {
+                json::flatten(&json::dotted(&sent.name, key), written, into);
+            }
+        }
+    }
+}
+
+/// Adds each file that a setting names.
+fn add_inputs(
+    key: &str,
+    value: &Value,
+    is_load: bool,
+    hashes: &InputHashes,
+    inputs: &mut IndexMap<String, RecordedInput>,
+) {
+    match value {
+        Value::Array(items) => {
+            for (index, item) in items.iter().enumerate() {
+                add_inputs(&format!("{key}.{index}"), item, is_load, hashes, inputs);
+            }
+        }
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                add_inputs(&json::dotted(key, name), field, is_load, hashes, inputs);
+            }
+        }
+        Value::String(path) if names_a_file(key) => {
+            let short = |hash: &str| hash.chars().take(SHORT_HASH_DIGITS).collect();
+            let input = RecordedInput {
+                path: short(&sha256(path)),
+                contents: hashes.get(path).map(|hash| short(hash)),
+                is_load,
+            };
+            inputs.insert(key.into(), input);
+        }
+        _ => {}
+    }
+}
+
+fn names_a_file(key: &str) -> bool {
+    let key = key.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    key.ends_with(".file") || ["endpoint.fingerprint", "endpoint.tokenizer"].contains(&key)
+}
+
+fn short_hash(value: &Value) -> Value {
+    format!("#{}", &sha256_json(value)[..SHORT_HASH_DIGITS]).into()
+}
+
+fn abridged(mut settings: Object) -> Object {
+    settings.retain(|key, _| !key.ends_with(".file") && !key.contains(".file."));
+    for value in settings.values_mut() {
+        if value.is_array()
+            || value
+                .as_str()
+                .is_some_and(|text| text.len() > MAX_RECORDED_TEXT)
+        {
+            *value = short_hash(value);
+        }
+    }
+    settings
+}
