@@ -41,12 +41,11 @@ impl RecordedWork {
         let mut unread = Vec::new();
         for (role, settings) in &settings {
             for (key, value) in settings {
-                // A private value stays a reference in a run's record too, and is compared as one.
-                if role != Role::Prompts || key.ends_with(".file.env") {
+                for (key, text) in texts_in(key, value) {
                     unread.extend(key.strip_suffix(".env").map(String::from));
-                }
-                if role != Role::Server {
-                    add_inputs(key, value, role == Role::Load, hashes, &mut inputs);
+                    if role != Role::Server && names_a_file(&key) {
+                        inputs.insert(key, recorded_input(text, role, hashes));
+                    }
                 }
             }
         }
@@ -130,35 +129,32 @@ fn add_wording(recorded_plan: &Value, sent: &CellWorkload, into: &mut Object) {
     }
 }
 
-/// Adds each file that a setting names.
-fn add_inputs(
-    key: &str,
-    value: &Value,
-    is_load: bool,
-    hashes: &InputHashes,
-    inputs: &mut IndexMap<String, RecordedInput>,
-) {
+/// Each text inside a setting, with its dotted key.
+fn texts_in<'a>(key: &str, value: &'a Value) -> Vec<(String, &'a str)> {
     match value {
+        Value::String(text) => vec![(key.into(), text)],
         Value::Array(items) => {
-            for (index, item) in items.iter().enumerate() {
-                add_inputs(&format!("{key}.{index}"), item, is_load, hashes, inputs);
-            }
+            let items = items.iter().enumerate();
+            items
+                .flat_map(|(index, item)| texts_in(&format!("{key}.{index}"), item))
+                .collect()
         }
         Value::Object(fields) => {
-            for (name, field) in fields {
-                add_inputs(&json::dotted(key, name), field, is_load, hashes, inputs);
-            }
+            let fields = fields.iter();
+            fields
+                .flat_map(|(name, field)| texts_in(&json::dotted(key, name), field))
+                .collect()
         }
-        Value::String(path) if names_a_file(key) => {
-            let short = |hash: &str| hash.chars().take(SHORT_HASH_DIGITS).collect();
-            let input = RecordedInput {
-                path: short(&sha256(path)),
-                contents: hashes.get(path).map(|hash| short(hash)),
-                is_load,
-            };
-            inputs.insert(key.into(), input);
-        }
-        _ => {}
+        _ => Vec::new(),
+    }
+}
+
+fn recorded_input(path: &str, role: Role, hashes: &InputHashes) -> RecordedInput {
+    let short = |hash: &str| hash.chars().take(SHORT_HASH_DIGITS).collect();
+    RecordedInput {
+        path: short(&sha256(path)),
+        contents: hashes.get(path).map(|hash| short(hash)),
+        is_load: role == Role::Load,
     }
 }
 
