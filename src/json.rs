@@ -7,6 +7,8 @@ use crate::text::truncated;
 
 pub type Object = Map<String, Value>;
 
+const UNSET: &str = "unset";
+
 /// Merges `over` into `base`: tables key by key, and anything else by replacing it.
 pub fn merge(base: &mut Value, over: &Value) {
     match (base, over) {
@@ -98,6 +100,14 @@ pub struct Difference {
     new: String,
 }
 
+impl Difference {
+    pub fn has_both_values(&self) -> bool {
+        [&self.old, &self.new]
+            .iter()
+            .all(|value| *value != UNSET && *value != "null")
+    }
+}
+
 impl std::fmt::Display for Difference {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(
@@ -115,8 +125,8 @@ pub fn flat_differences(old: &Object, new: &Object) -> Vec<Difference> {
     let keys: IndexSet<&String> = old.keys().chain(new.keys()).collect();
     let mut found = Vec::new();
     for key in keys {
-        let old = old.get(key).map_or("unset".into(), to_text);
-        let new = new.get(key).map_or("unset".into(), to_text);
+        let old = old.get(key).map_or(UNSET.into(), to_text);
+        let new = new.get(key).map_or(UNSET.into(), to_text);
         if old != new && !is_same_duration(&old, &new) {
             found.push(Difference {
                 key: key.clone(),

@@ -101,7 +101,7 @@ impl Recorder {
             server: server.clone(),
         };
         self.writer.write(Record::Server(&record))?;
-        self.results.servers.insert(record.endpoint, record.server);
+        self.results.add_server(record.endpoint, record.server);
         Ok(())
     }
 

@@ -91,7 +91,8 @@ pub fn perform(
         return Ok(Exit::Passed);
     };
     let path = recorder.results.path.clone();
-    let is_shard = recorder.results.header.shard.is_some();
+    let can_resume =
+        recorder.results.header.shard.is_none() && recorder.results.mixed_servers.is_empty();
     let error = execution.outcome.err();
     let failure = error.as_ref().map(ExecutorError::to_failure);
     let exit = conclude(plan, recorder, baseline.as_ref(), failure.as_ref());
@@ -99,7 +100,7 @@ pub fn perform(
         print_error(&error.into());
     }
     say(&format!("Results: {}", path.display()));
-    if !is_shard
+    if can_resume
         && failure
             .is_some_and(|failure| failure.stopped.is_some() && failure.exit != Exit::WrongInput)
     {

@@ -50,6 +50,13 @@ pub enum ExecutorError {
         endpoint: String,
         change: Difference,
     },
+    #[error(
+        "the server at endpoint `{endpoint}` was replaced while the plan ran ({change}); run it again"
+    )]
+    ServerReplaced {
+        endpoint: String,
+        change: Difference,
+    },
     #[error(transparent)]
     Finally(ProcessError),
     #[error("cannot flush the cache: {0}")]

@@ -154,6 +154,24 @@ impl<'a> Executor<'a> {
             }
             return Err(error);
         }
+        self.check_servers_stayed(recorder).await
+    }
+
+    /// Someone may have replaced a server between two runs, which no run would show.
+    async fn check_servers_stayed(&self, recorder: &mut Recorder) -> Result<(), ExecutorError> {
+        let described = self
+            .cancel
+            .run_until_cancelled(self.endpoints.describe_again())
+            .await;
+        for (name, now) in &described.ok_or(ExecutorError::Interrupted)? {
+            if let Some(change) = recorder.results.server_change(name, now) {
+                recorder.add_server(name, now)?;
+                return Err(ExecutorError::ServerReplaced {
+                    endpoint: name.clone(),
+                    change,
+                });
+            }
+        }
         Ok(())
     }
 

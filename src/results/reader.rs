@@ -138,10 +138,7 @@ impl Results {
             "telemetry" => self.add_sample(serde_json::from_slice(record)?),
             "server" => {
                 let ServerRecord { endpoint, server } = serde_json::from_slice(record)?;
-                if let Some(change) = self.server_change(&endpoint, &server) {
-                    self.mixed_servers.insert(endpoint.clone(), change);
-                }
-                self.servers.insert(endpoint, server);
+                self.add_server(endpoint, server);
             }
             "gate" => {
                 let gate = serde_json::from_slice(record)?;
@@ -167,6 +164,13 @@ impl Results {
         self.last_run_offset = offset;
         let earlier = self.runs.insert(RunKey::new(&run.cell, run.rep), run);
         self.replaced.extend(earlier);
+    }
+
+    pub fn add_server(&mut self, endpoint: String, server: ServerInfo) {
+        if let Some(change) = self.server_change(&endpoint, &server) {
+            self.mixed_servers.insert(endpoint.clone(), change);
+        }
+        self.servers.insert(endpoint, server);
     }
 
     /// How `now` is not the server that an endpoint's valid runs measured, if it has any.

@@ -367,3 +367,23 @@ fn layers_keep_every_key_of_a_body() {
         ["prod", "f", "big"]
     );
 }
+
+#[test]
+fn a_server_that_is_replaced_between_runs_is_noticed() {
+    let mock = Mock::new(
+        |seen, before| match seen.is("/v1/models") && !before.is_empty() {
+            true => ok(json!({ "data": [{ "id": "tiny" }] })),
+            false if seen.generates() => healthy(),
+            false => generic(seen),
+        },
+    );
+    let project = Project::new(&plan(&mock.url, "", "", &format!("reps = 2\n{LOOSE}")));
+    project
+        .run()
+        .exits(3)
+        .says("was replaced while the plan ran (model: m -> tiny)");
+    project
+        .call("resume 0.jsonl")
+        .exits(4)
+        .says("more than one server");
+}

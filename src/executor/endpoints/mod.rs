@@ -113,6 +113,28 @@ impl<'a> Endpoints<'a> {
         Ok(())
     }
 
+    /// What each server that the plan does not manage now says it is. One that no longer answers is
+    /// left out: its runs have shown whether it was there for them.
+    pub async fn describe_again(&self) -> IndexMap<String, ServerInfo> {
+        self.live.enter(Stage::CheckingServer);
+        let mut infos = IndexMap::new();
+        for (name, open) in &self.open {
+            if self.is_simulated(name) || self.is_managed(name) {
+                continue;
+            }
+            let Ok(Target { mut server, .. }) = open_target(name, self.loaded, false).await else {
+                continue;
+            };
+            // A list of several models may come in another order.
+            let before = &open.target.server;
+            if server.models.contains(&before.model) {
+                server.info.model = before.info.model.clone();
+            }
+            infos.insert(name.clone(), server.info);
+        }
+        infos
+    }
+
     /// An endpoint's server, started first if the plan manages it.
     pub async fn target(&mut self, name: &str) -> Result<Arc<Target>, ExecutorError> {
         if self

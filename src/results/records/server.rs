@@ -57,9 +57,10 @@ impl ServerInfo {
         // These can differ between two starts of one configuration.
         const INCIDENTAL: [&str; 3] = ["url", "shows_cache_hits", "settings.num_gpu_blocks"];
         let differences = self.differences(now);
-        differences
-            .into_iter()
-            .find(|difference| !INCIDENTAL.contains(&difference.key.as_str()))
+        differences.into_iter().find(|difference| {
+            // A route that did not answer shows no change.
+            difference.has_both_values() && !INCIDENTAL.contains(&difference.key.as_str())
+        })
     }
 
     /// How `now` differs, leaving out the snapshots, which change by the second.
