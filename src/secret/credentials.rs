@@ -5,13 +5,13 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::names::{is_setting_a_credential, means_no_key};
+use super::names::{is_credential_name, is_setting_a_credential, looks_generated, means_no_key};
 use super::redactor::HIDDEN;
 use crate::text::replace_ranges;
 
 /// The one query parameter that is known not to be a credential.
 pub const PUBLIC_PARAMETER: &str = "api-version";
-/// In a route or a command, a query value this long is taken for a credential whatever its name.
+/// In a route or a command, a generated query value this long is a credential whatever its name.
 const MIN_OPAQUE_BYTES: usize = 20;
 
 /// What kind of text is searched. The more that is known of it, the more can safely be hidden.
@@ -21,7 +21,7 @@ pub enum CredentialSearch {
     Url,
     /// A command, a route or a header: passwords in URLs, and settings that are named as secrets.
     Settings,
-    /// Any other text: only passwords in URLs.
+    /// Any other text: only passwords in URLs, and not those of an example.
     Text,
 }
 
@@ -35,7 +35,9 @@ impl CredentialSearch {
             return found;
         }
         let mut found = user_info_in_text(text);
-        if self == Self::Settings {
+        if self == Self::Text {
+            found.retain(|range| looks_generated(&text[range.clone()]));
+        } else {
             found.extend(named_settings(text));
             found.extend(query_values(text, is_opaque));
         }
@@ -48,11 +50,12 @@ impl CredentialSearch {
             return self.find(word);
         }
         let start = previous.len() + 1;
-        let found = self.find(&format!("{previous} {word}")).into_iter();
-        found
-            .filter(|range| range.start >= start)
-            .map(|range| range.start - start..range.end - start)
-            .collect()
+        let found = self.find(&format!("{previous} {word}"));
+        // A flag's value is the whole word, whatever spaces it has.
+        if found.iter().any(|range| range.start == start) {
+            return std::iter::once(0..word.len()).collect();
+        }
+        self.find(word)
     }
 
     pub fn finds_any(self, text: &str) -> bool {
@@ -88,7 +91,9 @@ fn user_info_in_text(text: &str) -> Vec<Range<usize>> {
         let is_http = text[..at].ends_with("http") || text[..at].ends_with("https");
         if let Some(range) = user_info(text, start..end)
             && (is_http || text[range.clone()].contains(':'))
-            && !text[range.clone()].contains('$')
+            && !text[range.clone()]
+                .split(':')
+                .any(|part| part.starts_with('$'))
         {
             found.push(range);
         }
@@ -121,7 +126,10 @@ fn query_values(text: &str, is_secret: fn(&str, &str) -> bool) -> Vec<Range<usiz
 }
 
 fn is_opaque(name: &str, value: &str) -> bool {
-    name != "model" && value.len() >= MIN_OPAQUE_BYTES && !value.contains([' ', '$'])
+    name != "model"
+        && value.len() >= MIN_OPAQUE_BYTES
+        && !value.contains([' ', '$'])
+        && looks_generated(value)
 }
 
 /// As in `Authorization: Bearer X`, `?key=X`, `HF_TOKEN=X`, `--password X` and `-u user:X`.
@@ -129,34 +137,45 @@ fn named_settings(text: &str) -> Vec<Range<usize>> {
     /// A name, and what parts it from its value. The value is not matched, since it may hold the
     /// next name, as in `--env=HF_TOKEN=X`.
     static NAME: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r#"(?i)(?:([\w.-]+)\\?["']?(?:=|: *)|(?:\B(-[\w-]+)|\b(bearer)) +)"#;
+        let pattern = r#"(?i)([\w.-]+)\\?["']?(?:=|:[-=]|: *)|(?:\B(-[\w-]+)|\b(bearer))\s[\s\\]*"#;
         Regex::new(pattern).expect("the pattern is valid")
     });
+    /// A quoted text, or a word, or the pairs of a cookie.
     static VALUE: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r#"(?i)^\\?["']?(?:(?:bearer|basic|token) +)?([^\s"&\\]*[^\s"'&\\])"#;
-        Regex::new(pattern).expect("the pattern is valid")
+        let quoted = r#""([^"\\]+)\\?"|'([^']+)'"#;
+        let word = r#"[^\s"&\\}]*[^\s"'&\\};]"#;
+        let bare = format!(r#"["']?(?:(?:bearer|basic|token) +)?({word}(?:; *[\w-]+={word})*)"#);
+        Regex::new(&format!(r"(?i)^\\?(?:{quoted}|{bare})")).expect("the pattern is valid")
     });
     let mut found = Vec::new();
     for setting in NAME.captures_iter(text) {
         let (_, [name]) = setting.extract();
         let start = setting.get_match().end();
-        let Some(value) = VALUE
-            .captures(&text[start..])
-            .and_then(|value| value.get(1))
-        else {
-            continue;
-        };
-        let is_login = ["-u", "--user", "--proxy-user"].contains(&name)
-            && value.as_str().contains(|c: char| c.is_ascii_alphabetic())
-            && value.as_str().contains(':');
-        // A variable that a shell expands, a path and the next flag are no secrets.
-        let is_literal = !value.as_str().starts_with(['$', '/', '.', '~', '-', '{'])
-            && !means_no_key(value.as_str());
-        if is_literal && (is_login || is_setting_a_credential(name)) {
+        let value = VALUE.captures(&text[start..]);
+        if let Some(value) = value.and_then(|value| value.iter().skip(1).flatten().next())
+            && is_credential(name, value.as_str())
+        {
             found.push(start + value.start()..start + value.end());
         }
     }
     found
+}
+
+fn is_credential(name: &str, value: &str) -> bool {
+    // A variable that a shell expands, the next flag, and vLLM's usual stand-in for a key.
+    let value_only = value.strip_prefix("Bearer ").unwrap_or(value);
+    if value_only.starts_with(['$', '-', '{']) || means_no_key(value) || value == "EMPTY" {
+        return false;
+    }
+    let is_short_user_flag = name.starts_with('-') && name.ends_with('u') && name.len() <= 5;
+    if is_short_user_flag || ["--user", "--proxy-user"].contains(&name) {
+        return value
+            .split_once(':')
+            .is_some_and(|(_, password)| looks_generated(password));
+    }
+    let is_path = value.starts_with(['/', '.', '~']);
+    (is_credential_name(name) && !is_path)
+        || (is_setting_a_credential(name) && looks_generated(value))
 }
 
 #[cfg(test)]
@@ -188,23 +207,36 @@ mod tests {
     fn a_command_loses_its_credentials() {
         for (command, hidden) in [
             (
-                "curl -H 'Authorization: Bearer abc' x",
+                "curl -H 'Authorization: Bearer aB3dE5gH' x",
                 "curl -H 'Authorization: Bearer _' x",
             ),
-            ("curl -H 'X-Api-Key: abc'", "curl -H 'X-Api-Key: _'"),
+            ("curl -H 'X-Api-Key: aB3dE5gH'", "curl -H 'X-Api-Key: _'"),
             (
-                "curl -u me:abc https://me:abc@host",
+                "curl -u me:aB3dE5gH https://me:aB3dE5gH@host",
                 "curl -u _ https://_@host",
             ),
             (
-                "docker run --env=HF_TOKEN=abc --token abc",
+                "docker run --env=HF_TOKEN=aB3dE5gH --token aB3dE5gH",
                 "docker run --env=HF_TOKEN=_ --token _",
             ),
             (
-                "/health?key=abc&x=01234567890123456789",
+                "/health?key=aB3dE5gH&x=01234567890123456789",
                 "/health?key=_&x=_",
             ),
-            (r#"{"api_key": "abc"}"#, r#"{"api_key": "_"}"#),
+            (r#"{"api_key": "aB3dE5gH"}"#, r#"{"api_key": "_"}"#),
+            (
+                "curl -su me:aB3dE5gH -H 'Cookie: lang=en; id=aB3dE5gH'",
+                "curl -su _ -H 'Cookie: _'",
+            ),
+            (
+                "x --password 'two words' --api-key \\\n  abc",
+                "x --password '_' --api-key \\\n  _",
+            ),
+            (
+                "x ${API_KEY:-abc} https://me:a$b@host",
+                "x ${API_KEY:-_} https://_@host",
+            ),
+            ("AWS_SECRET_ACCESS_KEY=/aB3dE5gH", "AWS_SECRET_ACCESS_KEY=_"),
         ] {
             assert_eq!(Settings.hide(command).replace("[hidden]", "_"), hidden);
         }
@@ -216,12 +248,16 @@ mod tests {
             "serve --max-tokens 5 --eos-token </s> --api-key $KEY --ssl-key /etc/k.pem",
             "docker run -u 1000:1000 image:tag@sha256:abc ssh://ops@gpu1:22",
             "/slots?model=some-organisation/some-long-name&format=json",
+            "docker run --user vllm:vllm -e HF_HUB_DISABLE_IMPLICIT_TOKEN=1 x --api-key EMPTY",
+            "curl --key client-key.pem; aws s3api get-object --key Qwen/Qwen3-32B-AWQ",
+            "/v1/loads?include=core,memory,spec,queues&lora_name=sql-adapter-llama-3-8b",
+            r#"curl -H "Authorization: Bearer $KEY" https://me:$PASSWORD@host"#,
         ] {
             assert_eq!(Settings.hide(text), text);
         }
         assert_eq!(
-            Text.hide("key: value, http://h/?q=1"),
-            "key: value, http://h/?q=1"
+            Text.hide("key: value, db://user:password@h/?q=1"),
+            "key: value, db://user:password@h/?q=1"
         );
     }
 }

@@ -57,3 +57,16 @@ pub fn is_setting_a_credential(name: &str) -> bool {
         SECRET_ENDINGS.contains(&last) || ["bearer", "sig", "signature"].contains(&last);
     is_credential_name(&name) || (is_secret_word && !is_harmless)
 }
+
+/// Whether a value has a stretch that is no word, as generated keys and most passwords do. It
+/// settles names such as `--key`, which may as well hold a file's or a model's name.
+pub fn looks_generated(value: &str) -> bool {
+    const MIN_CHARS: usize = 7;
+    const LONGEST_WORD: usize = 15;
+    value
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .any(|run| {
+            let is_word = run.chars().skip(1).all(|c| c.is_ascii_lowercase());
+            run.len() >= MIN_CHARS && (!is_word || run.len() > LONGEST_WORD)
+        })
+}

@@ -1,5 +1,8 @@
 //! Removes what a server's error message quotes from a private prompt.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::Value;
 
 use super::redactor::HIDDEN;
@@ -8,6 +11,12 @@ use super::redactor::HIDDEN;
 const QUOTATION_LETTERS: usize = 16;
 /// A shorter text must match whole, and have at least this many letters.
 const MIN_LETTERS: usize = 6;
+
+/// Letters outside ASCII as JSON, Python or HTML escape them, which match no text that was sent.
+static ESCAPED_LETTERS: LazyLock<Regex> = LazyLock::new(|| {
+    let letter = r"(?:\\+u[[:xdigit:]]{4}|\\+x[[:xdigit:]]{2}|&#x?[[:xdigit:]]+;)";
+    Regex::new(&format!(r"{letter}(?:.{{0,16}}?{letter})+")).expect("the pattern is valid")
+});
 
 /// A server's message without any text that it quotes from the request's `body`.
 pub fn without_quotations(message: &str, body: &[u8]) -> String {
@@ -44,7 +53,10 @@ pub fn without_quotations_of(message: &str, texts: &[&str]) -> String {
             kept.push_str(HIDDEN);
         }
     }
-    kept
+    if texts.iter().all(|text| text.is_ascii()) {
+        return kept;
+    }
+    ESCAPED_LETTERS.replace_all(&kept, HIDDEN).into_owned()
 }
 
 /// The letters and digits of a text, each with its offset. However a server escapes a quotation,

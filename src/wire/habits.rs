@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use super::clock::Micros;
 
-const MIN_LEAD_TIME: Micros = 200_000;
+/// A connection that waits for its request holds one of a small server's threads, so this is short.
+const MIN_LEAD_TIME: Micros = 20_000;
 /// A server may close a connection that has waited much longer than this for its first request.
 const MAX_LEAD_TIME: Micros = 3_000_000;
 
@@ -38,6 +39,6 @@ impl ServerHabits {
     /// How long before its time a request should get a connection, so that a new one is open by
     /// then even if the handshake is slow.
     pub fn lead_time(&self) -> Micros {
-        (MIN_LEAD_TIME + self.last_opened_in.load(Relaxed)).min(MAX_LEAD_TIME)
+        (MIN_LEAD_TIME + 3 * self.last_opened_in.load(Relaxed)).min(MAX_LEAD_TIME)
     }
 }

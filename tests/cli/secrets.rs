@@ -249,6 +249,7 @@ fn outcomes_of_every_command(project: &Project, variables: &[(&str, &str)]) -> V
         "compare 0.jsonl 0.jsonl --format json".to_owned(),
         "plan plan.toml --format json".to_owned(),
         "plan plan.toml --diff old.toml".to_owned(),
+        "plan old.toml --diff plan.toml".to_owned(),
         "job slurm plan.toml".to_owned(),
         "job kubernetes plan.toml --image x".to_owned(),
     ];
@@ -323,6 +324,15 @@ fn a_marker_in_any_place_that_a_plan_can_hold_one_reaches_no_output() {
             "top",
             "telemetry.t = { metrics_url = 'http://me:MARK@HOST/m', series.a = 'a' }",
         ),
+        (
+            "top",
+            "finally = ['echo', { env = 'HF_TOKEN', default = 'MARK' }]",
+        ),
+        ("top", "finally = ['echo', '--token', { file = 'm.txt' }]"),
+        ("endpoint", "api_key = 'MARK'"),
+        ("endpoint", "key = 'MARK'"),
+        ("workload", "body.token = 'MARK'"),
+        ("workload", "body.token = { file = 'm.txt' }"),
         ("workload", "system = VAR"),
         ("workload", "body.api_key = { file = 'm.txt' }"),
         ("workload", "body.callback = 'https://me:MARK@host/'"),
@@ -429,4 +439,34 @@ fn a_private_prompt_stays_out_of_the_error_of_an_untimed_call() {
     .run()
     .says("too spicy")
     .has_no("Nightingale");
+}
+
+#[test]
+fn a_command_that_reads_its_key_from_a_file_can_be_run_again() {
+    let mock = Mock::generating(|_| healthy());
+    let finally = "finally = ['true', '--api-key', { file = 'key.txt' }]";
+    let project = Project::new(&format!("{finally}\n{}", plan(&mock.url, "", "", "")));
+    project
+        .write("key.txt", SECRET)
+        .run_with("--allow-commands")
+        .exits(0);
+    project
+        .call("rerun 0.jsonl --out 1.jsonl --allow-commands --yes")
+        .exits(0);
+    project
+        .call("job kubernetes plan.toml --image x")
+        .exits(0)
+        .says("key.txt");
+}
+
+#[test]
+fn a_private_prompt_is_hidden_when_its_letters_are_quoted_as_escapes() {
+    let quoted = r#"too spicy: \u041f\u043b\u0430\u043d 2027 \u0433\u043e\u0434\u0430"#;
+    let mock = Mock::generating(move |_| reply(400, "", json!({ "error": quoted })));
+    Project::new(&plan(&mock.url, "", "prompt.file = \"p.txt\"", ""))
+        .write("p.txt", "План 2027 года")
+        .run()
+        .exits(3)
+        .says("too spicy: [hidden]")
+        .has_no("u04");
 }

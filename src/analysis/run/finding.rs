@@ -244,7 +244,7 @@ Self::RepliesOverCap(portion) => Warning
     .when(format!("{portion} counted more tokens than `max_tokens`, so their rates are unknown"))
     .cause("the server ignores the cap, or its count is wrong"),
 Self::CountsExceedText(portion) => Warning
-    .when(format!("{portion} counted more tokens than their text could hold, so their rates are unknown"))
+    .when(format!("{portion} counted tokens that their text does not show, so their rates are unknown"))
     .cause("the server holds tokens back, or its count is wrong"),
 Self::CountsOmitReasoning(portion) => Warning.when(format!("{portion} left their reasoning out of the token count, so their rates are unknown")),
 Self::ShortReplies(portion) => Warning.when(format!(

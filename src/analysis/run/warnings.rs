@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 
 use super::finding::{Finding, Portion};
 use super::tally::Tally;
+use crate::analysis::doubt::max_stamp_error;
 use crate::analysis::request_metrics::MeasuredRequest;
 use crate::metric::{Metrics, RequestMetric, RunMetric};
 use crate::results::{Counters, Flag, Request, RunSpec};
@@ -13,6 +14,7 @@ const MAX_NAMES: usize = 20;
 /// A shared prefix is fitted only to within this many tokens.
 const PREFIX_SLACK: u64 = 16;
 const TOLERATED_MISSED_HITS: f64 = 0.02;
+const LATE_READ_MS: f64 = 50.0;
 
 #[derive(Default)]
 pub struct ReplyCounts {
@@ -28,7 +30,13 @@ impl ReplyCounts {
         if let Some(finish) = &request.finish {
             count_name(&mut self.finishes, finish);
         }
-        for flag in &request.flags {
+        // Events that waited for a client that was away are in clumps too, and no proxy is to blame.
+        let was_read_late = max_stamp_error(request) > LATE_READ_MS;
+        for flag in request
+            .flags
+            .iter()
+            .filter(|flag| **flag != Flag::Clumped || !was_read_late)
+        {
             *self.flags.entry(*flag).or_default() += 1;
         }
         if request.output_tokens.is_none() && measured.first_event.is_some() {

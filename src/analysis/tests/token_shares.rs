@@ -71,6 +71,39 @@ fn reasoning_that_is_streamed_as_the_answer_is_not_hidden() {
         Some(10.0),
         &[],
     );
+    assert_decodes(
+        with_reasoning(reply(&[(16, Answer); 20], 80), 40),
+        Some(40.0),
+        &[],
+    );
+}
+
+#[test]
+fn reasoning_that_cannot_be_placed_gives_no_decode_rate() {
+    // The text could be the answer's 60 tokens, or all 80.
+    assert_decodes(
+        with_reasoning(reply(&[(15, Answer); 20], 80), 20),
+        None,
+        &[Flag::CountExceedsText],
+    );
+
+    // A line end, a silence as long as the reasoning, and then the answer.
+    let mut timeline = TimelineBuilder::default();
+    for step in [1].into_iter().chain(61..70) {
+        timeline.push(step * 100_000, None, 4, Answer);
+    }
+    let early = Request {
+        timeline: timeline.finish(Some(70)),
+        ..reply(&[(4, Answer); 10], 70)
+    };
+    assert_decodes(with_reasoning(early, 60), None, &[Flag::CountExceedsText]);
+}
+
+#[test]
+fn a_few_tokens_without_text_do_not_make_events_into_batches() {
+    let events = [[(12, Reasoning); 30], [(1, Answer); 30]].concat();
+    let measured = measure(reply(&events, 63), &RunSpec::default());
+    assert_eq!(measured.metrics.get(RequestMetric::AnswerTps), Some(10.5));
 }
 
 #[test]
@@ -93,6 +126,16 @@ fn tokens_that_were_held_back_or_summarised_give_no_decode_rate() {
     let run = analyse(closed_loop(1), &[call]);
     assert_eq!(run.metrics.of_run(RunMetric::OutputTps), Some(40.0));
 
+    let mut wrapped = reply(&[(4, ToolCall); 15], 40);
+    wrapped.tool_calls = vec!["f".into()];
+    assert_decodes(wrapped, None, &[Flag::CountExceedsText]);
+
+    let long_summary = [[(20, Reasoning); 20], [(4, Answer); 20]].concat();
+    assert_decodes(
+        with_reasoning(reply(&long_summary, 100), 80),
+        None,
+        &[Flag::CountExceedsText],
+    );
     let summarised = reply(&[(20, Reasoning), (4, Answer), (4, Answer)], 502);
     assert_decodes(
         with_reasoning(summarised, 500),

@@ -66,13 +66,14 @@ impl Sender {
             };
             let finished = receiving.await;
             let habits = &self.pool.connector.habits;
+            if was_closed_unanswered(&finished) {
+                habits.note_closed_after_reply();
+            } else if finished.exchange.connection.is_reused {
+                habits.note_reused();
+            }
             if !lost_close_race(&finished) {
-                if finished.exchange.connection.is_reused {
-                    habits.note_reused();
-                }
                 return self.conclude(*finished, record);
             }
-            habits.note_closed_after_reply();
             record.flags.push(Flag::Resent);
             times.connect_from = clock::now();
             *reply = finished.handler;
@@ -176,16 +177,21 @@ fn record_outcome(
     }
 }
 
-/// Whether the server closed a kept-alive connection just as the request was written to it.
-fn lost_close_race(finished: &Finished<Reply>) -> bool {
-    let exchange = &finished.exchange;
+/// Whether the server closed a kept-alive connection without a byte of reply.
+fn was_closed_unanswered(finished: &Finished<Reply>) -> bool {
     let is_disconnected = match &finished.ending {
         Ending::Failed(error) => error.kind == RequestErrorKind::Disconnected,
         _ => false,
     };
+    is_disconnected && finished.exchange.connection.is_reused && !finished.exchange.is_answered
+}
+
+/// Whether it did so just as the request was written, before it can have seen it.
+fn lost_close_race(finished: &Finished<Reply>) -> bool {
+    let exchange = &finished.exchange;
     let was_prompt =
         finished.not_before < exchange.started + exchange.connection.opened_in + CLOSE_RACE;
-    is_disconnected && was_prompt && exchange.connection.is_reused && !exchange.is_answered
+    was_closed_unanswered(finished) && was_prompt
 }
 
 fn cancelled() -> RequestError {

@@ -77,6 +77,8 @@ fn mask_line(line: &str, mut in_secret: bool) -> String {
         let (whole, [name, separator, value]) = found.extract();
         in_secret |= names_secret(name);
         let is_reference = name.ends_with("env") || name.ends_with("file");
+        // Its `default` may follow.
+        in_secret |= is_reference && is_secret_name(value.trim_matches(['"', '\'']));
         let is_small_number = value.len() < 8 && value.parse::<u32>().is_ok();
         if in_secret && !is_reference && !is_small_number {
             format!("{name}{separator}{}", stars(value))

@@ -27,7 +27,8 @@ impl Privacy {
         let (kind, inside) = split_at_table(path);
         match (kind, &inside[..]) {
             ("endpoint", ["key" | "headers", ..]) => Self::Secret,
-            ("endpoint" | "telemetry", ["url" | "metrics_url" | "proxy", ..]) => Self::Url,
+            ("endpoint" | "telemetry", ["url" | "metrics_url" | "proxy", ..])
+            | ("endpoint", ["probes" | "snapshots", ..]) => Self::Url,
             ("endpoint", ["start" | "stop", ..]) | ("finally", _) => Self::Private,
             ("workload", ["body", .., name]) if is_credential_name(name) => Self::Secret,
             ("workload", ["model" | "reasoning_effort"]) if !is_varied(path) => Self::Public,
@@ -40,14 +41,12 @@ impl Privacy {
 /// How to look for credentials inside the text at `path`. None for a prompt, which is sent as it is
 /// written, whatever it says.
 pub fn credential_search(path: &[String]) -> Option<CredentialSearch> {
-    if Privacy::at(path) == Privacy::Url {
-        return Some(CredentialSearch::Url);
-    }
     let (kind, inside) = split_at_table(path);
     match (kind, &inside[..]) {
         ("endpoint", ["start" | "stop" | "probes" | "snapshots" | "headers", ..])
         | ("telemetry", ["processes", ..])
         | ("finally", _) => Some(CredentialSearch::Settings),
+        _ if Privacy::at(path) == Privacy::Url => Some(CredentialSearch::Url),
         ("workload", ["body", ..]) => Some(CredentialSearch::Text),
         ("workload", _) => None,
         _ => Some(CredentialSearch::Text),

@@ -16,7 +16,8 @@ use super::privacy::{Privacy, credential_search, spells_out_secret};
 
 use crate::json;
 use crate::secret::{
-    CredentialSearch, HIDDEN, is_setting_a_credential, means_no_key, protect, protect_from_echo,
+    CredentialSearch, HIDDEN, is_setting_a_credential, looks_generated, means_no_key, protect,
+    protect_from_echo,
 };
 use crate::text::replace_ranges;
 
@@ -91,6 +92,13 @@ pub fn resolve(recorded: &mut Value, folder: &Path, access: Access) -> Resolved 
         found: Resolved::default(),
     };
     let tree = resolver.resolve(recorded);
+    // A file that holds a secret in one place holds it in all.
+    let Dependencies {
+        inputs,
+        secret_files,
+        ..
+    } = &mut resolver.found.dependencies;
+    inputs.retain(|file| !secret_files.contains(file));
     Resolved {
         tree,
         ..resolver.found
@@ -137,6 +145,10 @@ impl Resolver<'_> {
             let help =
                 "use { env = \"NAME\" } or { file = \"path\" }: plans are committed and reviewed";
             self.report("a secret cannot be written in a plan", help);
+            // `plan --diff` reads an old plan whatever is wrong with it.
+            if recorded.is_string() {
+                return std::mem::replace(recorded, HIDDEN.into());
+            }
         }
         match recorded {
             Value::Object(_) => children(recorded)
@@ -183,7 +195,7 @@ impl Resolver<'_> {
                 .iter()
                 .take_while(|key| key.parse::<usize>().is_err())
                 .join(".");
-            let what = if Privacy::at(&self.path) == Privacy::Url {
+            let what = if credential_search(&self.path) == Some(CredentialSearch::Url) {
                 "URL"
             } else {
                 "VALUE"
@@ -204,7 +216,10 @@ impl Resolver<'_> {
         let Some(search) = credential_search(&self.path) else {
             return Vec::new();
         };
-        let credentials = search.find_after(&self.previous_item, text);
+        let mut credentials = search.find_after(&self.previous_item, text);
+        if self.is_at_credential_key() && looks_generated(text) {
+            credentials.push(0..text.len());
+        }
         // A server's URL is taken apart when it is connected to, which tells more exactly.
         if search != CredentialSearch::Url {
             for range in &credentials {
@@ -218,10 +233,23 @@ impl Resolver<'_> {
         credentials
     }
 
+    /// As in `body.token`.
+    fn is_at_credential_key(&self) -> bool {
+        self.path
+            .last()
+            .is_some_and(|key| is_setting_a_credential(key))
+    }
+
     fn follow(&mut self, recorded: &mut Value, kind: ReferenceKind) -> Value {
         let name = match kind {
             ReferenceKind::Env => recorded["env"].clone(),
-            ReferenceKind::File => self.resolve_child("file".into(), &mut recorded["file"]),
+            ReferenceKind::File => {
+                // A flag before it names the file's text, and not its path.
+                let flag = std::mem::take(&mut self.previous_item);
+                let name = self.resolve_child("file".into(), &mut recorded["file"]);
+                self.previous_item = flag;
+                name
+            }
         };
         let name = json::to_text(&name);
         // A cell holds such a value by its name, so that is what selects the cell.
@@ -231,12 +259,21 @@ impl Resolver<'_> {
         let default = recorded
             .get_mut("default")
             .map(|default| self.resolve_child("default".into(), default));
+        let mut privacy = Privacy::at(&self.path);
+        let follows_credential_flag =
+            self.previous_item.starts_with('-') && is_setting_a_credential(&self.previous_item);
+        if credential_search(&self.path).is_some()
+            && (follows_credential_flag || self.is_at_credential_key())
+        {
+            privacy = Privacy::Secret;
+        }
         let reference = Reference {
             kind,
             name,
             default,
-            privacy: Privacy::at(&self.path),
+            privacy,
         };
+        self.drop_secret_default(&reference, recorded);
         let lookup = self.look_up(&reference);
         self.add_dependency(&reference, &lookup);
 
@@ -270,6 +307,19 @@ impl Resolver<'_> {
             self.found.private_texts.push(json::to_text(&value).into());
         }
         value
+    }
+
+    /// Without the default, a rerun asks for the variable.
+    fn drop_secret_default(&mut self, reference: &Reference, recorded: &mut Value) {
+        let default = reference.default.as_ref().and_then(Value::as_str);
+        if let Some(default) = default.filter(|default| looks_generated(default))
+            && reference.is_named_as_secret()
+            && let Value::Object(fields) = recorded
+        {
+            protect(default);
+            fields.shift_remove("default");
+            self.found.dependencies.has_written_credentials = true;
+        }
     }
 
     fn look_up(&self, reference: &Reference) -> Lookup {
@@ -320,12 +370,12 @@ impl Resolver<'_> {
         } else {
             text.trim()
         };
-        let key = self.path.last().map_or("", String::as_str);
+
         // A server quotes a model's name in its lists and complaints, apart from any prompt.
         let is_private_model = is_private && split_at_table(&self.path).1 == ["model"];
         if !means_no_key(text) {
             // A header with an ordinary name may hold an ordinary value, such as the model's name.
-            if reference.is_named_as_secret() || is_setting_a_credential(key) {
+            if reference.is_named_as_secret() || self.is_at_credential_key() {
                 protect(text.trim());
             } else if reference.privacy == Privacy::Secret || is_private_model {
                 protect_from_echo(text);

@@ -146,10 +146,9 @@ pub fn verdict(results: &Results) -> (Tone, String) {
         Exit::Failed => (Tone::Bad, "FAIL"),
         Exit::Inconclusive => (Tone::Doubtful, "INCONCLUSIVE"),
         Exit::Interrupted => (Tone::Doubtful, "INTERRUPTED"),
-        Exit::NoMeasurement | Exit::WrongInput if judged == Exit::NoMeasurement => {
-            (Tone::Bad, "NO VALID MEASUREMENT")
-        }
-        Exit::NoMeasurement | Exit::WrongInput => (Tone::Bad, "ERROR after the last run"),
+        Exit::WrongInput => (Tone::Bad, "NOT RUN"),
+        Exit::NoMeasurement if judged == Exit::NoMeasurement => (Tone::Bad, "NO VALID MEASUREMENT"),
+        Exit::NoMeasurement => (Tone::Bad, "ERROR after the last run"),
     };
     let simulated = if results.is_simulated() {
         " (simulated)"

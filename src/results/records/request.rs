@@ -230,7 +230,7 @@ pub enum Flag {
     HiddenReasoning,
     /// Its count is clearly over `max_tokens`.
     OverCap,
-    /// Its count is clearly more than its text could hold.
+    /// Its count has many tokens that its text does not show.
     CountExceedsText,
     /// Its count leaves out the reasoning that was streamed.
     CountOmitsReasoning,
