@@ -28,13 +28,15 @@ impl RunPair<'_> {
 pub enum PairingError {
     #[error("no baseline; give one with --baseline")]
     NoBaseline,
-    #[error("the baseline has no such cell; make a new baseline")]
+    #[error(
+        "there is no such cell to compare with; run it in the baseline, or on the other endpoint"
+    )]
     NoSuchCell,
     #[error("no repetition is valid on both sides; `resume` the side that lacks one")]
     NoCommonRep,
     #[error("the baseline is these same results; give one from another run")]
     SameRuns,
-    #[error("not comparable: {}", .0.iter().join(", "))]
+    #[error("not comparable: {}; run both sides with one plan", .0.iter().join(", "))]
     OtherWork(Vec<WorkDifference>),
 }
 
@@ -95,7 +97,7 @@ impl<'a> Pairing<'a> {
         self.base.contains_key(&self.key(axes))
     }
 
-    fn base_of(&self, axes: &Object) -> Option<&CellRuns<'a>> {
+    pub fn base_of(&self, axes: &Object) -> Option<&CellRuns<'a>> {
         self.base.get(&self.key(axes))
     }
 

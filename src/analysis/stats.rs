@@ -5,7 +5,7 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use super::pairing::RunPair;
 use crate::metric::{Better, Figure};
-use crate::results::{Change, Verdict};
+use crate::results::{Change, ValueCount, Verdict};
 
 /// Each tail of a 95% interval.
 const TAIL: f64 = 0.025;
@@ -26,6 +26,23 @@ impl Moments {
         let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
         Self {
             n,
+            mean,
+            deviation: (squares / (n as f64 - 1.0)).sqrt(),
+        }
+    }
+
+    fn of_counts(counts: &[ValueCount]) -> Self {
+        let n: u64 = counts.iter().map(|entry| entry.count).sum();
+        let sum_of = |term: &dyn Fn(f64) -> f64| -> f64 {
+            counts
+                .iter()
+                .map(|entry| term(entry.value) * entry.count as f64)
+                .sum()
+        };
+        let mean = sum_of(&|value| value) / n as f64;
+        let squares = sum_of(&|value| (value - mean).powi(2));
+        Self {
+            n: n as usize,
             mean,
             deviation: (squares / (n as f64 - 1.0)).sqrt(),
         }
@@ -60,6 +77,17 @@ pub fn mean_interval(values: &[f64]) -> Option<[f64; 2]> {
     let moments = Moments::of(values);
     let half_width = moments.half_width(TAIL);
     Some([moments.mean - half_width, moments.mean + half_width])
+}
+
+/// Whether the mean of some requests' values is below that of others', as one of `family` such
+/// questions. Requests are not quite independent, so their whole intervals must lie apart.
+pub fn is_surely_lower(lower: &[ValueCount], higher: &[ValueCount], family: usize) -> bool {
+    let lower = Moments::of_counts(lower);
+    let higher = Moments::of_counts(higher);
+    let tail = TAIL / family.max(1) as f64;
+    lower.n >= 2
+        && higher.n >= 2
+        && lower.mean + lower.half_width(tail) < higher.mean - higher.half_width(tail)
 }
 
 /// Why paired runs cannot decide a gate.
@@ -121,9 +149,11 @@ impl PairedDifferences {
         Some([low.max(-1.0), high])
     }
 
-    /// Whether the whole 95% interval lies above no change.
-    pub fn has_risen(&self) -> bool {
-        self.differences.n >= 2 && self.differences.mean > self.differences.half_width(TAIL)
+    /// The mean difference, if it is beyond doubt as one of `family` that are looked at.
+    pub fn sure_change(&self, family: usize) -> Option<f64> {
+        let Moments { n, mean, .. } = self.differences;
+        (n >= 2 && mean.abs() > self.differences.half_width(TAIL / family.max(1) as f64))
+            .then_some(mean)
     }
 
     pub fn change(&self) -> Change {

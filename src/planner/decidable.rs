@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::arrivals::Arrivals;
 use super::cell::{Cell, CellWorkload};
 use super::cost::Cost;
 use super::dealing::requests_to_send_all;
@@ -93,6 +94,21 @@ fn samples_from(sent: &CellWorkload, gate: &GateRule, cell: &Cell) -> Option<f64
     })
 }
 
+/// False if a run ends while its `ramp` is still rising.
+pub fn reaches_its_rate(cell: &Cell) -> bool {
+    let Some(ramp) = cell.bench.ramp else {
+        return true;
+    };
+    match (
+        cell.duration(),
+        cell.requests().zip(Arrivals::expected(cell, ramp.over.0)),
+    ) {
+        (Some(duration), _) => duration >= ramp.over.0,
+        (None, Some((requests, during_ramp))) => requests as f64 >= during_ramp,
+        (None, None) => true,
+    }
+}
+
 /// A gate that will be inconclusive at best.
 #[derive(Debug, thiserror::Error)]
 #[error("gate `{gate}` cannot pass: {cause}")]
@@ -123,6 +139,10 @@ enum Shortfall {
         "bench `{bench}` sends too few requests to reach every workload of its mix; set `{line}` in that bench"
     )]
     UnsentWorkload { bench: String, line: String },
+    #[error(
+        "bench `{0}` ends before its `ramp` has reached the rate; lengthen it, or shorten the ramp"
+    )]
+    RateNotReached(String),
     #[error("a change needs two pairs of runs; set `reps = 3` in bench `{0}`")]
     OneRun(String),
 }
@@ -149,6 +169,9 @@ impl Shortfall {
         {
             let part = part.clone();
             return Some(Self::NoSuchPart { bench, part });
+        }
+        if !reaches_its_rate(cell) {
+            return Some(Self::RateNotReached(bench));
         }
         if gate.max_regression.is_some() && cell.reps.max < 2 {
             return Some(Self::OneRun(bench));

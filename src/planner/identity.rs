@@ -18,6 +18,17 @@ use crate::plan::{
 };
 use crate::results::{RecordedInput, Run};
 
+/// Settings that say what would hold without them.
+const WRITTEN_DEFAULTS: [(&str, &str); 7] = [
+    ("arrival", "poisson"),
+    ("endpoint.api", "chat"),
+    ("max_errors", "0"),
+    ("max_errors", "0%"),
+    ("slo.share", "95%"),
+    ("slo.stop_at_miss", "false"),
+    ("warmup", "1"),
+];
+
 /// Why two identities are compared. Each purpose looks at some of the roles.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -164,6 +175,9 @@ impl<'a> WorkIdentity<'a> {
                 Role::Prompts
             };
             identity.settings[role].insert(key.clone(), value.clone());
+        }
+        for settings in identity.settings.values_mut() {
+            settings.retain(|key, value| !WRITTEN_DEFAULTS.contains(&(key, &json::to_text(value))));
         }
         identity
     }

@@ -23,7 +23,7 @@ pub use arrivals::Arrivals;
 pub use cell::{Cell, CellWorkload};
 pub use checked_plan::{CheckError, CheckedPlan};
 pub use cost::Cost;
-pub use decidable::Undecidable;
+pub use decidable::{Undecidable, reaches_its_rate};
 pub use diff::{Diff, GateChange};
 pub use gate_rule::GateRule;
 pub use identity::{Purpose, WorkDifference, WorkIdentity};

@@ -80,6 +80,10 @@ impl RecordedWork {
                 *value = short_hash(value);
             }
         }
+        // Two APIs may do the same work and so pair, but only one of them is the plan's.
+        if let Some(api) = recorded_plan["endpoint"][&cell.endpoint].get("api") {
+            setup.insert("endpoint.api".into(), api.clone());
+        }
         if let Some(url) = settings[Role::Server].get(URL_KEY) {
             setup.insert(URL_KEY.into(), short_hash(url));
         }

@@ -86,7 +86,7 @@ fn analyse_whole(results: &Results, cached: &Run, observed: RunObservations) -> 
 
     let has_measured_requests = run.requests == cached.requests
         && run.prompts_digest == cached.prompts_digest
-        && run.hashes == cached.hashes;
+        && run.hashes.starts_with(&cached.hashes);
     let has_other_requests = match cached.other_requests {
         Some(count) => run.other_requests == Some(count),
         // The first release did not count them. These are the ones that the validity rules need.

@@ -269,7 +269,7 @@ fn shorter_replies_do_not_pass_for_a_faster_server() {
     project
         .call("gate short.jsonl --baseline base.jsonl")
         .exits(4)
-        .says("at least 50.0% shorter");
+        .says("are 50.0% shorter");
     project
         .call("gate fast.jsonl --baseline base.jsonl")
         .exits(0);

@@ -74,7 +74,9 @@ fn a_prefix_and_a_query_are_kept_with_or_without_v1() {
             targets,
             [
                 "/team/llm/v1/models?api-version=7",
-                "/team/llm/v1/chat/completions?api-version=7"
+                "/team/llm/v1/chat/completions?api-version=7",
+                // The server is asked again what it is, after the last run.
+                "/team/llm/v1/models?api-version=7"
             ]
         );
     }
@@ -246,7 +248,7 @@ fn https_goes_through_a_proxy_in_a_tunnel() {
             .try_iter()
             .filter(|line| line.starts_with("CONNECT localhost:"))
             .count(),
-        2
+        3
     );
 }
 

@@ -36,6 +36,7 @@ fn results_that_were_narrowed_or_loosened_do_not_answer_the_plan() {
             "--set endpoint.e.timeout.stall=1h",
             "endpoint.timeout.stall",
         ),
+        ("--set endpoint.e.cold_by=nonce", "endpoint.cold_by"),
         ("--set endpoint.e.cache_block=9999", "endpoint.cache_block"),
         (
             "--set workload.w.prompts.file=b.txt",
@@ -86,6 +87,12 @@ fn results_still_answer_a_plan_whose_work_is_the_same() {
     );
     gate().exits(0);
 
+    project
+        .call("gate 0.jsonl --plan plan.toml --set bench.b.max_errors=0 --set endpoint.e.api=chat")
+        .exits(0);
+    project
+        .call("gate 0.jsonl --plan plan.toml --set endpoint.e.api=responses")
+        .exits(4);
     project.write("launch.sh", "--tp 4");
     gate()
         .exits(4)
@@ -386,4 +393,16 @@ fn a_server_that_is_replaced_between_runs_is_noticed() {
         .call("resume 0.jsonl")
         .exits(4)
         .says("more than one server");
+}
+
+#[test]
+fn an_expect_whose_requests_all_failed_has_not_held() {
+    let mock = Mock::generating(|seen| match seen.prompt() {
+        "Again" => reply(500, "", "no"),
+        _ => healthy(),
+    });
+    let workload = "turns = ['Again', 'And again']\nexpect.contains = 'word'";
+    let project = Project::new(&plan(&mock.url, "", workload, "max_errors = '50%'"));
+    let outcome = project.run().exits(4).says("no reply was checked");
+    assert_eq!(outcome.metric("correct_rate"), 0.0);
 }

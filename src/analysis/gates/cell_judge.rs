@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use super::coverage::PlannedCell;
-use super::limits::{judge_limits, run_beyond_other_limit};
+use super::limits::{hidden_breach, judge_limits};
 use super::regression::Regression;
 use super::unproved::{Unproved, cell_verdict};
 use crate::analysis::agreement::Agreement;
 use crate::analysis::estimate::Estimate;
 use crate::analysis::pairing::{Pairing, PairingError, RunPair};
 use crate::metric::{Figure, RequestMetric};
-use crate::planner::GateRule;
+use crate::planner::{GateRule, reaches_its_rate};
 use crate::results::{CellVerdict, Results, Run, Verdict};
 use crate::text::counted;
 
@@ -110,7 +110,7 @@ impl<'a> CellJudge<'a> {
         {
             return Err(Unproved::NoSuchPart(part.into()));
         }
-        if let Some(value) = run_beyond_other_limit(self.gate, &cell.runs) {
+        if let Some(value) = hidden_breach(self.gate, &cell.runs) {
             return Ok(Estimate::exactly(value));
         }
         let estimate = cell.runs.estimate(figure, self.part());
@@ -126,14 +126,21 @@ impl<'a> CellJudge<'a> {
         Ok(pairs)
     }
 
-    fn regression(&self, cell: &'a PlannedCell<'a>) -> Option<Result<Regression<'a>, Unproved>> {
+    fn regression(&self, cell: &'a PlannedCell<'a>) -> Option<Result<Regression<'_>, Unproved>> {
         let allowed = self.gate.max_regression?;
-        Some(self.pairs(cell).map(|pairs| Regression {
-            gate: self.gate,
-            allowed,
-            family: self.family,
-            cell,
-            pairs,
+        let base = self
+            .pairing
+            .as_ref()
+            .and_then(|pairing| pairing.base_of(cell.runs.axes));
+        Some(self.pairs(cell).and_then(|pairs| {
+            Ok(Regression {
+                gate: self.gate,
+                allowed,
+                family: self.family,
+                cell,
+                base: base.ok_or(PairingError::NoSuchCell)?,
+                pairs,
+            })
         }))
     }
 
@@ -160,11 +167,24 @@ impl<'a> CellJudge<'a> {
         if self.part().is_none() {
             cell.check_mix()?;
         }
+        if *figure == Figure::OutputMatch
+            && self.pairs(cell)?.len()
+                < cell
+                    .runs
+                    .valid()
+                    .filter(|run| !cell.is_added_for_samples(run))
+                    .count()
+        {
+            return Err(Unproved::UnpairedOutputs);
+        }
         if estimate.is_thin(figure) {
             return Err(Unproved::FewSamples {
                 samples: estimate.samples.unwrap_or_default(),
                 needed: figure.min_samples(),
             });
+        }
+        if !reaches_its_rate(cell.cell) {
+            return Err(Unproved::RateNotReached);
         }
         if cell.runs.valid().any(|run| run.overlapped == Some(false)) {
             return Err(Unproved::StreamsApart);

@@ -8,6 +8,7 @@ use crate::analysis::capacity::{Capacity, next_probe};
 use crate::analysis::cells::{CellRuns, by_cell};
 use crate::analysis::repetitions::is_imprecise;
 use crate::analysis::run::MAX_PARTS;
+use crate::metric::RunMetric;
 use crate::plan::{InputHashes, Search};
 use crate::planner::{Cell, CheckedPlan, RecordedWork};
 use crate::results::{PartKind, Results, Run, Status};
@@ -165,6 +166,11 @@ impl PlannedCell<'_> {
         self.objection.clone().map_or(Ok(()), Err)
     }
 
+    /// Such a run needs no partner in a baseline.
+    pub fn is_added_for_samples(&self, run: &Run) -> bool {
+        self.cell.bench.reps.is_none() && run.rep >= self.cell.reps.min
+    }
+
     /// Every workload of a mix must have been sent.
     pub fn check_mix(&self) -> Result<(), Unproved> {
         let workloads = self
@@ -175,7 +181,7 @@ impl PlannedCell<'_> {
         self.check_sent(workloads.map(|sent| PartKind::Workload.name(&sent.name)))
     }
 
-    /// Every workload that has an `expect` must have been sent, at each depth of its needle.
+    /// Every workload that has an `expect` must have been answered, at each depth of its needle.
     pub fn check_expects(&self) -> Result<(), Unproved> {
         let has_needles = self
             .runs
@@ -201,7 +207,19 @@ impl PlannedCell<'_> {
                 );
             }
         }
-        self.check_sent(parts.into_iter())
+        self.check_sent(parts.iter().cloned())?;
+        // Under an SLO, a load at which everything fails is a measurement.
+        if self.cell.bench.slo.is_some() {
+            return Ok(());
+        }
+        let mut wholes = parts.iter().map(|part| Some(part.as_str())).chain([None]);
+        let has_mismatch = self.runs.valid().any(|run| !run.mismatches.is_empty());
+        let is_unchecked =
+            |part| self.runs.value(&RunMetric::CorrectRate.into(), part) == Some(0.0);
+        if !has_mismatch && wholes.any(is_unchecked) {
+            return Err(Unproved::NothingChecked);
+        }
+        Ok(())
     }
 
     fn check_sent(&self, mut parts: impl Iterator<Item = String>) -> Result<(), Unproved> {

@@ -39,21 +39,17 @@ impl<'a> Ladder<'a> {
             .position(|(_, cell)| cell.runs.valid().any(surely_missed));
         let candidates = &self.rungs[..first_miss.unwrap_or(self.rungs.len())];
         let (low, doubt) = highest_proved(candidates);
-        let high = candidates.last().map_or(0.0, |(load, _)| *load);
-        let verdict = verdict_within(gate, Bounds { low, high });
-        // Rungs that are missing may lie above those that are there.
-        if let Some(objection) = &self.objection
-            && (verdict != Some(Verdict::Fail) || first_miss.is_none())
-        {
-            return Err(objection.clone());
-        }
-        match verdict {
+        // With no miss, there is no telling how far above the last rung the capacity lies.
+        let high = match first_miss {
+            Some(_) => candidates.last().map_or(0.0, |(load, _)| *load),
+            None => f64::INFINITY,
+        };
+        match (verdict_within(gate, Bounds { low, high }), &self.objection) {
+            (Some(Verdict::Fail), _) => Ok(Verdict::Fail),
+            (_, Some(objection)) => Err(objection.clone()),
             _ if self.rungs.is_empty() => Err(Unproved::Unknown(Figure::Capacity)),
-            Some(Verdict::Pass) if gate.max.is_some() && first_miss.is_none() => {
-                Err(Unproved::NoMiss)
-            }
-            Some(verdict) => Ok(verdict),
-            None => Err(doubt.unwrap_or(Unproved::Unknown(Figure::Capacity))),
+            (Some(verdict), None) => Ok(verdict),
+            (None, None) => Err(doubt.unwrap_or(Unproved::NoMiss)),
         }
     }
 }

@@ -3,9 +3,12 @@
 use super::unproved::Unproved;
 use crate::analysis::cells::CellRuns;
 use crate::analysis::estimate::Estimate;
-use crate::metric::{Combine, Figure};
+use crate::metric::{Combine, Figure, RunMetric};
 use crate::planner::GateRule;
-use crate::results::{Bounds, Verdict};
+use crate::results::{Bounds, Run, Verdict};
+
+/// A run that left more of its requests unanswered than this is not outvoted by the others.
+const OUTAGE_SHARE: f64 = 0.1;
 
 /// None if a limit lies within `bounds`, so that the figure may be on either side of it.
 pub fn verdict_within(gate: &GateRule, bounds: Bounds) -> Option<Verdict> {
@@ -38,16 +41,29 @@ pub fn judge_limits(gate: &GateRule, estimate: &Estimate) -> Result<Verdict, Unp
     })
 }
 
-/// A cell's peak or count is that of its most extreme run, which would hide a run that broke the
-/// limit on the other side. This is the figure of such a run.
-pub fn run_beyond_other_limit(gate: &GateRule, cell: &CellRuns) -> Option<f64> {
+/// The figure of a run that breaks a limit, where the cell's own figure would hide it. A peak or a
+/// count shows only the most extreme run, and a median does not show a run that had an outage.
+pub fn hidden_breach(gate: &GateRule, cell: &CellRuns) -> Option<f64> {
     if matches!(gate.figure, Figure::Request(..)) {
         return None;
     }
-    let mut values = cell.values(&gate.figure, gate.part.as_deref()).into_iter();
-    match gate.figure.definition().combine {
-        Combine::Max => values.find(|value| gate.min.is_some_and(|min| *value < min)),
-        Combine::Min => values.find(|value| gate.max.is_some_and(|max| *value > max)),
-        Combine::Median | Combine::Mean => None,
-    }
+    let part = gate.part.as_deref();
+    cell.valid().find_map(|run| {
+        let value = run.figure(&gate.figure, part)?;
+        let is_under = gate.min.is_some_and(|min| value < min);
+        let is_over = gate.max.is_some_and(|max| value > max);
+        let is_hidden = match gate.figure.definition().combine {
+            Combine::Max => is_under,
+            Combine::Min => is_over,
+            Combine::Median => (is_under || is_over) && had_outage(run, part),
+            Combine::Mean => false,
+        };
+        is_hidden.then_some(value)
+    })
+}
+
+fn had_outage(run: &Run, part: Option<&str>) -> bool {
+    let shares =
+        [RunMetric::ErrorRate, RunMetric::EmptyRate].map(|metric| run.figure(&metric.into(), part));
+    shares.into_iter().flatten().sum::<f64>() > OUTAGE_SHARE
 }

@@ -11,6 +11,7 @@ mod ladder;
 mod limits;
 mod regression;
 mod unproved;
+mod work_done;
 
 use indexmap::IndexMap;
 

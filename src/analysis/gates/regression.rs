@@ -2,15 +2,14 @@
 
 use super::coverage::PlannedCell;
 use super::unproved::Unproved;
+use super::work_done::WorkDone;
+use crate::analysis::cells::CellRuns;
 use crate::analysis::estimate::lag_bounds;
 use crate::analysis::pairing::{RunPair, check_same_slo};
 use crate::analysis::stats::PairedDifferences;
-use crate::metric::{Better, Figure, RequestMetric, RunMetric, Statistic};
+use crate::metric::{Better, Figure};
 use crate::planner::GateRule;
 use crate::results::{Bounds, Change, Run, Verdict};
-
-/// Requests are not quite independent, so their counts must differ by this many deviations.
-const MIN_COUNT_DEVIATIONS: f64 = 3.0;
 
 pub struct Regression<'a> {
     pub gate: &'a GateRule,
@@ -19,6 +18,7 @@ pub struct Regression<'a> {
     /// How many regression judgements the whole plan makes.
     pub family: usize,
     pub cell: &'a PlannedCell<'a>,
+    pub base: &'a CellRuns<'a>,
     pub pairs: Vec<RunPair<'a>>,
 }
 
@@ -43,8 +43,14 @@ impl Regression<'_> {
         if verdict == Verdict::Pass {
             self.check_unpaired_runs()?;
             if self.gate.figure.definition().is_speed() {
-                self.check_nothing_paid_for_it()?;
+                let work = WorkDone {
+                    pairs: &self.pairs,
+                    new: &self.cell.runs,
+                    family: self.family,
+                };
+                work.check_no_less(self.part(), self.allowed)?;
             }
+            self.check_pooled_percentile()?;
         }
         Ok(verdict)
     }
@@ -79,13 +85,9 @@ impl Regression<'_> {
     /// that were added only for a percentile's samples need no partner.
     fn check_unpaired_runs(&self) -> Result<(), Unproved> {
         let figure = &self.gate.figure;
-        let planned = self.cell.cell;
-        let is_added = |run: &Run| planned.bench.reps.is_none() && run.rep >= planned.reps.min;
-        let runs = self
-            .cell
-            .runs
-            .valid()
-            .filter(|run| !is_added(run) && run.metrics_of(self.part()).is_some());
+        let runs = self.cell.runs.valid().filter(|run| {
+            !self.cell.is_added_for_samples(run) && run.metrics_of(self.part()).is_some()
+        });
         let mut values = Vec::new();
         for run in runs {
             let value = run.figure(figure, self.part());
@@ -98,80 +100,41 @@ impl Regression<'_> {
         if values.len() <= paired.pairs {
             return Ok(());
         }
-        let rise = values.iter().sum::<f64>() / values.len() as f64 - paired.base;
-        let loss = if figure.better() == Better::Higher {
-            -rise
-        } else {
-            rise
+        let mean = values.iter().sum::<f64>() / values.len() as f64;
+        if !self.is_allowed(paired.base, mean) {
+            return Err(Unproved::UnpairedRuns(mean / paired.base - 1.0));
+        }
+        Ok(())
+    }
+
+    /// The pairs have neither the requests that got no answer nor the runs that have no partner. If
+    /// there are any, a percentile over all the requests of each side must be within the limit too.
+    fn check_pooled_percentile(&self) -> Result<(), Unproved> {
+        let figure = &self.gate.figure;
+        if !matches!(figure, Figure::Request(_, statistic) if statistic.share_below().is_some()) {
+            return Ok(());
+        }
+        let new = self.cell.runs.estimate(figure, self.part());
+        let Some((base, new)) = self.base.estimate(figure, self.part()).zip(new) else {
+            return Ok(());
         };
-        if loss > self.allowed * paired.base.abs() {
-            return Err(Unproved::UnpairedRuns(rise / paired.base.abs()));
+        let is_all_paired =
+            new.unanswered == 0 && self.cell.runs.valid().count() == self.pairs.len();
+        if is_all_paired || (new.value.is_finite() && self.is_allowed(base.value, new.value)) {
+            return Ok(());
         }
-        Ok(())
+        Err(Unproved::PooledChange {
+            figure: figure.clone(),
+            base: base.value,
+            new: new.value,
+        })
     }
 
-    /// A server that answers fewer requests, or more briefly, is quicker at what is left.
-    fn check_nothing_paid_for_it(&self) -> Result<(), Unproved> {
-        for metric in [RunMetric::ErrorRate, RunMetric::EmptyRate] {
-            if self.share_has_risen(metric, None)
-                || self.share_has_risen(metric, self.part())
-                || self.count_has_risen(metric)
-            {
-                return Err(Unproved::FewerAnswers(metric.into()));
-            }
+    fn is_allowed(&self, base: f64, new: f64) -> bool {
+        if self.gate.figure.better() == Better::Higher {
+            new >= base * (1.0 - self.allowed)
+        } else {
+            new <= base * (1.0 + self.allowed)
         }
-        let length = RequestMetric::OutputTokens.at(Statistic::Mean);
-        for part in [None, self.part()] {
-            let lengths = PairedDifferences::of_figure(&self.pairs, &length, part);
-            if let Some([_, high]) = lengths.and_then(|lengths| lengths.change().interval)
-                && high < 0.0
-            {
-                return Err(Unproved::ShorterReplies(-high));
-            }
-        }
-        Ok(())
-    }
-
-    fn share_has_risen(&self, metric: RunMetric, part: Option<&str>) -> bool {
-        let shares = self.pairs.iter().map(|pair| {
-            (
-                share_in(pair.base, metric, part),
-                share_in(pair.new, metric, part),
-            )
-        });
-        PairedDifferences::new(&shares.collect::<Vec<_>>()).is_some_and(|shares| shares.has_risen())
-    }
-
-    /// A large rise that differs from run to run has a wide interval. The counts show it even so,
-    /// by the test for two proportions.
-    fn count_has_risen(&self, metric: RunMetric) -> bool {
-        let base = RequestCount::of(self.pairs.iter().map(|pair| pair.base), metric);
-        let new = RequestCount::of(self.cell.runs.valid(), metric);
-        let share = (base.affected + new.affected) / (base.requests + new.requests);
-        let variance = share * (1.0 - share) * (1.0 / base.requests + 1.0 / new.requests);
-        new.affected / new.requests - base.affected / base.requests
-            > MIN_COUNT_DEVIATIONS * variance.sqrt()
-    }
-}
-
-/// A baseline that does not have the share is given no allowance.
-fn share_in(run: &Run, metric: RunMetric, part: Option<&str>) -> f64 {
-    run.figure(&Figure::Run(metric), part).unwrap_or_default()
-}
-
-#[derive(Default)]
-struct RequestCount {
-    requests: f64,
-    affected: f64,
-}
-
-impl RequestCount {
-    fn of<'a>(runs: impl Iterator<Item = &'a Run>, metric: RunMetric) -> Self {
-        let mut count = Self::default();
-        for run in runs {
-            count.requests += run.requests as f64;
-            count.affected += run.requests as f64 * share_in(run, metric, None);
-        }
-        count
     }
 }

@@ -55,6 +55,14 @@ pub enum Unproved {
     Unpaired(#[from] PairingError),
     #[error("some runs have no partner in the baseline, and with them the change is {:+.1}%; give both sides the same `reps`", .0 * 100.0)]
     UnpairedRuns(f64),
+    #[error("with its unanswered requests and its runs that have no partner, it went from {} to {}; mend any errors, and give both sides the same `reps`", figure.format(*base), figure.format(*new))]
+    PooledChange { figure: Figure, base: f64, new: f64 },
+    #[error(
+        "some runs have no partner in the baseline, so their outputs cannot be compared; give both sides the same `reps`"
+    )]
+    UnpairedOutputs,
+    #[error("every request with an `expect` failed, so no reply was checked; mend the errors")]
+    NothingChecked,
     #[error(
         "{0} replies could not be timed, and may be beyond the limit; see the bench's notes, or gate `e2e_ms`"
     )]
@@ -88,10 +96,16 @@ pub enum Unproved {
     )]
     NotSustained,
     #[error(
+        "the run ends before its `ramp` has reached the rate; lengthen the run, or shorten the ramp"
+    )]
+    RateNotReached,
+    #[error(
         "the runs at rate {0} were too short to show that it can be sustained; raise `duration`"
     )]
     TooShort(f64),
-    #[error("no load missed the SLO, so the capacity may be higher; add a higher rung")]
+    #[error(
+        "no load missed the SLO, so the capacity may be higher; add a higher rung, or raise `to` or --max-concurrency"
+    )]
     NoMiss,
 
     // The figure is the server's.
@@ -103,7 +117,7 @@ pub enum Unproved {
     // Nothing else got worse to pay for it.
     #[error("`{0}` has risen since the baseline, and fewer answers are quicker; mend that first")]
     FewerAnswers(Figure),
-    #[error("replies are at least {:.1}% shorter than the baseline's, which is less work; set `ignore_eos`, or make a new baseline", .0 * 100.0)]
+    #[error("replies are {:.1}% shorter than the baseline's, which is less work; make a new baseline, with `ignore_eos` to keep them equal", .0 * 100.0)]
     ShorterReplies(f64),
 }
 

@@ -9,11 +9,17 @@ use crate::results::{Request, RequestHashes};
 const HASHED_REQUESTS: u64 = 64;
 const SHORT_HASH_DIGITS: usize = 16;
 
+/// The first requests, and then 16 in each doubling of the index, so that the sample of a short run
+/// is the start of a longer one's.
+fn is_hashed(index: u64) -> bool {
+    index < HASHED_REQUESTS || index.trailing_zeros() + 4 >= index.ilog2()
+}
+
 #[derive(Default)]
 pub struct PromptDigest {
     /// A sum, so that the order in which requests ended does not matter.
     sum: u128,
-    first_requests: BTreeMap<u64, RequestHashes>,
+    sampled: BTreeMap<u64, RequestHashes>,
 }
 
 impl PromptDigest {
@@ -24,7 +30,7 @@ impl PromptDigest {
             .finalize();
         let first_half = hash.first_chunk().expect("a hash has 32 bytes");
         self.sum = self.sum.wrapping_add(u128::from_be_bytes(*first_half));
-        if request.is_first_turn() && request.index < HASHED_REQUESTS {
+        if request.is_first_turn() && is_hashed(request.index) {
             let short = |hash: &String| hash.chars().take(SHORT_HASH_DIGITS).collect();
             let output = if request.ok {
                 request.output_sha256.as_ref().map(short)
@@ -36,7 +42,7 @@ impl PromptDigest {
                 prompt: short(&request.prompt_sha256),
                 output,
             };
-            self.first_requests.insert(request.index, hashes);
+            self.sampled.insert(request.index, hashes);
         }
     }
 
@@ -45,6 +51,6 @@ impl PromptDigest {
     }
 
     pub fn into_hashes(self) -> Vec<RequestHashes> {
-        self.first_requests.into_values().collect()
+        self.sampled.into_values().collect()
     }
 }

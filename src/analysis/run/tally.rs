@@ -52,6 +52,9 @@ impl Tally {
     pub fn add(&mut self, spec: &RunSpec, measured: &MeasuredRequest, doubts: &Doubts) {
         let request = &measured.request;
         self.slo.add(spec, measured, doubts);
+        self.judged += u64::from(request.correct.is_some());
+        self.correct += u64::from(request.correct == Some(true));
+
         if request
             .error
             .as_ref()
@@ -68,8 +71,6 @@ impl Tally {
                 self.first_tokens.add(span.start.saturating_add(first.at));
             }
         }
-        self.judged += u64::from(request.correct.is_some());
-        self.correct += u64::from(request.correct == Some(true));
         if !request.ok {
             self.failed += 1;
             return;
@@ -83,7 +84,13 @@ impl Tally {
         }
         self.short += u64::from(request.flags.contains(&Flag::Short));
         self.prompt_tokens.add(request.prompt_tokens);
-        self.output_tokens.add(request.output_tokens);
+        // What a filter took away was not delivered.
+        let is_filtered = request.flags.contains(&Flag::Filtered);
+        self.output_tokens.add(if is_filtered {
+            Some(0)
+        } else {
+            request.output_tokens
+        });
         self.cached_tokens.add(request.cached_tokens);
         self.expected_cached_tokens.add(request.asked.cached_tokens);
     }

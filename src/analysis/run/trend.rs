@@ -118,7 +118,7 @@ impl Trend {
         {
             return Some(false);
         }
-        if at_full_rate.len() < MIN_ARRIVALS {
+        if at_full_rate.len() < MIN_ARRIVALS.max(arrivals.len() / 2) {
             return None;
         }
         // A server is as full as a rate makes it only after one reply's time.

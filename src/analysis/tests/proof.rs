@@ -323,3 +323,119 @@ fn a_regression_that_may_be_the_clients_lag_does_not_fail() {
         "client's own lag",
     );
 }
+
+#[test]
+fn a_percentile_that_failures_have_moved_does_not_pass_as_unchanged() {
+    let base = vec![steady(4); 3];
+    let mut new = base.clone();
+    for requests in &mut new[..2] {
+        for request in &mut requests[..3] {
+            time_out(request);
+        }
+    }
+    assert_verdict(
+        against_baseline(NO_SLOWER, &base, &new),
+        Inconclusive,
+        "from 100 to inf",
+    );
+}
+
+#[test]
+fn runs_that_were_added_for_a_tail_need_no_partner_but_are_part_of_the_tail() {
+    let plan = plan_with("", "metric = 'ttft_ms.p95'\nmax_regression = '10%'");
+    let base = results_from(&plan, &vec![steady(1); 3]);
+    let with_added = |ttft| {
+        let runs = [vec![steady(1); 15], vec![in_turn([ttft]); 5]].concat();
+        first_verdict(&plan, &results_from(&plan, &runs), Some(&base))
+    };
+    assert_verdict(with_added(105.0), Pass, "");
+    assert_verdict(with_added(600.0), Inconclusive, "from 100 to 600");
+}
+
+#[test]
+fn shorter_replies_withhold_a_pass_only_if_they_could_hide_a_loss() {
+    let of_lengths = |lengths: [u64; 3]| {
+        lengths.map(|tokens| {
+            let with_length = |request| Request {
+                output_tokens: Some(tokens),
+                ..request
+            };
+            steady(4).into_iter().map(with_length).collect::<Vec<_>>()
+        })
+    };
+    let verdict =
+        |lengths| against_baseline(NO_SLOWER, &of_lengths([600; 3]), &of_lengths(lengths));
+    assert_verdict(verdict([597; 3]), Pass, "");
+    assert_verdict(verdict([570; 3]), Inconclusive, "5.0% shorter");
+    assert_verdict(verdict([20, 20, 560]), Inconclusive, "66.7% shorter");
+}
+
+#[test]
+fn a_run_with_an_outage_is_not_outvoted() {
+    let mut outage = steady(10);
+    for request in &mut outage[..8] {
+        time_out(request);
+    }
+    let runs = [steady(10), outage, steady(10)];
+    assert_verdict(
+        verdict("", "metric = 'output_tps'\nmin = 20", &runs),
+        Fail,
+        "",
+    );
+}
+
+#[test]
+fn a_ramp_that_never_reaches_its_rate_proves_nothing_of_that_rate() {
+    let under = |ramp, gate| {
+        let bench = format!(
+            "rate = 7\nduration = '3s'\nslo.ttft = '1s'\nramp = {{ from = 1, over = '{ramp}' }}"
+        );
+        verdict(&bench, gate, &[steady(21)])
+    };
+    let latency = "metric = 'ttft_ms.p50'\nmax = '1s'";
+    let capacity = "metric = 'capacity'\nmin = 7";
+    assert_verdict(under("1m", latency), Inconclusive, "before its `ramp`");
+    assert_verdict(under("2s", latency), Pass, "");
+    assert_verdict(under("2s", capacity), Inconclusive, "too short");
+    assert_verdict(under("1s", capacity), Pass, "");
+}
+
+#[test]
+fn a_capacity_above_every_rung_that_was_tried_is_unknown() {
+    let under = |limit| {
+        verdict(
+            "slo.ttft = '1s'",
+            &format!("metric = 'capacity'\n{limit}"),
+            &[steady(4)],
+        )
+    };
+    assert_verdict(under("min = 2"), Inconclusive, "no load missed");
+    assert_verdict(under("max = 2"), Inconclusive, "no load missed");
+}
+
+#[test]
+fn outputs_are_matched_all_through_a_long_run_and_in_every_run() {
+    let saying = |changed_from: u64| {
+        let with_output = |request: Request| Request {
+            output_sha256: Some(sha256(if request.index < changed_from {
+                "same"
+            } else {
+                "other"
+            })),
+            ..request
+        };
+        steady(256).into_iter().map(with_output).collect::<Vec<_>>()
+    };
+    let gate = "metric = 'output_match'\nmin = '100%'";
+    let base = [saying(256)];
+    // The first 64 are the same, and 16 of each doubling after them are not.
+    assert_eq!(
+        against_baseline(gate, &base, &[saying(64)]).value,
+        Some(64.0 / 96.0)
+    );
+    assert_verdict(
+        against_baseline(gate, &base, &[saying(256), saying(0)]),
+        Inconclusive,
+        "no partner",
+    );
+}

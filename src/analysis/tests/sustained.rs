@@ -6,7 +6,7 @@ use crate::results::{Request, RunSpec};
 
 /// Four slots, and replies of 200 ms on average.
 const CAPACITY: f64 = 20.0;
-const TRIALS: u32 = 100;
+const TRIALS: u32 = 200;
 
 /// Poisson arrivals, served in order. A reply takes from 100 to 300 ms.
 fn queue(rate: f64, arrivals: u64, seed: u32) -> Vec<Request> {

@@ -74,6 +74,11 @@ pub fn unsent_turns(spec: &RequestSpec, failed: &Request) -> Vec<Request> {
         );
         records.push(record);
     }
+    if let Some(last) = records.last_mut()
+        && spec.expect.is_some()
+    {
+        last.correct = Some(false);
+    }
     records
 }
 

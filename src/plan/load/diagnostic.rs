@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use regex::{Captures, Regex};
 
-use crate::secret::{CredentialSearch, is_secret_name};
+use crate::secret::{CredentialSearch, is_secret_name, is_setting_a_credential, looks_generated};
 use crate::text::{is_control, printable, replace_ranges};
 
 pub struct Diagnostic<'a> {
@@ -77,8 +77,6 @@ fn mask_line(line: &str, mut in_secret: bool) -> String {
         let (whole, [name, separator, value]) = found.extract();
         in_secret |= names_secret(name);
         let is_reference = name.ends_with("env") || name.ends_with("file");
-        // Its `default` may follow.
-        in_secret |= is_reference && is_secret_name(value.trim_matches(['"', '\'']));
         let is_small_number = value.len() < 8 && value.parse::<u32>().is_ok();
         if in_secret && !is_reference && !is_small_number {
             format!("{name}{separator}{}", stars(value))
@@ -98,6 +96,7 @@ fn credentials_in(line: &str) -> Vec<Range<usize>> {
     });
     let mut found = CredentialSearch::Settings.find(line);
     let mut previous = "";
+    let mut follows_secret_name = false;
     for text in TEXT.captures_iter(line) {
         let Some(text) = text.iter().skip(1).flatten().next() else {
             continue;
@@ -107,6 +106,12 @@ fn credentials_in(line: &str) -> Vec<Range<usize>> {
         // A URL that is being refused may have lost its scheme.
         if word.contains("://") || line.contains("url") || line.contains("proxy") {
             inside.extend(CredentialSearch::Url.find(word));
+        }
+        // As in the `default` of a variable that holds a key.
+        if is_setting_a_credential(word) {
+            follows_secret_name = true;
+        } else if follows_secret_name && looks_generated(word) {
+            inside.push(0..word.len());
         }
         for range in inside {
             found.push(text.start() + range.start..text.start() + range.end);

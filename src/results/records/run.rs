@@ -112,7 +112,7 @@ pub struct Run {
     pub inputs: IndexMap<String, RecordedInput>,
     /// A digest of every measured request's index, turn and prompt hash, whatever their order.
     pub prompts_digest: String,
-    /// Short hashes of the first 64 measured requests.
+    /// Short hashes of the first 64 measured requests, and of a thinning sample of the rest.
     pub hashes: Vec<RequestHashes>,
     /// In a merged file, how far apart the shards' first requests were.
     #[serde(skip_serializing_if = "Option::is_none")]
