@@ -11,6 +11,8 @@ use crate::results::{Bounds, Flag, Request, RunSpec, micros, ms};
 pub const NEGLIGIBLE_SHARE: f64 = 0.002;
 /// So does a time that could have moved by less than this.
 pub const NEGLIGIBLE_MS: f64 = 1.0;
+/// Bounds are rounded outward to this many microseconds, so that a million of them have few values.
+const BOUND_STEP: u64 = 100;
 /// No time is taken to be shorter, so that its rate stays finite.
 const SHORTEST_MS: f64 = 0.001;
 
@@ -55,10 +57,10 @@ impl Doubts {
         let negligible = NEGLIGIBLE_MS.max(time * NEGLIGIBLE_SHARE);
         let mut bounds = Bounds::exactly(time);
         if less > negligible {
-            bounds.low = ms(micros(time - less));
+            bounds.low = ms(micros(time - less) / BOUND_STEP * BOUND_STEP);
         }
         if more > negligible {
-            bounds.high = ms(micros(time + more));
+            bounds.high = ms(micros(time + more).next_multiple_of(BOUND_STEP));
         }
         self.add(metric, time, bounds);
         bounds

@@ -8,13 +8,15 @@ use crate::analysis::optional_math::{Extent, per_second};
 use crate::analysis::request_metrics::MeasuredRequest;
 use crate::analysis::token_shares::CountedEvents;
 use crate::metric::{Metrics, RunMetric};
-use crate::results::{OutputEvent, Phase, Request, RunSpec, Span, micros};
+use crate::results::{OutputEvent, Phase, Request, RunSpec, Span, micros, ms};
 
 /// A closed loop delivered its load if this share of its streams were open together.
 const MIN_SHARE_OPEN: f64 = 0.9;
 /// Requests that are written within this many microseconds reach the server together, even if it
 /// answers the first before the last.
 const MAX_BURST: u64 = 5_000;
+/// Shards that start within this time of each other started together, however short the run.
+const MAX_SKEW_MS: f64 = 50.0;
 
 /// A summary of neighbouring requests. If all their tokens came within the steady state, they need
 /// not be read again.
@@ -160,6 +162,12 @@ impl Concurrency {
             None => !block.has_background,
         }
     }
+}
+
+/// Set if a closed loop's shards started so far apart that much of the run had only some of them.
+pub fn shards_apart(skew_ms: f64, run: Extent) -> Option<Finding> {
+    let is_much = skew_ms > MAX_SKEW_MS && skew_ms > ms(run.0?.length()) * (1.0 - MIN_SHARE_OPEN);
+    is_much.then_some(Finding::ShardsApart { skew_ms })
 }
 
 /// The tokens that arrived in the steady state.

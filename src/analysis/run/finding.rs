@@ -60,6 +60,9 @@ pub enum Finding {
         peak: u64,
         streams: u64,
     },
+    ShardsApart {
+        skew_ms: f64,
+    },
     QueueGrew,
     EmptyReplies(Portion),
     FilteredReplies(Portion),
@@ -234,6 +237,10 @@ Self::StreamsApart { peak, streams } => Warning
     .when(format!("at most {} of {} streams were open together", with_commas(*peak), with_commas(*streams)))
     .cause("the first replies ended before the last requests were sent")
     .remedy("make the replies longer, or set `requests_per_stream`"),
+Self::ShardsApart { skew_ms } => Warning
+.when(format!("the shards started {skew_ms:.0} ms apart, which is over a tenth of the run"))
+.cause("one was late, or their clocks disagree")
+.remedy("check NTP, or make the run longer"),
 Self::QueueGrew => Warning
     .when("the rate was not sustained, so these latencies would be worse in a longer run")
     .cause("the queue kept growing, in the server or behind `concurrency`"),

@@ -4,8 +4,8 @@ use itertools::{EitherOrBoth, Itertools};
 
 use crate::analysis::doubt::{Doubt, Missing};
 use crate::analysis::percentiles::Samples;
-use crate::metric::Summary;
-use crate::results::{Distribution, ValueCount, ValueCounts};
+use crate::metric::{RequestMetric, Summary};
+use crate::results::{Distribution, ValueCount, ValueCounts, micros};
 
 #[derive(Default)]
 pub struct MetricSamples {
@@ -25,11 +25,15 @@ struct Replacements {
 }
 
 impl Replacements {
-    fn add(&mut self, old: f64, new: f64) {
-        if old != new {
-            self.old.add(old);
-            self.new.add(new);
+    fn add(&mut self, doubt: &Doubt, new: f64) {
+        if doubt.value == new {
+            return;
         }
+        match doubt.metric {
+            RequestMetric::GapMs => self.old.add_times(&[micros(doubt.value)]),
+            _ => self.old.add(doubt.value),
+        }
+        self.new.add(new);
     }
 
     /// None if nothing is replaced.
@@ -58,8 +62,8 @@ impl Replacements {
 impl MetricSamples {
     /// For a value that is among `measured`.
     pub fn add_doubt(&mut self, doubt: &Doubt) {
-        self.lowered.add(doubt.value, doubt.bounds.low);
-        self.raised.add(doubt.value, doubt.bounds.high);
+        self.lowered.add(doubt, doubt.bounds.low);
+        self.raised.add(doubt, doubt.bounds.high);
     }
 
     pub fn add_missing(&mut self, missing: Missing) {

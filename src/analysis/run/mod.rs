@@ -260,7 +260,10 @@ impl RunTotals {
                 .evidence
                 .as_ref()
                 .map_or(0, |evidence| evidence.unanswered);
-            shortfall = self.concurrency.shortfall(spec, unanswered);
+            let of_shards = run
+                .shard_skew_ms
+                .and_then(|skew| concurrency::shards_apart(skew, self.whole.extent));
+            shortfall = of_shards.or_else(|| self.concurrency.shortfall(spec, unanswered));
             run.overlapped = Some(shortfall.is_none());
         }
         if run.checks.load != Check::Broken

@@ -1,7 +1,8 @@
 //! What a pass needs, from a run's requests to its gate's verdict.
 
-use super::plans::{first_verdict, plan_with, results_from};
+use super::plans::{first_verdict, plan_with, results_from, results_of, run_of};
 use super::records::{answered, failed};
+use crate::analysis::analyse_run;
 use crate::hash::sha256;
 use crate::request_error::RequestErrorKind;
 use crate::results::Verdict::{self, Fail, Inconclusive, Pass};
@@ -232,6 +233,25 @@ fn streams_that_never_overlapped_prove_nothing_of_their_concurrency() {
         Inconclusive,
         "not open together",
     );
+}
+
+#[test]
+fn shards_that_started_far_apart_prove_nothing_of_their_concurrency() {
+    let plan = plan_with(
+        "concurrency = 2\nreps = 1",
+        "metric = 'ttft_ms.p50'\nmax = '2s'",
+    );
+    let status_with = |skew_ms| {
+        let requests = [answered(0, 0.0, &[1000.0]), answered(1, skew_ms, &[1000.0])];
+        let mut observed = run_of(&plan, &plan.cells[0], 0, &[])
+            .observations()
+            .unwrap();
+        observed.shard_skew_ms = Some(skew_ms);
+        let run = analyse_run(observed, &requests[..], &[]).unwrap();
+        first_verdict(&plan, &results_of([run]), None).status
+    };
+    assert_eq!(status_with(100.0), Pass);
+    assert_eq!(status_with(800.0), Inconclusive);
 }
 
 #[test]
