@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 
 use super::estimate::Estimate;
+use super::pooling;
 use crate::json::Object;
 use crate::metric::Figure;
 use crate::results::{Results, Run, Status};
@@ -42,7 +43,7 @@ impl<'a> CellRuns<'a> {
     }
 
     pub fn estimate(&self, figure: &Figure, part: Option<&str>) -> Option<Estimate> {
-        Estimate::of(&self.valid().collect::<Vec<_>>(), figure, part)
+        pooling::estimate(&self.valid().collect::<Vec<_>>(), figure, part)
     }
 
     /// None also if the figure falls among requests that had no answer.

@@ -10,6 +10,7 @@ mod gates;
 mod optional_math;
 mod pairing;
 mod percentiles;
+mod pooling;
 mod repetitions;
 mod request_metrics;
 mod run;

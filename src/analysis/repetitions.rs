@@ -1,6 +1,6 @@
 //! Whether a cell needs more runs than its least number.
 
-use super::estimate::Estimate;
+use super::pooling;
 use super::stats::precision;
 use crate::plan::ValueOrTable;
 use crate::planner::{Cell, GateRule};
@@ -28,7 +28,7 @@ pub fn needs_samples(cell: &Cell, runs: &[&Run], gates: &[GateRule]) -> bool {
     }
     let mut judging = gates.iter().filter(|gate| gate.judges(&cell.axes));
     judging.any(|gate| {
-        let estimate = Estimate::of(runs, &gate.figure, gate.part.as_deref());
+        let estimate = pooling::estimate(runs, &gate.figure, gate.part.as_deref());
         let Some(samples) = estimate.and_then(|estimate| estimate.samples) else {
             return false;
         };

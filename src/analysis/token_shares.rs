@@ -1,5 +1,5 @@
-//! How many of a reply's tokens had arrived at each of its events, and whether its count is possible
-//! at all. A rate may use only the tokens that were delivered in its interval.
+//! How many of a reply's tokens had arrived at each of its events, and whether its count is
+//! possible at all. A rate may use only the tokens that were delivered in its interval.
 
 use itertools::Itertools;
 

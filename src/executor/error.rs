@@ -51,7 +51,8 @@ pub enum ExecutorError {
         change: Difference,
     },
     #[error(
-        "the server at endpoint `{endpoint}` was replaced while the plan ran ({change}); run it again"
+        "the server at endpoint `{endpoint}` was replaced while the plan ran ({change}); run it \
+         again"
     )]
     ServerReplaced {
         endpoint: String,

@@ -74,7 +74,8 @@ pub enum Needs {
     #[strum(to_string = "a server that reports speculative decoding")]
     Speculation,
     #[strum(
-        to_string = "an open loop that is mostly at its full rate, for longer than a reply takes and with 6 requests that are not refused"
+        to_string = "an open loop that is mostly at its full rate, for longer than a reply takes and with \
+             6 requests that are not refused"
     )]
     LongOpenLoop,
     #[strum(to_string = "`{0}` in the plan")]

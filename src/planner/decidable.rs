@@ -126,7 +126,8 @@ enum Shortfall {
     #[error("bench `{bench}` sends nothing in the part `{part}`; narrow the gate with `where`")]
     NoSuchPart { bench: String, part: String },
     #[error(
-        "`{figure}` needs {needed} samples, and a cell of bench `{bench}` gives {samples}; set `{line}` in that bench"
+        "`{figure}` needs {needed} samples, and a cell of bench `{bench}` gives {samples}; set \
+         `{line}` in that bench"
     )]
     FewSamples {
         figure: Figure,
@@ -136,7 +137,8 @@ enum Shortfall {
         line: String,
     },
     #[error(
-        "bench `{bench}` sends too few requests to reach every workload of its mix; set `{line}` in that bench"
+        "bench `{bench}` sends too few requests to reach every workload of its mix; set `{line}` \
+         in that bench"
     )]
     UnsentWorkload { bench: String, line: String },
     #[error(

@@ -124,7 +124,8 @@ impl ProcessGroup {
     }
 }
 
-/// Runs the command that the plan gives as `key`. It is ended if it outlasts `limit`, or by `cancel`.
+/// Runs the command that the plan gives as `key`. It is ended if it outlasts `limit`, or by
+/// `cancel`.
 pub async fn run_to_completion(
     key: &'static str,
     words: &[String],

@@ -200,8 +200,8 @@ impl<'a> CellJudge<'a> {
         Ok(Verdict::Pass)
     }
 
-    /// Whether a run would be left out of the cell's figure. One whose requests all failed, or could
-    /// not be timed, is not: a request metric counts them.
+    /// Whether a run would be left out of the cell's figure. One whose requests all failed, or
+    /// could not be timed, is not: a request metric counts them.
     fn lacks_figure(&self, run: &Run) -> bool {
         let figure = &self.gate.figure;
         // A needle's depths are shared among the runs, so a run need not have every part.
@@ -211,8 +211,10 @@ impl<'a> CellJudge<'a> {
         if *figure == Figure::OutputMatch || metrics.get(figure).is_some() {
             return false;
         }
-        let (Figure::Request(metric, _), Some(evidence)) = (figure, run.evidence_of(self.part()))
-        else {
+        let Figure::Request(metric, _) = figure else {
+            return true;
+        };
+        let Some(evidence) = run.evidence_of(self.part()) else {
             return true;
         };
         let was_unanswered = metrics.summary(RequestMetric::E2eMs).is_none();

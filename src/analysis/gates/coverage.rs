@@ -1,5 +1,5 @@
-//! Whether results answer a plan: every cell and repetition that it asks for, doing its work, on one
-//! server.
+//! Whether results answer a plan: every cell and repetition that it asks for, doing its work, on
+//! one server.
 
 use indexmap::IndexMap;
 

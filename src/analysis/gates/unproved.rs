@@ -29,7 +29,10 @@ pub enum Unproved {
         "the search has no valid run at {0}, which it should have tried next; run it to its end"
     )]
     SearchUnfinished(f64),
-    #[error("the plan asks for other work than these results did ({}); run it again as it is", .0.iter().join(", "))]
+    #[error(
+        "the plan asks for other work than these results did ({}); run it again as it is",
+        .0.iter().join(", ")
+    )]
     OtherWork(Vec<WorkDifference>),
     #[error("these results are a rehearsal; run the plan without --simulate")]
     Rehearsal,
@@ -43,7 +46,10 @@ pub enum Unproved {
     // All the evidence counts.
     #[error("no data: the metric is unknown in every run; it needs {}", .0.definition().needs)]
     Unknown(Figure),
-    #[error("the metric is unknown in repetition {}; it needs {}", rep + 1, figure.definition().needs)]
+    #[error(
+        "the metric is unknown in repetition {}; it needs {}",
+        rep + 1, figure.definition().needs
+    )]
     UnknownInRun { rep: u32, figure: Figure },
     #[error("no data: no request was in the part `{0}`; narrow the gate with `where`")]
     NoSuchPart(String),
@@ -53,28 +59,40 @@ pub enum Unproved {
     UnknownInBaseline,
     #[error(transparent)]
     Unpaired(#[from] PairingError),
-    #[error("some runs have no partner in the baseline, and with them the change is {:+.1}%; give both sides the same `reps`", .0 * 100.0)]
+    #[error(
+        "some runs have no partner in the baseline, and with them the change is {:+.1}%; give \
+         both sides the same `reps`",
+        .0 * 100.0
+    )]
     UnpairedRuns(f64),
-    #[error("with its unanswered requests and its runs that have no partner, it went from {} to {}; mend any errors, and give both sides the same `reps`", figure.format(*base), figure.format(*new))]
+    #[error(
+        "with its unanswered requests and its runs that have no partner, it went from {} to {}; \
+         mend any errors, and give both sides the same `reps`",
+        figure.format(*base), figure.format(*new)
+    )]
     PooledChange { figure: Figure, base: f64, new: f64 },
     #[error(
-        "some runs have no partner in the baseline, so their outputs cannot be compared; give both sides the same `reps`"
+        "some runs have no partner in the baseline, so their outputs cannot be compared; give \
+         both sides the same `reps`"
     )]
     UnpairedOutputs,
     #[error("every request with an `expect` failed, so no reply was checked; mend the errors")]
     NothingChecked,
     #[error(
-        "{0} replies could not be timed, and may be beyond the limit; see the bench's notes, or gate `e2e_ms`"
+        "{0} replies could not be timed, and may be beyond the limit; see the bench's notes, or \
+         gate `e2e_ms`"
     )]
     Untimed(u64),
     #[error(
-        "an older release made this baseline, which does not say how its failed requests bear on the figure; make it again from its results"
+        "an older release made this baseline, which does not say how its failed requests bear on \
+         the figure; make it again from its results"
     )]
     Unpooled,
 
     // There is enough of it.
     #[error(
-        "this percentile needs {needed} samples and has {samples}; raise `requests`, `duration` or `reps`"
+        "this percentile needs {needed} samples and has {samples}; raise `requests`, `duration` \
+         or `reps`"
     )]
     FewSamples { samples: u64, needed: u64 },
     #[error("no request was sent in `{0}`; raise `requests`")]
@@ -92,7 +110,8 @@ pub enum Unproved {
     )]
     StreamsApart,
     #[error(
-        "the rate was not sustained, so latency would be worse in a longer run; lower the rate, or raise any cap on `concurrency`"
+        "the rate was not sustained, so latency would be worse in a longer run; lower the rate, \
+         or raise any cap on `concurrency`"
     )]
     NotSustained,
     #[error(
@@ -104,12 +123,16 @@ pub enum Unproved {
     )]
     TooShort(f64),
     #[error(
-        "no load missed the SLO, so the capacity may be higher; add a higher rung, or raise `to` or --max-concurrency"
+        "no load missed the SLO, so the capacity may be higher; add a higher rung, or raise `to` \
+         or --max-concurrency"
     )]
     NoMiss,
 
     // The figure is the server's.
-    #[error("the client's own lag, or waits to be sent, leave it anywhere from {} to {}; {LAG_REMEDY}", figure.format(bounds.low), figure.format(bounds.high))]
+    #[error(
+        "the client's own lag, or waits to be sent, leave it anywhere from {} to {}; {LAG_REMEDY}",
+        figure.format(bounds.low), figure.format(bounds.high)
+    )]
     ClientLag { figure: Figure, bounds: Bounds },
     #[error("the client's own lag, or waits to be sent, could have decided this; {LAG_REMEDY}")]
     ClientLagDecides,
@@ -117,7 +140,11 @@ pub enum Unproved {
     // Nothing else got worse to pay for it.
     #[error("`{0}` has risen since the baseline, and fewer answers are quicker; mend that first")]
     FewerAnswers(Figure),
-    #[error("replies are {:.1}% shorter than the baseline's, which is less work; make a new baseline, with `ignore_eos` to keep them equal", .0 * 100.0)]
+    #[error(
+        "replies are {:.1}% shorter than the baseline's, which is less work; make a new baseline, \
+         with `ignore_eos` to keep them equal",
+        .0 * 100.0
+    )]
     ShorterReplies(f64),
 }
 

@@ -1,8 +1,8 @@
-//! Whether a server did as much as in the baseline. One that answers fewer requests, or answers more
-//! briefly, is quicker at what is left.
+//! Whether a server did as much as in the baseline. One that answers fewer requests, or answers
+//! more briefly, is quicker at what is left.
 //!
-//! Each change is tested twice. The paired runs show one that is steady, however small. The requests
-//! taken together show one that is large, even if it differs from run to run.
+//! Each change is tested twice. The paired runs show one that is steady, however small. The
+//! requests taken together show one that is large, even if it differs from run to run.
 
 use super::unproved::Unproved;
 use crate::analysis::cells::CellRuns;

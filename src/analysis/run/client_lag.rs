@@ -67,9 +67,10 @@ impl ClientLag {
         }
     }
 
-    /// The share of a run's time that may have been the client's own lag, and not the server's work.
+    /// The share of a run's time that may have been the client's own lag, and not the server's
+    /// work.
     pub fn lost_share(&self, spec: &RunSpec, extent: Extent) -> f64 {
-        let (Some(whole), Some(on_time)) = (extent.0, self.extent_on_time.0) else {
+        let Some((whole, on_time)) = extent.0.zip(self.extent_on_time.0) else {
             return 0.0;
         };
         let stretched_ms = ms(whole.length().saturating_sub(on_time.length()));

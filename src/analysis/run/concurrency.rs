@@ -111,8 +111,8 @@ impl Concurrency {
         }
     }
 
-    /// Set if a closed loop's first replies ended before its last streams had started. A request that
-    /// was not answered left its slot by the server's doing, so it counts as if it had stayed.
+    /// Set if a closed loop's first replies ended before its last streams had started. A request
+    /// that was not answered left its slot by the server's doing, so it counts as if it had stayed.
     pub fn shortfall(&mut self, spec: &RunSpec, unanswered: u64) -> Option<Finding> {
         let peak = self.peak()? as u64;
         let streams = u64::from(spec.streams).min(self.arrivals);

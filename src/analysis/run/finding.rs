@@ -230,11 +230,13 @@ impl Finding {
             ),
             Self::ClientLagged(lag) => Warning.when(lag.observation()),
             Self::FigureInDoubt { figure, bounds } => Warning
-    .when(format!("`{figure}` could be anything from {} to {}", figure.format(bounds.low), figure.format(bounds.high)))
+    .when(format!(
+        "`{figure}` could be anything from {} to {}", figure.format(bounds.low), figure.format(bounds.high)))
     .cause("the client lagged, or requests waited to be sent")
     .remedy("give the client a free core, and raise any cap on `concurrency`"),
 Self::StreamsApart { peak, streams } => Warning
-    .when(format!("at most {} of {} streams were open together", with_commas(*peak), with_commas(*streams)))
+    .when(format!(
+        "at most {} of {} streams were open together", with_commas(*peak), with_commas(*streams)))
     .cause("the first replies ended before the last requests were sent")
     .remedy("make the replies longer, or set `requests_per_stream`"),
 Self::ShardsApart { skew_ms } => Warning
@@ -244,16 +246,22 @@ Self::ShardsApart { skew_ms } => Warning
 Self::QueueGrew => Warning
     .when("the rate was not sustained, so these latencies would be worse in a longer run")
     .cause("the queue kept growing, in the server or behind `concurrency`"),
-Self::EmptyReplies(portion) => Warning.when(format!("{portion} had no output, and count as slower than any limit")),
-Self::FilteredReplies(portion) => Warning.when(format!("{portion} ended with `content_filter` or `refusal`, and count as slower than any limit")),
-Self::HiddenReasoning(portion) => Warning.when(format!("{portion} reasoned without streaming it, so TTFT includes the reasoning, and decode rates leave it out")),
+Self::EmptyReplies(portion) => Warning.when(format!(
+    "{portion} had no output, and count as slower than any limit")),
+Self::FilteredReplies(portion) => Warning.when(format!(
+    "{portion} ended with `content_filter` or `refusal`, and count as slower than any limit")),
+Self::HiddenReasoning(portion) => Warning.when(format!(
+    "{portion} reasoned without streaming it, so TTFT includes the reasoning, and decode rates \
+     leave it out")),
 Self::RepliesOverCap(portion) => Warning
     .when(format!("{portion} counted more tokens than `max_tokens`, so their rates are unknown"))
     .cause("the server ignores the cap, or its count is wrong"),
 Self::CountsExceedText(portion) => Warning
-    .when(format!("{portion} counted tokens that their text does not show, so their rates are unknown"))
+    .when(format!(
+        "{portion} counted tokens that their text does not show, so their rates are unknown"))
     .cause("the server holds tokens back, or its count is wrong"),
-Self::CountsOmitReasoning(portion) => Warning.when(format!("{portion} left their reasoning out of the token count, so their rates are unknown")),
+Self::CountsOmitReasoning(portion) => Warning.when(format!(
+    "{portion} left their reasoning out of the token count, so their rates are unknown")),
 Self::ShortReplies(portion) => Warning.when(format!(
                 "{portion} ended before `max_tokens` although `ignore_eos` was set, so runs may \
                  do different work"

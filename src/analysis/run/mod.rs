@@ -251,8 +251,8 @@ impl RunTotals {
         }
     }
 
-    /// Takes back a verified load if its streams were apart, or if lag leaves a main figure in doubt.
-    /// The run stays valid, since its other figures still hold.
+    /// Takes back a verified load if its streams were apart, or if lag leaves a main figure in
+    /// doubt. The run stays valid, since its other figures still hold.
     fn check_delivery(&mut self, spec: &RunSpec, run: &mut Run, findings: &mut Vec<Finding>) {
         let mut shortfall = None;
         if !spec.open_loop {

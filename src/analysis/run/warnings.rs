@@ -30,7 +30,8 @@ impl ReplyCounts {
         if let Some(finish) = &request.finish {
             count_name(&mut self.finishes, finish);
         }
-        // Events that waited for a client that was away are in clumps too, and no proxy is to blame.
+        // Events that waited for a client that was away are in clumps too, and no proxy is to
+        // blame.
         let was_read_late = max_stamp_error(request) > LATE_READ_MS;
         for flag in request
             .flags

@@ -95,7 +95,8 @@ fn open_run(slo: Option<SloLimits>) -> Run {
     )
 }
 
-/// Nine arrivals 100 ms apart. Each waits 100 ms longer than the last, and takes 1 ms longer a token.
+/// Nine arrivals 100 ms apart. Each waits 100 ms longer than the last, and takes 1 ms longer a
+/// token.
 fn slowing_run() -> Run {
     let request = |index: u32| {
         let ttft = f64::from(index + 1) * 100.0;

@@ -1,4 +1,5 @@
-//! Sends requests: slots take requests from one queue, and every request goes through one request path.
+//! Sends requests: slots take requests from one queue, and every request goes through one request
+//! path.
 
 mod client;
 mod conversation;

@@ -110,8 +110,8 @@ pub struct PreparedLoad {
 }
 
 impl PreparedLoad {
-    /// Starts building requests on a thread of their own, and waits until the queue is full or they are
-    /// all built.
+    /// Starts building requests on a thread of their own, and waits until the queue is full or they
+    /// are all built.
     pub async fn build(client: Arc<LoadClient>, shape: LoadShape, source: RequestProducer) -> Self {
         let (enqueue, queue) = mpsc::channel(shape.queue_len.max(1));
         // Nothing is sent on this channel. Dropping its sender is the signal.
@@ -251,9 +251,9 @@ impl Slots {
 
     /// The least time for which a failed request holds its slot.
     ///
-    /// A slot that is refused at once would otherwise send as fast as it can until the `duration` is
-    /// over, and fill the disk. It is never held for longer than a good reply takes, so a stream that
-    /// is refused still counts for at least as many requests as one that is served.
+    /// A slot that is refused at once would otherwise send as fast as it can until the `duration`
+    /// is over, and fill the disk. It is never held for longer than a good reply takes, so a stream
+    /// that is refused still counts for at least as many requests as one that is served.
     fn hold_after(&self, failures_in_a_row: u32) -> Micros {
         if failures_in_a_row == 0 || self.shape.duration.is_none() || self.is_run_lost() {
             return 0;

@@ -150,7 +150,11 @@ impl<'a> PlanReview<'a> {
             );
         }
         if self.total.max_runs > self.total.runs {
-            document.line(Tone::Quiet, "A cell with a range of runs goes on until it has enough samples or is precise. Requests and tokens are for the fewest runs.");
+            document.line(
+                Tone::Quiet,
+                "A cell with a range of runs goes on until it has enough samples or is precise. \
+                 Requests and tokens are for the fewest runs.",
+            );
         }
         document.list(
             self.warnings

@@ -84,6 +84,16 @@ pub struct Distribution {
     pub unknown: Option<u64>,
 }
 
+impl Distribution {
+    pub fn has_lag(&self) -> bool {
+        self.lowest.is_some() || self.highest.is_some()
+    }
+
+    pub fn has_untimed(&self) -> bool {
+        self.untimed.is_some() || self.unknown.is_some()
+    }
+}
+
 /// Values with how often each came, as numbers in a timeline's digits. The first is how many
 /// decimals the values have, and the second how many significant digits they were rounded to, or 0.
 /// Then come pairs: the step up from the value before, in units of the last decimal, and its count.
@@ -136,10 +146,8 @@ impl ValueCounts {
             }
         }
         let is_whole_with = |decimals: &u64| {
-            let units = kept.iter().map(|entry| entry.value * scale(*decimals));
-            units
-                .into_iter()
-                .all(|units| (units - units.round()).abs() <= units * 1e-12)
+            let mut units = kept.iter().map(|entry| entry.value * scale(*decimals));
+            units.all(|units| (units - units.round()).abs() <= units * 1e-12)
         };
         let decimals = (0..MAX_DECIMALS)
             .find(is_whole_with)
