@@ -10,7 +10,7 @@ use crate::results::{ValueCount, ms};
 /// Times below this many microseconds, which most gaps between tokens are, are counted in an array.
 const SHORT_TIMES: usize = 1 << 17;
 /// The array takes a megabyte, which is not worth it for fewer values than this.
-const MIN_VALUES_FOR_ARRAY: u64 = 20_000;
+const MIN_VALUES_FOR_ARRAY: u64 = 100_000;
 
 #[derive(Default)]
 pub struct Samples {
