@@ -167,15 +167,14 @@ impl<'a> CellJudge<'a> {
         if self.part().is_none() {
             cell.check_mix()?;
         }
-        if *figure == Figure::OutputMatch
-            && self.pairs(cell)?.len()
-                < cell
-                    .runs
-                    .valid()
-                    .filter(|run| !cell.is_added_for_samples(run))
-                    .count()
-        {
-            return Err(Unproved::UnpairedOutputs);
+        if *figure == Figure::OutputMatch {
+            let needing_partners = cell
+                .runs
+                .valid()
+                .filter(|run| !cell.is_added_for_samples(run));
+            if self.pairs(cell)?.len() < needing_partners.count() {
+                return Err(Unproved::UnpairedOutputs);
+            }
         }
         if estimate.is_thin(figure) {
             return Err(Unproved::FewSamples {
@@ -186,9 +185,7 @@ impl<'a> CellJudge<'a> {
         if !reaches_its_rate(cell.cell) {
             return Err(Unproved::RateNotReached);
         }
-        if cell.runs.valid().any(|run| run.overlapped == Some(false)) {
-            return Err(Unproved::StreamsApart);
-        }
+        cell.check_overlapped()?;
         if figure.definition().is_latency
             && cell
                 .runs

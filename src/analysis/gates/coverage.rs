@@ -166,6 +166,13 @@ impl PlannedCell<'_> {
         self.objection.clone().map_or(Ok(()), Err)
     }
 
+    pub fn check_overlapped(&self) -> Result<(), Unproved> {
+        if self.runs.valid().any(|run| run.overlapped == Some(false)) {
+            return Err(Unproved::StreamsApart);
+        }
+        Ok(())
+    }
+
     /// Such a run needs no partner in a baseline.
     pub fn is_added_for_samples(&self, run: &Run) -> bool {
         self.cell.bench.reps.is_none() && run.rep >= self.cell.reps.min

@@ -87,9 +87,7 @@ fn check_carried(load: f64, cell: &PlannedCell) -> Result<(), Unproved> {
     if cell.runs.met_slo() != Some(true) {
         return Err(Unproved::Unknown(Figure::Capacity));
     }
-    if cell.runs.valid().any(|run| run.overlapped == Some(false)) {
-        return Err(Unproved::StreamsApart);
-    }
+    cell.check_overlapped()?;
     if cell.cell.is_open_loop()
         && !cell
             .runs

@@ -38,10 +38,11 @@ impl Regression<'_> {
     }
 
     pub fn judge(&self) -> Result<Verdict, Unproved> {
-        let verdict = self.verdict_of(&self.differences()?)?;
+        let differences = self.differences()?;
+        let verdict = self.verdict_of(&differences)?;
         self.check_lag(verdict)?;
         if verdict == Verdict::Pass {
-            self.check_unpaired_runs()?;
+            self.check_unpaired_runs(differences.change())?;
             if self.gate.figure.definition().is_speed() {
                 let work = WorkDone {
                     pairs: &self.pairs,
@@ -83,7 +84,7 @@ impl Regression<'_> {
     /// A run with no partner has other prompts than any in the baseline, so it cannot be in the
     /// interval. It is not dropped either: with it, the mean must still be within the limit. Runs
     /// that were added only for a percentile's samples need no partner.
-    fn check_unpaired_runs(&self) -> Result<(), Unproved> {
+    fn check_unpaired_runs(&self, paired: Change) -> Result<(), Unproved> {
         let figure = &self.gate.figure;
         let runs = self.cell.runs.valid().filter(|run| {
             !self.cell.is_added_for_samples(run) && run.metrics_of(self.part()).is_some()
@@ -96,7 +97,7 @@ impl Regression<'_> {
                 figure: figure.clone(),
             })?);
         }
-        let paired = self.differences()?.change();
+
         if values.len() <= paired.pairs {
             return Ok(());
         }
