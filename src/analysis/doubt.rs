@@ -145,27 +145,20 @@ impl Doubts {
     /// A late event lengthens the gap before it, and shortens the one after.
     fn add_gaps(&mut self, measured: &MeasuredRequest) {
         let request = &measured.request;
-        let Some(stall) = measured.metrics.get(RequestMetric::StallMs) else {
-            return;
-        };
         if max_stamp_error(request) <= NEGLIGIBLE_MS {
             return;
         }
-        let times: Vec<u64> = request
-            .timeline
-            .decode()
-            .iter()
-            .map(|event| event.at)
-            .collect();
-        let errors = stamp_errors(request, &times);
+        let Some(stall) = measured.metrics.get(RequestMetric::StallMs) else {
+            return;
+        };
+        let Some(first) = measured.first_event else {
+            return;
+        };
+        let gaps = measured.metrics.times(RequestMetric::GapMs);
+        let errors = stamp_errors(request, first.at, gaps);
         let mut longest = Bounds::exactly(0.0);
-        for (pair, errors) in times.windows(2).zip(errors.windows(2)) {
-            let gap = self.add_time(
-                RequestMetric::GapMs,
-                ms(pair[1] - pair[0]),
-                errors[1],
-                errors[0],
-            );
+        for (&gap, errors) in gaps.iter().zip(errors.windows(2)) {
+            let gap = self.add_time(RequestMetric::GapMs, ms(gap), errors[1], errors[0]);
             longest.low = longest.low.max(gap.low);
             longest.high = longest.high.max(gap.high);
         }
@@ -216,27 +209,19 @@ pub fn max_stamp_error(request: &Request) -> f64 {
 
 /// How late each event's stamp may be. Events that shared a read have its one stamp, which is exact
 /// only for the last of them.
-fn stamp_errors(request: &Request, times: &[u64]) -> Vec<f64> {
-    let mut errors = Vec::with_capacity(times.len());
-    let mut previous_read = 0;
-    for read in times.chunk_by(|a, b| a == b) {
-        let error = if errors.is_empty() {
-            request.lag.first_ms
-        } else {
-            max_stamp_error(request)
-        };
-        let error = error.min(ms(read[0] - previous_read));
-        errors.extend(std::iter::repeat_n(error, read.len() - 1));
-        errors.push(if is_stamped_at_read(request) {
-            error
-        } else {
-            0.0
-        });
-        previous_read = read[0];
+fn stamp_errors(request: &Request, first_at: u64, gaps: &[u64]) -> Vec<f64> {
+    let max_error = max_stamp_error(request);
+    let mut errors = Vec::with_capacity(gaps.len() + 1);
+    let mut error_of_read = request.lag.first_ms.min(ms(first_at));
+    for &gap in gaps {
+        let ends_read = gap > 0;
+        let is_exact = ends_read && !is_stamped_at_read(request);
+        errors.push(if is_exact { 0.0 } else { error_of_read });
+        if ends_read {
+            error_of_read = max_error.min(ms(gap));
+        }
     }
-    if let Some(last) = errors.last_mut() {
-        *last = request.lag.last_ms;
-    }
+    errors.push(request.lag.last_ms);
     errors
 }
 

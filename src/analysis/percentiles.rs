@@ -67,14 +67,7 @@ impl Samples {
         let sorted = hashed
             .chain(short)
             .sorted_unstable_by(|a, b| a.value.total_cmp(&b.value));
-        let join = |a: ValueCount, b: ValueCount| {
-            if a.value != b.value {
-                return Err((a, b));
-            }
-            let count = a.count + b.count;
-            Ok(ValueCount { count, ..a })
-        };
-        sorted.coalesce(join).collect()
+        ValueCount::joined(sorted).collect()
     }
 
     /// Adds times in microseconds, as milliseconds. A file can hold a billion of them, and hashing

@@ -42,6 +42,14 @@ impl RequestMetrics {
         }
     }
 
+    /// In microseconds. Empty for a metric that is one number.
+    pub fn times(&self, metric: RequestMetric) -> &[u64] {
+        match &self.0[metric] {
+            RequestValue::Times(times) => times,
+            RequestValue::Unknown | RequestValue::One(_) => &[],
+        }
+    }
+
     pub fn value(&self, metric: RequestMetric) -> &RequestValue {
         &self.0[metric]
     }

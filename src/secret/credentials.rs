@@ -135,16 +135,19 @@ fn is_opaque(name: &str, value: &str) -> bool {
 /// As in `Authorization: Bearer X`, `?key=X`, `HF_TOKEN=X`, `--password X` and `-u user:X`.
 fn named_settings(text: &str) -> Vec<Range<usize>> {
     /// A name, and what parts it from its value. The value is not matched, since it may hold the
-    /// next name, as in `--env=HF_TOKEN=X`.
+    /// next name, as in `--env=HF_TOKEN=X`. Names are ASCII: a pattern for every script's letters
+    /// would take megabytes to compile.
     static NAME: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r#"(?i)([\w.-]+)\\?["']?(?:=|:[-=]|: *)|(?:\B(-[\w-]+)|\b(bearer))\s[\s\\]*"#;
+        let pattern =
+            r#"(?i-u)([\w.-]+)\\?["']?(?:=|:[-=]|: *)|(?:\B(-[\w-]+)|\b(bearer))\s[\s\\]*"#;
         Regex::new(pattern).expect("the pattern is valid")
     });
     /// A quoted text, or a word, or the pairs of a cookie.
     static VALUE: LazyLock<Regex> = LazyLock::new(|| {
         let quoted = r#""([^"\\]+)\\?"|'([^']+)'"#;
         let word = r#"[^\s"&\\}]*[^\s"'&\\};]"#;
-        let bare = format!(r#"["']?(?:(?:bearer|basic|token) +)?({word}(?:; *[\w-]+={word})*)"#);
+        let bare =
+            format!(r#"["']?(?:(?:bearer|basic|token) +)?({word}(?:; *(?-u:[\w-])+={word})*)"#);
         Regex::new(&format!(r"(?i)^\\?(?:{quoted}|{bare})")).expect("the pattern is valid")
     });
     let mut found = Vec::new();

@@ -31,7 +31,8 @@ pub struct PreparedRequest {
     /// When it arrives in an open loop, from the start of the load.
     pub due: Option<Micros>,
     pub(super) record: Box<Request>,
-    pub(super) body: Vec<u8>,
+    /// With no spare capacity, since thousands of bodies wait in memory at once.
+    pub(super) body: Box<[u8]>,
     pub(super) decoder: Box<dyn Decoder>,
     pub(super) is_streamed: bool,
     pub(super) checks: Box<ReplyChecks>,
@@ -76,7 +77,7 @@ impl PreparedRequest {
         Self {
             due: None,
             record: Box::new(record),
-            body: target.body(request, &spec.cache),
+            body: target.body(request, &spec.cache).into(),
             decoder: target.protocol().decoder(request),
             is_streamed: request.stream,
             checks: Box::new(checks),

@@ -92,6 +92,11 @@ struct Ending {
     is_ok: bool,
 }
 
+struct NextTurn {
+    prepared: PreparedRequest,
+    think_time: Duration,
+}
+
 /// What the slots of one load share.
 struct Slots {
     client: Arc<LoadClient>,
@@ -325,30 +330,15 @@ impl Slots {
     ) -> Ending {
         let client = &self.client;
         loop {
-            let CompletedRequest {
-                record,
-                text,
-                conversation,
-                ended,
-            } = client.complete(prepared, times, worker).await;
-            let is_ok = record.ok;
+            let completed = client.complete(prepared, times, worker).await;
+            let ended = completed.ended;
+            let is_ok = completed.record.ok;
             self.count(is_ok, ended.saturating_sub(times.scheduled));
-            let mut next = None;
-            let mut unsent = Vec::new();
-            match conversation {
-                Some(spec) if record.ok => next = next_turn(*spec, &record, text),
-                Some(spec) => unsent = unsent_turns(&spec, &record),
-                None => {}
-            }
-            client.save(record);
-            for record in unsent {
-                client.save(Box::new(record));
-            }
-            let Some(spec) = next else {
+            let Some(next) = self.save_and_prepare_next(completed) else {
                 return Ending { at: ended, is_ok };
             };
-            let scheduled = ended + clock::micros(spec.think_time);
-            prepared = PreparedRequest::new(&client.target, spec);
+            let scheduled = ended + clock::micros(next.think_time);
+            prepared = next.prepared;
             let waiting = self.sleep_until_lead_time(scheduled, ended);
             // A turn that is cancelled is still recorded.
             times = client
@@ -357,6 +347,32 @@ impl Slots {
                 .await
                 .unwrap_or(times);
         }
+    }
+
+    /// This stands apart from `converse`, whose future would otherwise keep room for a whole
+    /// `RequestSpec` in every stream.
+    fn save_and_prepare_next(&self, completed: CompletedRequest) -> Option<NextTurn> {
+        let CompletedRequest {
+            record,
+            text,
+            conversation,
+            ..
+        } = completed;
+        let mut next = None;
+        let mut unsent = Vec::new();
+        match conversation {
+            Some(spec) if record.ok => next = next_turn(*spec, &record, text),
+            Some(spec) => unsent = unsent_turns(&spec, &record),
+            None => {}
+        }
+        self.client.save(record);
+        for record in unsent {
+            self.client.save(Box::new(record));
+        }
+        next.map(|spec| NextTurn {
+            think_time: spec.think_time,
+            prepared: PreparedRequest::new(&self.client.target, spec),
+        })
     }
 
     fn is_run_lost(&self) -> bool {

@@ -112,22 +112,41 @@ fn last_place(value: f64, digits: u64) -> f64 {
     10f64.powf(value.log10().floor() + 1.0 - digits as f64)
 }
 
-fn rounded_to(counts: &[ValueCount], digits: u64) -> Vec<ValueCount> {
-    let round = |&ValueCount { mut value, count }| {
+impl ValueCount {
+    /// Joins the neighbours of a rising list that are equal, but for the noise of floating point.
+    pub fn joined(rising: impl Iterator<Item = Self>) -> impl Iterator<Item = Self> {
+        rising.coalesce(|a, b| {
+            if b.value - a.value > a.value.abs() * 1e-12 {
+                return Err((a, b));
+            }
+            let count = a.count + b.count;
+            Ok(Self { count, ..a })
+        })
+    }
+}
+
+fn rounded_to(counts: &[ValueCount], digits: u64) -> impl Iterator<Item = ValueCount> {
+    ValueCount::joined(counts.iter().map(move |&ValueCount { mut value, count }| {
         if value > 0.0 {
             let place = last_place(value, digits);
             value = (value / place).round() * place;
         }
         ValueCount { value, count }
+    }))
+}
+
+/// The most significant digits that leave few enough different values. 0 if none need be dropped.
+fn digits_to_keep(counts: &[ValueCount]) -> u64 {
+    if counts.len() <= MAX_DIFFERENT_VALUES {
+        return 0;
+    }
+    let leaves_few = |digits: &u64| {
+        rounded_to(counts, *digits)
+            .nth(MAX_DIFFERENT_VALUES)
+            .is_none()
     };
-    let join = |a: ValueCount, b: ValueCount| {
-        if b.value - a.value > a.value * 1e-9 {
-            return Err((a, b));
-        }
-        let count = a.count + b.count;
-        Ok(ValueCount { count, ..a })
-    };
-    counts.iter().map(round).coalesce(join).collect()
+    let most = (MIN_DIGITS + 1..=MAX_DIGITS).rev().find(leaves_few);
+    most.unwrap_or(MIN_DIGITS)
 }
 
 fn scale(decimals: u64) -> f64 {
@@ -137,14 +156,11 @@ fn scale(decimals: u64) -> f64 {
 impl ValueCounts {
     /// `counts` are in rising order, and none is negative.
     pub fn new(counts: &[ValueCount]) -> Self {
-        let mut kept = counts.to_vec();
-        let mut digits = 0;
-        for fewer in (MIN_DIGITS..=MAX_DIGITS).rev() {
-            if kept.len() > MAX_DIFFERENT_VALUES {
-                kept = rounded_to(counts, fewer);
-                digits = fewer;
-            }
-        }
+        let digits = digits_to_keep(counts);
+        let kept = match digits {
+            0 => counts.to_vec(),
+            _ => rounded_to(counts, digits).collect(),
+        };
         let is_whole_with = |decimals: &u64| {
             let mut units = kept.iter().map(|entry| entry.value * scale(*decimals));
             units.all(|units| (units - units.round()).abs() <= units * 1e-12)
