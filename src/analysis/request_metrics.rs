@@ -46,7 +46,7 @@ pub fn measure(mut request: Request, spec: &RunSpec) -> MeasuredRequest {
         request: &request,
         events: &events,
         decode: Pace::of(&events),
-        window: spec.window,
+        spec,
         count_problem,
     };
     let metrics = RequestMetrics::from_fn(|metric| formula(metric, &inputs));
@@ -63,7 +63,7 @@ struct FormulaInputs<'a> {
     request: &'a Request,
     events: &'a [OutputEvent],
     decode: Option<Pace>,
-    window: Option<TokenWindow>,
+    spec: &'a RunSpec,
     count_problem: Option<CountProblem>,
 }
 
@@ -72,7 +72,7 @@ fn formula(metric: RequestMetric, inputs: &FormulaInputs) -> RequestValue {
         request,
         events,
         decode,
-        window,
+        spec,
         count_problem,
     } = *inputs;
     let count = |tokens: Option<u64>| tokens.map(|tokens| tokens as f64);
@@ -88,8 +88,9 @@ fn formula(metric: RequestMetric, inputs: &FormulaInputs) -> RequestValue {
         RequestMetric::TpotMs => decode.map(Pace::ms_per_token),
         RequestMetric::ReasoningTps => channel_tps(events, Channel::has_reasoning),
         RequestMetric::AnswerTps => channel_tps(events, Channel::has_answer),
-        RequestMetric::WindowTps => window.and_then(|window| window_tps(events, window)),
-        RequestMetric::PrefillTps => prefill_tps(request, events),
+        RequestMetric::WindowTps => spec.window.and_then(|window| window_tps(events, window)),
+        // A warm request has only the end of a cache block to prefill, so its wait is not that rate.
+        RequestMetric::PrefillTps => prefill_tps(request, events).filter(|_| !spec.warm_cache),
         RequestMetric::StallMs => gaps(events).max().map(ms),
         RequestMetric::SendLagMs => send_lag_ms(request),
         RequestMetric::PromptTokens => count(request.prompt_tokens),

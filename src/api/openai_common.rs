@@ -13,7 +13,7 @@ use super::fast_path::FastPath;
 use super::protocol::Decoder;
 use super::request::GenerationRequest;
 use super::sglang;
-use crate::json::{to_text, without_nulls};
+use crate::json::{pick, to_text, without_nulls};
 use crate::request_error::{RequestError, RequestErrorKind};
 use crate::results::Speculation;
 
@@ -39,6 +39,8 @@ struct Chunk<'a> {
     error: Option<IgnoredAny>,
     /// llama.cpp's own account of the request so far.
     timings: Option<&'a RawValue>,
+    /// vLLM's, with `--enable-per-request-metrics`.
+    metrics: Option<&'a RawValue>,
     /// SGLang's extensions.
     sglext: Option<&'a RawValue>,
 }
@@ -163,7 +165,10 @@ fn decode<'a>(chunk: Chunk<'a>, data: &str) -> Result<Event<'a>, RequestError> {
     }
     if has_no_choice || event.finish.is_some() {
         event.usage.cached = event.usage.cached.or(timings.cache_n);
-        event.details = chunk.timings.and_then(to_value);
+        event.details = chunk
+            .timings
+            .and_then(to_value)
+            .or_else(|| vllm_times(chunk.metrics?));
         event.speculation = timings
             .speculation()
             .or_else(|| sglang::speculation(&to_value(extensions?)?));
@@ -173,6 +178,19 @@ fn decode<'a>(chunk: Chunk<'a>, data: &str) -> Result<Event<'a>, RequestError> {
 
 fn to_value(raw: &RawValue) -> Option<Value> {
     serde_json::from_str(raw.get()).ok()
+}
+
+/// Other servers have a `metrics` field too, which may hold anything.
+fn vllm_times(metrics: &RawValue) -> Option<Value> {
+    let times = pick(
+        &to_value(metrics)?,
+        &[
+            "queue_time_ms",
+            "time_to_first_token_ms",
+            "generation_time_ms",
+        ],
+    );
+    (!times.is_empty()).then(|| times.into())
 }
 
 fn first_with_text<'a>(

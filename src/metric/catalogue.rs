@@ -5,7 +5,8 @@
 
 use super::definition::Better::{Higher, Lower, Neither};
 use super::definition::Needs::{
-    CountedStream, Counters, LongOpenLoop, PlanKey, Speculation, Stream, Success, TokenCounts,
+    CountedStream, Counters, LongOpenLoop, PlanKey, ServerTimes, Speculation, Stream, Success,
+    TokenCounts,
 };
 use super::definition::Unit::{Fraction, Milliseconds, Number};
 use super::definition::{Combine, Definition};
@@ -67,7 +68,7 @@ catalogue! {
         AnswerTps "answer_tps": Definition::new(Number, Higher, CountedStream).latency(),
         /// The rate between the events that reach the bench's `window`.
         WindowTps "window_tps": Definition::new(Number, Higher, PlanKey("window")).latency(),
-        /// Uncached prompt tokens a second over `ttft_ms`.
+        /// Uncached prompt tokens a second over `ttft_ms`. Null on a warm cache.
         PrefillTps "prefill_tps": Definition::new(Number, Higher, CountedStream).latency(),
         /// The longest gap between output events.
         StallMs "stall_ms": Definition::new(Milliseconds, Lower, Stream).latency(),
@@ -129,6 +130,12 @@ catalogue! {
         Acceptance "acceptance": Definition::new(Fraction, Higher, Speculation),
         /// One, plus the accepted tokens in a verification step.
         TokensPerStep "tokens_per_step": Definition::new(Number, Higher, Speculation),
+        /// The mean time that a request waited in the server's queue.
+        QueueMs "queue_ms": Definition::new(Milliseconds, Lower, ServerTimes).latency().combined_by(Combine::Mean),
+        /// The mean time from leaving that queue to the first token, by the server's clock.
+        ServerPrefillMs "server_prefill_ms": Definition::new(Milliseconds, Lower, ServerTimes).latency().combined_by(Combine::Mean),
+        /// The mean time of one engine step, as a decoding request saw it.
+        StepMs "step_ms": Definition::new(Milliseconds, Lower, ServerTimes).latency().combined_by(Combine::Mean),
         /// Requests a second that met the SLO.
         Goodput "goodput": Definition::new(Number, Higher, PlanKey("slo")).in_parts().latency(),
         /// The share of requests that met the SLO.

@@ -71,6 +71,8 @@ pub enum Needs {
     TokenCounts,
     #[strum(to_string = "the server's counters")]
     Counters,
+    #[strum(to_string = "a server that reports its own times, in replies or on its metrics page")]
+    ServerTimes,
     #[strum(to_string = "a server that reports speculative decoding")]
     Speculation,
     #[strum(

@@ -48,7 +48,7 @@ impl CounterReading {
     }
 
     fn standard(page: &MetricsPage, names: &SeriesNames) -> Self {
-        let sum = |name: &str| page.sum(&Series::named(name));
+        let sum = |series: &str| page.sum(&Series::parse(series)?);
         let waiting = sum(names.waiting);
         let busy = sum(names.running).map(|running| running + waiting.unwrap_or_default());
 

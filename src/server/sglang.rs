@@ -23,6 +23,16 @@ const SERIES: SeriesNames = SeriesNames {
         (Counter::OutputTokens, "sglang:generation_tokens_total"),
         (Counter::CachedTokens, "sglang:cached_tokens_total"),
         (Counter::Preemptions, "sglang:num_retracted_requests_total"),
+        (Counter::QueueSeconds, "sglang:queue_time_seconds_sum"),
+        (Counter::QueuedRequests, "sglang:queue_time_seconds_count"),
+        (
+            Counter::PrefillSeconds,
+            r#"sglang:per_stage_req_latency_seconds_sum{stage="prefill_forward"}"#,
+        ),
+        (
+            Counter::PrefilledRequests,
+            r#"sglang:per_stage_req_latency_seconds_count{stage="prefill_forward"}"#,
+        ),
     ],
     accepted_by_position: None,
 };

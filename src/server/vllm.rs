@@ -24,6 +24,19 @@ const SERIES: SeriesNames = SeriesNames {
         (Counter::OutputTokens, "vllm:generation_tokens_total"),
         (Counter::CachedTokens, CACHE_HITS),
         (Counter::Preemptions, "vllm:num_preemptions_total"),
+        (Counter::QueueSeconds, "vllm:request_queue_time_seconds_sum"),
+        (
+            Counter::QueuedRequests,
+            "vllm:request_queue_time_seconds_count",
+        ),
+        (
+            Counter::PrefillSeconds,
+            "vllm:request_prefill_time_seconds_sum",
+        ),
+        (
+            Counter::PrefilledRequests,
+            "vllm:request_prefill_time_seconds_count",
+        ),
         (Counter::Rounds, "vllm:spec_decode_num_drafts_total"),
         (Counter::Drafted, "vllm:spec_decode_num_draft_tokens_total"),
         (
@@ -40,6 +53,16 @@ const SETTINGS: [&str; 5] = [
     "enable_prefix_caching",
     "gpu_memory_utilization",
     "num_gpu_blocks",
+];
+
+/// The simulator answers as vLLM does, and gives these with its version.
+const SIMULATOR_SETTINGS: [&str; 6] = [
+    "slots",
+    "step",
+    "step_per_stream",
+    "prefill_tps",
+    "speculation",
+    "speed",
 ];
 
 pub struct Vllm;
@@ -60,6 +83,7 @@ impl Family for Vllm {
         let reply = client.get("/version").await.unwrap_or_default();
         info.version = reply["version"].as_str().map(String::from);
         info.max_context = model["max_model_len"].as_u64();
+        info.settings = pick(&reply["simulator"], &SIMULATOR_SETTINGS);
         let Some(page) = page else { return };
         info.shows_cache_hits = page.named(CACHE_HITS).next().is_some();
         if let Some(config) = page.named("vllm:cache_config_info").next() {
@@ -67,7 +91,8 @@ impl Family for Vllm {
                 .series
                 .label("block_size")
                 .and_then(|size| size.parse().ok());
-            info.settings = pick(&json!(config.series.labels), &SETTINGS);
+            info.settings
+                .extend(pick(&json!(config.series.labels), &SETTINGS));
         }
     }
 

@@ -25,12 +25,17 @@ const TICK: Duration = Duration::from_millis(1);
 pub struct SequenceProgress {
     pub cached: usize,
     pub generated: usize,
+    /// How long it waited for a slot.
+    pub queue: Duration,
+    /// From then to its first token.
+    pub prefill: Duration,
 }
 
 struct Sequence {
     completion: Arc<Completion>,
     prompt_tokens: usize,
     blocks: Vec<u64>,
+    arrived: Instant,
     /// Prompt tokens that are still to be prefilled.
     to_prefill: usize,
     progress: SequenceProgress,
@@ -42,6 +47,13 @@ struct Sequence {
 impl Sequence {
     fn is_finished(&self) -> bool {
         self.progress.generated >= self.completion.len
+    }
+
+    fn end_prefill(&mut self, counters: &mut EngineCounters) {
+        self.progress.prefill = self.arrived.elapsed() - self.progress.queue;
+        counters.prefilled += 1;
+        counters.queue_time += self.progress.queue;
+        counters.prefill_time += self.progress.prefill;
     }
 
     /// Takes one decode step, and returns how many tokens it gives.
@@ -74,6 +86,10 @@ pub struct EngineCounters {
     pub rounds: usize,
     pub drafted: usize,
     pub accepted_at: Vec<usize>,
+    /// The requests that have had their first token, and their times until then.
+    pub prefilled: usize,
+    pub queue_time: Duration,
+    pub prefill_time: Duration,
 }
 
 pub struct Occupancy {
@@ -127,6 +143,7 @@ impl Engine {
             completion,
             prompt_tokens,
             blocks,
+            arrived: Instant::now(),
             to_prefill: 0,
             progress: SequenceProgress::default(),
             published: 0,
@@ -177,6 +194,7 @@ impl EngineState {
         while busy < settings.slots
             && let Some(mut sequence) = self.waiting.pop_front()
         {
+            sequence.progress.queue = sequence.arrived.elapsed();
             sequence.progress.cached = self.cache.cached_tokens(&sequence.blocks);
             sequence.to_prefill = (sequence.prompt_tokens - sequence.progress.cached).max(1);
             self.counters.prompt += sequence.prompt_tokens;
@@ -221,6 +239,7 @@ impl EngineState {
                     continue;
                 }
                 self.cache.insert(&std::mem::take(&mut sequence.blocks));
+                sequence.end_prefill(&mut self.counters);
                 1
             };
             let is_first_token = sequence.progress.generated == 0;

@@ -145,7 +145,10 @@ impl ReplyWriter {
                 let choice =
                     json!({ "index": 0, "delta": {}, "finish_reason": self.completion.finish });
                 push_event(out, json!({ "choices": [choice] }));
-                push_event(out, json!({ "choices": [], "usage": whole["usage"] }));
+                push_event(
+                    out,
+                    json!({ "choices": [], "usage": whole["usage"], "metrics": whole["metrics"] }),
+                );
                 push_event(out, "[DONE]");
             }
             ReplyFormat::Generate => push_event(out, "[DONE]"),
@@ -172,7 +175,7 @@ impl ReplyWriter {
             ReplyFormat::Generate => {
                 serde_json::from_str(&self.generation(progress)).unwrap_or_default()
             }
-            ReplyFormat::Chat | ReplyFormat::Completions => self.whole_completion(progress.cached),
+            ReplyFormat::Chat | ReplyFormat::Completions => self.whole_completion(progress),
             ReplyFormat::Responses => self.whole_response(progress.cached),
             ReplyFormat::Messages => self.whole_message(progress.cached),
         }
@@ -189,7 +192,7 @@ impl ReplyWriter {
             .into()
     }
 
-    fn whole_completion(&self, cached: usize) -> Value {
+    fn whole_completion(&self, progress: SequenceProgress) -> Value {
         let completion = &self.completion;
         let mut choice = json!({ "index": 0, "finish_reason": completion.finish });
         if self.format == ReplyFormat::Completions {
@@ -215,10 +218,14 @@ impl ReplyWriter {
             "prompt_tokens": self.prompt_tokens,
             "completion_tokens": completion.len,
             "total_tokens": self.prompt_tokens + completion.len,
-            "prompt_tokens_details": { "cached_tokens": cached },
+            "prompt_tokens_details": { "cached_tokens": progress.cached },
             "completion_tokens_details": { "reasoning_tokens": completion.reasoning },
         });
-        json!({ "id": "sim", "model": MODEL, "choices": [choice], "usage": usage })
+        let metrics = json!({
+            "queue_time_ms": progress.queue.as_micros() as f64 / 1e3,
+            "time_to_first_token_ms": progress.prefill.as_micros() as f64 / 1e3,
+        });
+        json!({ "id": "sim", "model": MODEL, "choices": [choice], "usage": usage, "metrics": metrics })
     }
 
     fn whole_response(&self, cached: usize) -> Value {

@@ -19,6 +19,7 @@ use super::model::{Completion, MODEL};
 use super::prefix_cache::{self, PrefixCache};
 use super::reply_writer::{ReplyFormat, ReplyWriter};
 use super::tokenizer;
+use crate::plan::{HumanDuration, SimSettings};
 
 /// What `/version` answers, by which results are marked as simulated even when the simulator is
 /// reached by URL.
@@ -38,7 +39,7 @@ pub fn router(engine: Arc<Engine>) -> Router {
     });
     Router::new()
         .route("/health", get(()))
-        .route("/version", get(Json(json!({ "version": VERSION }))))
+        .route("/version", get(Json(version(&engine.settings))))
         .route(
             "/v1/models",
             get(Json(json!({ "object": "list", "data": [model] }))),
@@ -56,6 +57,19 @@ pub fn router(engine: Arc<Engine>) -> Router {
         .route("/v1/rerank", post(pool))
         .layer(DefaultBodyLimit::max(256 << 20))
         .with_state(engine)
+}
+
+fn version(settings: &SimSettings) -> Value {
+    let time = |time: HumanDuration| humantime::format_duration(time.0).to_string();
+    let settings = json!({
+        "slots": settings.slots,
+        "step": time(settings.step),
+        "step_per_stream": time(settings.step_per_stream),
+        "prefill_tps": settings.prefill_tps,
+        "speculation": settings.speculation,
+        "speed": settings.speed,
+    });
+    json!({ "version": VERSION, "simulator": settings })
 }
 
 async fn tokenize(Json(body): Json<Value>) -> Response {
@@ -219,6 +233,17 @@ async fn metrics(engine: SharedEngine) -> String {
     // The KV cache has room for four full contexts.
     let kv_usage = occupancy.tokens as f64 / 4.0 / engine.settings.max_context as f64;
     series("kv_cache_usage_perc", "", kv_usage.min(1.0));
+    for (stage, time) in [
+        ("queue", counters.queue_time),
+        ("prefill", counters.prefill_time),
+    ] {
+        let name = format!("request_{stage}_time_seconds");
+        let requests = counters.prefilled as f64;
+        series(&format!("{name}_bucket"), ",le=\"+Inf\"", requests);
+        series(&format!("{name}_count"), "", requests);
+        series(&format!("{name}_sum"), "", time.as_secs_f64());
+    }
+
     let mut count = |name: &str, count: usize| series(name, "", count as f64);
     count("num_requests_running", occupancy.running);
     count("num_requests_waiting", occupancy.waiting);

@@ -11,6 +11,7 @@ mod host_metrics;
 mod metric_samples;
 mod parts;
 mod server_metrics;
+mod server_times;
 mod slo;
 mod tally;
 mod trend;
@@ -28,6 +29,7 @@ use self::finding::{Finding, Severity, status_of};
 pub use self::parts::MAX_PARTS;
 use self::parts::PartTallies;
 use self::server_metrics::SpeculationTotals;
+use self::server_times::ServerTimes;
 pub use self::slo::{EMPTY_REPLY, FAILED_REQUEST};
 use self::tally::Tally;
 use self::trend::Trend;
@@ -43,7 +45,7 @@ use crate::results::{
 
 /// Raise this with any change that gives other metrics or findings for the same records. A file
 /// whose runs have a lower version is analysed again when it is opened.
-pub const ANALYSIS_VERSION: u32 = 2;
+pub const ANALYSIS_VERSION: u32 = 3;
 
 pub fn analyse_run(
     observed: RunObservations,
@@ -112,6 +114,9 @@ fn analyse_requests(
         findings.extend(background.set_metrics(&mut run.metrics));
     }
     server_metrics::set(&run.counters, &totals.speculation, &mut run.metrics);
+    totals
+        .server_times
+        .set_metrics(spec, &run.counters, &totals.speculation, &mut run.metrics);
     host_metrics::set(telemetry, load, &mut run.metrics);
     run.slo = spec.slo.and_then(|slo| totals.whole.slo.outcome(slo));
     totals.set_evidence(spec, background.as_ref(), run);
@@ -194,6 +199,7 @@ struct RunTotals {
     parts: PartTallies,
     concurrency: Concurrency,
     speculation: SpeculationTotals,
+    server_times: ServerTimes,
     replies: ReplyCounts,
     digest: PromptDigest,
     failures: Failures,
@@ -228,6 +234,7 @@ impl RunTotals {
         self.digest.add(request);
         if request.ok {
             self.speculation.add(request.speculation);
+            self.server_times.add(request);
         }
     }
 

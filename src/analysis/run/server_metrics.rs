@@ -8,7 +8,7 @@ use crate::results::{Counter, Counters, Speculation};
 #[derive(Default)]
 pub struct SpeculationTotals {
     drafted: f64,
-    accepted: f64,
+    pub(super) accepted: f64,
     rounds: Total,
 }
 
@@ -24,11 +24,11 @@ impl SpeculationTotals {
 }
 
 /// A counter that fell says nothing about the run.
-fn rise(counters: &Counters, counter: Counter) -> Option<f64> {
+pub(super) fn rise(counters: &Counters, counter: Counter) -> Option<f64> {
     counters.deltas.get(counter).filter(|rise| *rise >= 0.0)
 }
 
-fn ratio_of_rises(counters: &Counters, part: Counter, whole: Counter) -> Option<f64> {
+pub(super) fn ratio_of_rises(counters: &Counters, part: Counter, whole: Counter) -> Option<f64> {
     ratio(rise(counters, part)?, rise(counters, whole)?)
 }
 

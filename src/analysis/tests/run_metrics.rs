@@ -1,4 +1,4 @@
-use serde_json::json;
+use serde_json::{Value, json};
 use strum::IntoEnumIterator;
 
 use super::records::{analyse, analyse_with, answered, closed_loop, failed, from_json, regular};
@@ -61,7 +61,8 @@ fn closed_run(requests: &[Request]) -> Run {
         "before": {"drafted": 100, "accepted": 50, "rounds": 20, "preemptions": 7, "server.swaps": 1},
         "after": {
             "drafted": 140, "accepted": 80, "rounds": 30, "preemptions": 9, "server.swaps": 4,
-            "accepted_at.0": 9, "accepted_at.1": 6,
+            "accepted_at.0": 9, "accepted_at.1": 6, "output_tokens": 74,
+            "queue_seconds": 0.1, "queued_requests": 5, "prefill_seconds": 0.6, "prefilled_requests": 4,
         },
         "peaks": {"queue": 3, "kv_usage": 0.5},
     }));
@@ -166,6 +167,10 @@ fn every_run_metric_has_its_exact_value() {
             // 30 of 40 drafted tokens, in 10 steps.
             RunMetric::Acceptance => (&closed, 0.75),
             RunMetric::TokensPerStep => (&closed, 4.0),
+            RunMetric::QueueMs => (&closed, 20.0),
+            RunMetric::ServerPrefillMs => (&closed, 150.0),
+            // 100 ms a token. Of 70 tokens after the first ones, 30 were drafts, so there were 40 steps.
+            RunMetric::StepMs => (&closed, 175.0),
             // One reply was late and one failed, which leaves 3 of 5, in 1.5 s.
             RunMetric::Goodput => (&closed, 2.0),
             RunMetric::Attainment => (&closed, 0.6),
@@ -357,4 +362,41 @@ fn replies_and_counters_stand_in_for_each_other() {
     assert_eq!(run.metrics.of_run(RunMetric::Acceptance), Some(0.25));
     assert_eq!(run.metrics.of_run(RunMetric::TokensPerStep), Some(1.5));
     assert_eq!(run.metrics.of_run(RunMetric::CacheHitRate), Some(0.3));
+}
+
+/// The queue, prefill and step times of a run of one request, whose reply has these `details`.
+fn server_times(details: Value, change: impl Fn(&mut Request)) -> [Option<f64>; 3] {
+    let mut request = Request {
+        server: Some(details),
+        ..regular(0, 0.0)
+    };
+    change(&mut request);
+    let run = analyse(closed_loop(1), &[request]);
+    [
+        RunMetric::QueueMs,
+        RunMetric::ServerPrefillMs,
+        RunMetric::StepMs,
+    ]
+    .map(|metric| run.metrics.of_run(metric))
+}
+
+#[test]
+fn each_servers_replies_give_its_queue_prefill_and_step_times() {
+    let vllm = json!({"queue_time_ms": 30, "time_to_first_token_ms": 60});
+    let sglang =
+        json!({"queue_time": 0.03, "forward_entry_time": 7.0, "prefill_finished_time": 7.06});
+    // The reply took 500 ms.
+    let llama_cpp = json!({"prompt_ms": 60, "predicted_ms": 410});
+    for details in [vllm.clone(), sglang, llama_cpp] {
+        assert_eq!(server_times(details, |_| {}), [30.0, 60.0, 100.0].map(Some));
+    }
+    assert_eq!(server_times(json!({}), |_| {}), [None; 3]);
+
+    // Two of the four later tokens were drafts.
+    let speculate = |request: &mut Request| {
+        request.speculation = Some(from_json(json!({"drafted": 6, "accepted": 2, "rounds": 1})));
+    };
+    assert_eq!(server_times(vllm.clone(), speculate)[2], Some(200.0));
+    let unstream = |request: &mut Request| request.timeline = Default::default();
+    assert_eq!(server_times(vllm, unstream)[2], Some(102.5));
 }

@@ -18,6 +18,12 @@ pub enum Counter<'a> {
     Accepted,
     #[strum(to_string = "accepted_at.{0}")]
     AcceptedAt(usize),
+    /// The sum of a histogram of times in the queue.
+    QueueSeconds,
+    /// That histogram's count.
+    QueuedRequests,
+    PrefillSeconds,
+    PrefilledRequests,
     Queue,
     KvUsage,
     /// One that the endpoint names in its `series`.

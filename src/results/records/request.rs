@@ -108,7 +108,7 @@ pub struct Request {
     /// Speculative decoding, where the server reports it for each request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speculation: Option<Speculation>,
-    /// The server's own account of the request: llama.cpp's `timings`, or SGLang's last `meta_info`.
+    /// The server's own account of the request: llama.cpp's `timings`, vLLM's `metrics`, or SGLang's last `meta_info`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<Value>,
     /// The client's own lag.
