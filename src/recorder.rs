@@ -157,7 +157,7 @@ impl Recorder {
     pub fn conclude(
         &mut self,
         plan: &CheckedPlan,
-        baseline: Option<&Results>,
+        baseline: &[Results],
         failure: Option<&Failure>,
     ) -> Result<Exit, RecordingError> {
         let results = &mut self.results;

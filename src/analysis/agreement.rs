@@ -39,7 +39,7 @@ impl Agreement {
     pub fn within_base(pairing: &Pairing) -> Self {
         let mut agreement = Self::default();
         let mut last_outputs = HashMap::new();
-        let runs = pairing.base_cells().values().flat_map(CellRuns::valid);
+        let runs = pairing.latest_cells().flat_map(CellRuns::valid);
         for run in runs.filter(|run| is_greedy(run)) {
             for hashes in &run.hashes {
                 let Some(output) = &hashes.output else {

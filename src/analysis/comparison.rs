@@ -1,19 +1,20 @@
 //! The change in each figure of each cell, between two sets of runs.
 
-use std::collections::HashSet;
-
 use indexmap::IndexMap;
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::agreement::Agreement;
-use super::cells::CellRuns;
-use super::pairing::{Pairing, check_same_slo};
-use super::stats::PairedDifferences;
+use super::cells::{CellRuns, by_cell};
+use super::differences::PairedDifferences;
+use super::pairing::{PairedCell, Pairing};
+use super::stats::mean;
 use crate::json::Object;
 use crate::metric::Figure;
-use crate::results::Change;
+use crate::results::{Change, Results};
+use crate::text::counted;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Comparison {
     pub base: String,
     pub new: String,
@@ -24,59 +25,117 @@ pub struct Comparison {
     pub base_with_itself: Agreement,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct CellComparison {
     pub cell: Object,
     /// Why the cell has no pairs.
     pub refused: Option<String>,
     pub changes: IndexMap<Figure, Change>,
+    /// The figures that only one side has.
+    pub one_sided: IndexMap<Figure, OneSided>,
+}
+
+/// A figure's mean on the side that has it.
+#[derive(Clone, Copy, Serialize)]
+pub struct OneSided {
+    pub base: Option<f64>,
+    pub new: Option<f64>,
 }
 
 impl Comparison {
-    /// `figures` names what to compare in a cell.
-    pub fn new<'a>(
-        base: String,
-        new: String,
+    /// `figures` names what to compare in a cell. It is asked of both sides.
+    pub fn with_baseline(
+        sittings: &[Results],
+        new: &Results,
+        figures: impl Fn(&CellRuns) -> Vec<Figure>,
+    ) -> Self {
+        let base = match sittings {
+            [only] => only.name(),
+            _ => format!("a baseline of {}", counted(sittings.len(), "sitting")),
+        };
+        let pairing = Pairing::with_baseline(sittings, new);
+        let cells = by_cell(new).into_values().collect_vec();
+        Self {
+            base,
+            new: new.name(),
+            only_in_base: pairing.unmatched(&cells),
+            ..Self::of_cells(&pairing, &cells, figures)
+        }
+    }
+
+    /// Of the cells that two endpoints of one file share.
+    pub fn of_endpoints(
+        results: &Results,
+        base: &str,
+        new: &str,
+        figures: impl Fn(&CellRuns) -> Vec<Figure>,
+    ) -> Self {
+        let pairing = Pairing::with_endpoint(results, base);
+        let is_shared = |cell: &CellRuns| cell.name("endpoint") == new && pairing.has(cell.axes);
+        let cells = by_cell(results)
+            .into_values()
+            .filter(is_shared)
+            .collect_vec();
+        Self {
+            base: format!("endpoint {base}"),
+            new: format!("endpoint {new}"),
+            ..Self::of_cells(&pairing, &cells, figures)
+        }
+    }
+
+    fn of_cells<'a>(
         pairing: &Pairing<'a>,
         cells: &[CellRuns<'a>],
         figures: impl Fn(&CellRuns) -> Vec<Figure>,
     ) -> Self {
-        let mut outputs = Agreement::default();
-        let mut compared = Vec::new();
+        let mut comparison = Self {
+            base_with_itself: Agreement::within_base(pairing),
+            ..Self::default()
+        };
         for cell in cells {
-            let mut comparison = CellComparison {
+            let mut compared = CellComparison {
                 cell: cell.axes.clone(),
-                refused: None,
-                changes: IndexMap::new(),
+                ..CellComparison::default()
             };
-            match pairing.pairs(cell) {
-                Ok(pairs) => {
-                    outputs.add_pairs(&pairs);
-                    for figure in figures(cell) {
-                        if check_same_slo(&pairs, &figure).is_ok()
-                            && let Some(differences) =
-                                PairedDifferences::of_figure(&pairs, &figure, None)
-                        {
-                            comparison.changes.insert(figure, differences.change());
-                        }
+            match pairing.pair(cell) {
+                Ok(paired) => {
+                    comparison.outputs.add_pairs(&paired.latest().pairs);
+                    let of_either_side = figures(cell)
+                        .into_iter()
+                        .chain(figures(&paired.latest().cell));
+                    for figure in of_either_side.unique() {
+                        compared.add(&paired, figure);
                     }
                 }
-                Err(error) => comparison.refused = Some(error.to_string()),
+                Err(error) => compared.refused = Some(error.to_string()),
             }
-            compared.push(comparison);
+            comparison.cells.push(compared);
         }
-        let matched: HashSet<String> = cells.iter().map(|cell| pairing.key(cell.axes)).collect();
-        let unmatched = pairing
-            .base_cells()
-            .iter()
-            .filter(|(key, _)| !matched.contains(*key));
-        Self {
-            base,
-            new,
-            cells: compared,
-            only_in_base: unmatched.map(|(_, cell)| cell.axes.clone()).collect(),
-            outputs,
-            base_with_itself: Agreement::within_base(pairing),
+        comparison
+    }
+}
+
+impl CellComparison {
+    fn add(&mut self, paired: &PairedCell, figure: Figure) {
+        let comparable = paired.for_figure(&figure).ok();
+        if let Some(differences) =
+            comparable.and_then(|paired| PairedDifferences::of_figure(&paired, &figure, None, None))
+        {
+            self.changes.insert(figure, differences.change());
+            return;
+        }
+        let base = mean(
+            paired
+                .pairs()
+                .filter_map(|pair| pair.base.figure(&figure, None)),
+        );
+        let new = mean(
+            paired
+                .new_runs()
+                .filter_map(|run| run.figure(&figure, None)),
+        );
+        if base.is_some() != new.is_some() {
+            self.one_sided.insert(figure, OneSided { base, new });
         }
     }
 }

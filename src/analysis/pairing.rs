@@ -1,5 +1,8 @@
 //! Pairs the cells and repetitions of two sets of runs, and refuses to pair unlike work.
 
+use std::borrow::Cow;
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 use itertools::Itertools;
 
@@ -7,21 +10,13 @@ use super::cells::{CellRuns, by_cell};
 use crate::json::Object;
 use crate::metric::Figure;
 use crate::planner::{Purpose, WorkDifference, WorkIdentity};
-use crate::results::{Results, Run, cell_key};
+use crate::results::{Results, Run, ServerInfo, cell_key, key_without_endpoint, without_addresses};
 
 /// One repetition of one cell, on both sides.
 #[derive(Clone, Copy)]
 pub struct RunPair<'a> {
     pub base: &'a Run,
     pub new: &'a Run,
-}
-
-impl RunPair<'_> {
-    /// Whether both sides are records of the same run, though perhaps by two analyses.
-    pub fn is_one_run(&self) -> bool {
-        self.base.id == self.new.id
-            && (self.base.analysis != self.new.analysis || self.new.has_figures_of(self.base))
-    }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -40,16 +35,190 @@ pub enum PairingError {
     OtherWork(Vec<WorkDifference>),
 }
 
-/// Finds the baseline of each cell.
-pub struct Pairing<'a> {
-    base: IndexMap<String, CellRuns<'a>>,
+/// A cell's runs in one sitting, with the new runs that they pair with.
+#[derive(Clone)]
+pub struct PairedSitting<'a> {
+    pub results: &'a Results,
+    pub cell: CellRuns<'a>,
+    /// Never empty.
+    pub pairs: Vec<RunPair<'a>>,
+}
+
+impl<'a> PairedSitting<'a> {
+    pub fn new(
+        results: &'a Results,
+        base: &CellRuns<'a>,
+        new: &CellRuns<'a>,
+    ) -> Result<Self, PairingError> {
+        let mut pairs = Vec::new();
+        for new in new.valid() {
+            if let Some(base) = base.valid().find(|base| base.rep == new.rep) {
+                check_same_work(base, new, Purpose::Comparable)?;
+                pairs.push(RunPair { base, new });
+            }
+        }
+        if pairs.is_empty() {
+            return Err(PairingError::NoCommonRep);
+        }
+        Ok(Self {
+            results,
+            cell: base.clone(),
+            pairs,
+        })
+    }
+
+    /// Whether the new runs are this sitting's own.
+    pub fn is_same_runs(&self) -> bool {
+        self.pairs
+            .iter()
+            .all(|pair| pair.new.is_same_run(pair.base))
+    }
+
+    pub fn endpoint(&self) -> &'a str {
+        self.cell.name("endpoint")
+    }
+
+    /// Without the addresses that a baseline leaves out.
+    pub fn server(&self) -> Option<ServerInfo> {
+        self.results
+            .servers
+            .get(self.endpoint())
+            .map(without_addresses)
+    }
+}
+
+pub fn check_same_work(base: &Run, new: &Run, purpose: Purpose) -> Result<(), PairingError> {
+    let differences = WorkIdentity::of_run(base).differences(&WorkIdentity::of_run(new), purpose);
+    if differences.is_empty() {
+        Ok(())
+    } else {
+        Err(PairingError::OtherWork(differences))
+    }
+}
+
+/// A cell with all that it is compared with.
+#[derive(Clone)]
+pub struct PairedCell<'a> {
+    /// Oldest first, and never empty.
+    pub sittings: Vec<PairedSitting<'a>>,
+    /// The sittings that have the cell, and cannot stand for it.
+    pub left_out: usize,
+    /// Whether both sides took turns in one sitting.
+    pub is_interleaved: bool,
+}
+
+impl<'a> PairedCell<'a> {
+    pub fn interleaved(
+        results: &'a Results,
+        base: &CellRuns<'a>,
+        new: &CellRuns<'a>,
+    ) -> Result<Self, PairingError> {
+        Ok(Self {
+            sittings: vec![PairedSitting::new(results, base, new)?],
+            left_out: 0,
+            is_interleaved: true,
+        })
+    }
+
+    /// Takes the sittings that paired. If none did, the latest says why.
+    fn of(candidates: Vec<Result<PairedSitting<'a>, PairingError>>) -> Result<Self, PairingError> {
+        let count = candidates.len();
+        let (sittings, mut errors): (Vec<_>, Vec<_>) = candidates.into_iter().partition_result();
+        if sittings.is_empty() {
+            return Err(errors.pop().unwrap_or(PairingError::NoSuchCell));
+        }
+        Ok(Self {
+            left_out: count - sittings.len(),
+            sittings,
+            is_interleaved: false,
+        })
+    }
+
+    /// Leaves out the sittings for which `holds` does not, unless that is all of them.
+    fn prefer(&mut self, holds: impl Fn(&PairedSitting) -> bool) {
+        let count = self.sittings.len();
+        if self.sittings.iter().any(&holds) {
+            self.sittings.retain(holds);
+            self.left_out += count - self.sittings.len();
+        }
+    }
+
+    pub fn latest(&self) -> &PairedSitting<'a> {
+        self.sittings.last().expect("some sitting paired")
+    }
+
+    pub fn pairs(&self) -> impl Iterator<Item = &RunPair<'a>> {
+        self.sittings.iter().flat_map(|sitting| &sitting.pairs)
+    }
+
+    /// The new runs that have a partner, once each.
+    pub fn new_runs(&self) -> impl Iterator<Item = &'a Run> {
+        self.pairs().map(|pair| pair.new).unique_by(|run| run.rep)
+    }
+
+    /// Goodput, attainment and capacity compare only under one SLO. No other figure depends on it.
+    pub fn for_figure(&self, figure: &Figure) -> Result<Cow<'_, Self>, PairingError> {
+        if !figure.needs_slo() {
+            return Ok(Cow::Borrowed(self));
+        }
+        let under_same_slo = |sitting: &PairedSitting<'a>| {
+            let RunPair { base, new } = sitting.pairs[0];
+            check_same_work(base, new, Purpose::ComparableBySlo).map(|()| sitting.clone())
+        };
+        let mut paired = Self::of(self.sittings.iter().map(under_same_slo).collect())?;
+        paired.left_out += self.left_out;
+        paired.is_interleaved = self.is_interleaved;
+        Ok(Cow::Owned(paired))
+    }
+}
+
+/// One sitting's cells, by text that is equal for cells that pair.
+struct BaseSitting<'a> {
+    results: &'a Results,
+    cells: IndexMap<String, CellRuns<'a>>,
     ignores_endpoint: bool,
 }
 
+impl<'a> BaseSitting<'a> {
+    fn new(
+        results: &'a Results,
+        cells: impl Iterator<Item = CellRuns<'a>>,
+        ignores_endpoint: bool,
+    ) -> Self {
+        let mut sitting = Self {
+            results,
+            cells: IndexMap::new(),
+            ignores_endpoint,
+        };
+        for cell in cells {
+            sitting.cells.insert(sitting.key(cell.axes), cell);
+        }
+        sitting
+    }
+
+    fn key(&self, axes: &Object) -> String {
+        if self.ignores_endpoint {
+            key_without_endpoint(axes)
+        } else {
+            cell_key(axes)
+        }
+    }
+
+    fn cell(&self, axes: &Object) -> Option<&CellRuns<'a>> {
+        self.cells.get(&self.key(axes))
+    }
+}
+
+/// Finds the baseline of each cell.
+pub struct Pairing<'a> {
+    /// Oldest first.
+    sittings: Vec<BaseSitting<'a>>,
+    is_interleaved: bool,
+}
+
 impl<'a> Pairing<'a> {
-    /// Against another file. Two files of one endpoint each pair up whatever the endpoints are
-    /// called.
-    pub fn with_file(base: &'a Results, new: &Results) -> Self {
+    /// Two sittings of one endpoint each pair up whatever the endpoints are called.
+    pub fn with_baseline(sittings: &'a [Results], new: &Results) -> Self {
         let has_one_endpoint = |results: &Results| {
             results
                 .runs
@@ -57,82 +226,91 @@ impl<'a> Pairing<'a> {
                 .map(|run| run.axis("endpoint"))
                 .all_equal()
         };
-        Self::new(
-            by_cell(base).into_values(),
-            has_one_endpoint(base) && has_one_endpoint(new),
-        )
+        let is_new_of_one = has_one_endpoint(new);
+        let index = |sitting| {
+            BaseSitting::new(
+                sitting,
+                by_cell(sitting).into_values(),
+                is_new_of_one && has_one_endpoint(sitting),
+            )
+        };
+        Self {
+            sittings: sittings.iter().map(index).collect(),
+            is_interleaved: false,
+        }
     }
 
     /// Against one endpoint of the same file.
     pub fn with_endpoint(results: &'a Results, endpoint: &str) -> Self {
-        let cells = by_cell(results).into_values();
-        Self::new(cells.filter(|cell| cell.name("endpoint") == endpoint), true)
-    }
-
-    fn new(cells: impl Iterator<Item = CellRuns<'a>>, ignores_endpoint: bool) -> Self {
-        let mut pairing = Self {
-            base: IndexMap::new(),
-            ignores_endpoint,
-        };
-        for cell in cells {
-            pairing.base.insert(pairing.key(cell.axes), cell);
+        let cells = by_cell(results)
+            .into_values()
+            .filter(|cell| cell.name("endpoint") == endpoint);
+        Self {
+            sittings: vec![BaseSitting::new(results, cells, true)],
+            is_interleaved: true,
         }
-        pairing
-    }
-
-    /// Text that is equal for cells that pair.
-    pub(super) fn key(&self, axes: &Object) -> String {
-        let mut axes = axes.clone();
-        if self.ignores_endpoint {
-            axes.remove("endpoint");
-        }
-        cell_key(&axes)
-    }
-
-    pub(super) fn base_cells(&self) -> &IndexMap<String, CellRuns<'a>> {
-        &self.base
     }
 
     pub fn has(&self, axes: &Object) -> bool {
-        self.base.contains_key(&self.key(axes))
+        self.sittings
+            .iter()
+            .any(|sitting| sitting.cell(axes).is_some())
     }
 
-    pub fn base_of(&self, axes: &Object) -> Option<&CellRuns<'a>> {
-        self.base.get(&self.key(axes))
+    pub(super) fn latest_cells(&self) -> impl Iterator<Item = &CellRuns<'a>> {
+        self.sittings
+            .last()
+            .into_iter()
+            .flat_map(|sitting| sitting.cells.values())
     }
 
-    /// A cell's valid runs, each with the baseline's run of the same repetition.
-    pub fn pairs(&self, cell: &CellRuns<'a>) -> Result<Vec<RunPair<'a>>, PairingError> {
-        let base_cell = self.base_of(cell.axes).ok_or(PairingError::NoSuchCell)?;
-        let mut pairs = Vec::new();
-        for new in cell.valid() {
-            let Some(base) = base_cell.valid().find(|base| base.rep == new.rep) else {
-                continue;
-            };
-            let differences = WorkIdentity::of_run(base)
-                .differences(&WorkIdentity::of_run(new), Purpose::Comparable);
-            if !differences.is_empty() {
-                return Err(PairingError::OtherWork(differences));
-            }
-            pairs.push(RunPair { base, new });
+    /// The cells of the latest sitting that none of `cells` is.
+    pub(super) fn unmatched(&self, cells: &[CellRuns]) -> Vec<Object> {
+        let Some(latest) = self.sittings.last() else {
+            return Vec::new();
+        };
+        let matched: HashSet<String> = cells.iter().map(|cell| latest.key(cell.axes)).collect();
+        let unmatched = latest
+            .cells
+            .iter()
+            .filter(|(key, _)| !matched.contains(*key));
+        unmatched.map(|(_, cell)| cell.axes.clone()).collect()
+    }
+
+    /// A cell's valid runs, each with the run of the same repetition in each sitting.
+    pub fn pair(&self, cell: &CellRuns<'a>) -> Result<PairedCell<'a>, PairingError> {
+        if self.sittings.is_empty() {
+            return Err(PairingError::NoBaseline);
         }
-        if pairs.is_empty() {
-            return Err(PairingError::NoCommonRep);
-        }
-        Ok(pairs)
-    }
-}
+        let candidates = self.sittings.iter().filter_map(|sitting| {
+            Some(PairedSitting::new(
+                sitting.results,
+                sitting.cell(cell.axes)?,
+                cell,
+            ))
+        });
+        let mut paired = PairedCell::of(candidates.collect())?;
+        paired.is_interleaved = self.is_interleaved;
 
-/// Goodput and attainment compare only under one SLO. No other figure depends on it.
-pub fn check_same_slo(pairs: &[RunPair], figure: &Figure) -> Result<(), PairingError> {
-    let Some(pair) = pairs.first().filter(|_| figure.needs_slo()) else {
-        return Ok(());
-    };
-    let differences = WorkIdentity::of_run(pair.base)
-        .differences(&WorkIdentity::of_run(pair.new), Purpose::ComparableBySlo);
-    if differences.is_empty() {
-        Ok(())
-    } else {
-        Err(PairingError::OtherWork(differences))
+        // A folder may hold the new results themselves, and those of other machines and models.
+        paired.prefer(|sitting| !sitting.is_same_runs());
+        paired.prefer(|sitting| sitting.endpoint() == cell.name("endpoint"));
+        let model = |sitting: &PairedSitting| sitting.server().map(|server| server.model);
+        let latest_model = model(paired.latest());
+        paired.prefer(|sitting| model(sitting) == latest_model);
+        Ok(paired)
+    }
+
+    /// The same for a gate on `figure`, which cannot hold results against themselves.
+    pub fn pair_to_judge(
+        &self,
+        cell: &CellRuns<'a>,
+        figure: &Figure,
+    ) -> Result<PairedCell<'a>, PairingError> {
+        let paired = self.pair(cell)?.for_figure(figure)?.into_owned();
+        if paired.latest().is_same_runs() {
+            return Err(PairingError::SameRuns);
+        }
+        Ok(paired)
     }
 }

@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::error::CliError;
+use super::output::say;
+use crate::metric::Figure;
 use crate::plan::{Access, LoadedPlan, Overrides, PlanSource};
 use crate::planner::CheckedPlan;
 use crate::reopen;
@@ -45,6 +47,30 @@ pub fn load_plan(
     Ok(CheckedPlan::new(loaded, selection)?)
 }
 
-pub fn open_baseline(path: Option<&Path>) -> Result<Option<Results>, CliError> {
-    Ok(path.map(reopen::open_whole).transpose()?)
+#[derive(clap::Args)]
+pub struct BaselineArg {
+    /// The baseline or results that `max_regression` gates compare with, or a folder of them
+    #[arg(long = "baseline", value_name = "FILE|FOLDER")]
+    pub path: Option<PathBuf>,
+}
+
+impl BaselineArg {
+    /// Its sittings. There are none if no baseline was given.
+    pub fn open(&self) -> Result<Vec<Results>, CliError> {
+        open_baseline(self.path.as_slice())
+    }
+}
+
+pub fn open_baseline(paths: &[PathBuf]) -> Result<Vec<Results>, CliError> {
+    Ok(reopen::open_baseline(paths, |passed_over| {
+        say(&format!("note: {passed_over}"))
+    })?)
+}
+
+pub fn parse_figures(names: Vec<String>) -> Result<Vec<Figure>, CliError> {
+    let parse = |name: String| {
+        name.parse()
+            .map_err(|advice| CliError::UnknownMetric(name, advice))
+    };
+    names.into_iter().map(parse).collect()
 }

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::arguments::open_baseline;
+use super::arguments::BaselineArg;
 use super::error::CliError;
 use super::output::{confirm, print_beside_verdict, print_error, say};
 use super::progress::ProgressDisplay;
+use crate::analysis::tighter_than_drift;
 use crate::executor::{Destination, ExecutorError, Invocation, LiveStatus, execute};
 use crate::planner::CheckedPlan;
 use crate::recorder::{Failure, Recorder};
@@ -17,9 +18,8 @@ use crate::text::shell_quoted;
 
 #[derive(clap::Args)]
 pub struct PerformArgs {
-    /// The results that `max_regression` gates compare with
-    #[arg(long, value_name = "FILE")]
-    pub baseline: Option<PathBuf>,
+    #[command(flatten)]
+    pub baseline: BaselineArg,
     /// Let the plan run its `start`, `stop` and `finally` commands
     #[arg(long)]
     pub allow_commands: bool,
@@ -65,12 +65,15 @@ pub fn perform(
     if plan.loaded.plan.has_commands() && !invocation.is_rehearsal && !args.allow_commands {
         return Err(CliError::CommandsNotAllowed);
     }
-    let baseline = open_baseline(args.baseline.as_deref())?;
+    let baseline = args.baseline.open()?;
     for gate in plan.undecidable() {
         say(&format!("warning: {gate}"));
     }
+    for gate in tighter_than_drift(plan, baseline.len()) {
+        say(&format!("warning: {gate}"));
+    }
     // A shard is given its baseline when it is merged.
-    if baseline.is_none()
+    if baseline.is_empty()
         && invocation.rendezvous.is_none()
         && let Some(gate) = plan.gates.iter().find(|gate| gate.needs_baseline())
     {
@@ -95,7 +98,7 @@ pub fn perform(
         recorder.results.header.shard.is_none() && recorder.results.mixed_servers.is_empty();
     let error = execution.outcome.err();
     let failure = error.as_ref().map(ExecutorError::to_failure);
-    let exit = conclude(plan, recorder, baseline.as_ref(), failure.as_ref());
+    let exit = conclude(plan, recorder, &baseline, failure.as_ref());
     if let Some(error) = error {
         print_error(&error.into());
     }
@@ -113,7 +116,7 @@ pub fn perform(
 pub fn conclude(
     plan: &CheckedPlan,
     mut recorder: Recorder,
-    baseline: Option<&Results>,
+    baseline: &[Results],
     failure: Option<&Failure>,
 ) -> Exit {
     let concluded = recorder.conclude(plan, baseline, failure);
@@ -134,7 +137,7 @@ pub fn conclude(
 
 fn resume_command(path: &Path, plan: &CheckedPlan, args: &PerformArgs) -> String {
     let mut command = format!("inferplan resume {}", shell_quoted(path));
-    if let Some(baseline) = &args.baseline {
+    if let Some(baseline) = &args.baseline.path {
         command += &format!(" --baseline {}", shell_quoted(baseline));
     }
     if args.allow_commands {

@@ -46,6 +46,17 @@ pub enum Better {
     Neither,
 }
 
+impl Better {
+    /// How much worse a change makes a figure.
+    pub fn loss(self, change: f64) -> f64 {
+        match self {
+            Self::Higher => -change,
+            Self::Lower => change,
+            Self::Neither => 0.0,
+        }
+    }
+}
+
 /// How a run metric becomes one figure for a cell. A request metric is taken over all the cell's
 /// requests together.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -139,6 +150,11 @@ impl Definition {
     /// Whether a server could improve it by doing less of the work.
     pub fn is_speed(self) -> bool {
         self.is_latency || self.unit != Unit::Fraction
+    }
+
+    /// Whether it moves with the machine's speed, which a count of tokens or a share does not.
+    pub fn drifts(self) -> bool {
+        self.unit != Unit::Fraction && self.better != Better::Neither
     }
 
     /// For a request metric that the record already holds, as a field or in its timeline.

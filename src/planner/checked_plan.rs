@@ -96,6 +96,22 @@ impl CheckedPlan {
             .collect()
     }
 
+    /// How many times its gates hold a cell to a `max_regression`.
+    pub fn regression_checks(&self) -> usize {
+        let gates = self
+            .gates
+            .iter()
+            .filter(|gate| gate.max_regression.is_some());
+        gates
+            .map(|gate| {
+                self.cells
+                    .iter()
+                    .filter(|cell| gate.judges(&cell.axes))
+                    .count()
+            })
+            .sum()
+    }
+
     /// The cells of each bench in turn.
     pub fn benches(&self) -> impl Iterator<Item = &[Cell]> {
         self.cells.chunk_by(|a, b| a.bench_name == b.bench_name)

@@ -189,4 +189,6 @@ fn allows_more(a: &GateRule, b: &GateRule) -> bool {
     floor(a.min) < floor(b.min)
         || ceiling(a.max) > ceiling(b.max)
         || ceiling(a.max_regression) > ceiling(b.max_regression)
+        // Less drift makes a narrower interval, which passes sooner.
+        || ceiling(a.drift) < ceiling(b.drift)
 }

@@ -15,6 +15,7 @@ pub struct GateRule {
     pub min: Option<f64>,
     pub max: Option<f64>,
     pub max_regression: Option<f64>,
+    pub drift: Option<f64>,
     pub against: Option<String>,
     /// A value in `where`, as `axis = value`, that selects no cell of the whole plan.
     pub unmatched: Option<String>,
@@ -32,6 +33,7 @@ impl GateRule {
             min: limit(&gate.min),
             max: limit(&gate.max),
             max_regression: gate.max_regression.map(|share| share.0),
+            drift: gate.drift.map(|share| share.0),
             against: gate.against.clone(),
             unmatched: unmatched_value(&gate.cells, cells),
             figure,

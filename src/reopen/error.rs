@@ -21,6 +21,10 @@ pub enum ReopenError {
         index: u32,
         count: u32,
     },
+    #[error("cannot read {0}")]
+    Folder(#[from] walkdir::Error),
+    #[error("{} holds no results", .0.display())]
+    NoResults(PathBuf),
     #[error("{} is a baseline, and holds no plan", .0.display())]
     NoPlan(PathBuf),
     #[error("a resumed plan cannot change ({0}); use `rerun` for that")]

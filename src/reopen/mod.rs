@@ -4,12 +4,14 @@
 mod error;
 mod exposure;
 mod first_release;
+mod folders;
 mod reanalysis;
 mod recorded_plan;
 mod same_work;
 
 pub use error::ReopenError;
 pub use exposure::Exposure;
-pub use reanalysis::{open, open_whole};
+pub use folders::{PassedOver, open_baseline, visit_sittings};
+pub use reanalysis::{open, open_sittings, open_whole};
 pub use recorded_plan::{load_recorded_plan, load_recorded_plan_to_run};
 pub use same_work::{check_rerun_inputs, check_resume_inputs, check_resume_plan};

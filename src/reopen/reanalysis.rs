@@ -12,12 +12,39 @@ use super::recorded_plan::load_recorded_plan;
 use crate::analysis::{ANALYSIS_VERSION, Basis, analyse_run, exit_of, judge};
 use crate::metric::{RequestMetric, RunMetric};
 use crate::planner::CheckedPlan;
-use crate::results::{Results, Run, RunObservations};
+use crate::results::{Results, Run, RunObservations, Sittings};
 
+/// A file of one sitting.
 pub fn open(path: &Path) -> Result<Results, ReopenError> {
-    let mut results = Results::read(path)?;
+    Ok(up_to_date(Results::read(path)?))
+}
+
+/// A results file to judge or compare, which one shard's is not.
+pub fn open_whole(path: &Path) -> Result<Results, ReopenError> {
+    check_whole(open(path)?)
+}
+
+/// Each sitting of a file in turn, so that a long baseline need not be held at once.
+pub fn open_sittings(
+    path: &Path,
+) -> Result<impl Iterator<Item = Result<Results, ReopenError>> + use<>, ReopenError> {
+    Ok(Sittings::open(path)?.map(|sitting| Ok(up_to_date(sitting?))))
+}
+
+pub(super) fn check_whole(results: Results) -> Result<Results, ReopenError> {
+    match &results.header.shard {
+        Some(shard) => Err(ReopenError::OneShard {
+            path: results.path.clone(),
+            index: shard.index,
+            count: shard.count,
+        }),
+        None => Ok(results),
+    }
+}
+
+fn up_to_date(mut results: Results) -> Results {
     if results.runs.values().all(is_current) {
-        return Ok(results);
+        return results;
     }
     // A baseline has no plan, and no requests either.
     let plan = load_recorded_plan(&results, &[]).ok();
@@ -28,20 +55,7 @@ pub fn open(path: &Path) -> Result<Results, ReopenError> {
     {
         rejudge(&mut results, plan);
     }
-    Ok(results)
-}
-
-/// A results file to judge or compare, which one shard's is not.
-pub fn open_whole(path: &Path) -> Result<Results, ReopenError> {
-    let results = open(path)?;
-    match &results.header.shard {
-        Some(shard) => Err(ReopenError::OneShard {
-            path: path.into(),
-            index: shard.index,
-            count: shard.count,
-        }),
-        None => Ok(results),
-    }
+    results
 }
 
 fn is_current(run: &Run) -> bool {
@@ -112,7 +126,7 @@ fn has_telemetry(run: &Run) -> bool {
 /// The saved verdicts rest on the old figures. Those that need a baseline stay, since the file does
 /// not hold it.
 fn rejudge(results: &mut Results, plan: &CheckedPlan) {
-    let verdicts = judge(plan, Basis::AsRun, results, None);
+    let verdicts = judge(plan, Basis::AsRun, results, &[]);
     for (gate, verdict) in plan.gates.iter().zip(verdicts) {
         if !gate.needs_baseline()
             && let Some(saved) = results

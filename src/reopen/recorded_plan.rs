@@ -32,7 +32,7 @@ fn load(
     access: Access,
 ) -> Result<CheckedPlan, ReopenError> {
     let header = &results.header;
-    if header.plan.is_null() {
+    if header.is_baseline() {
         return Err(ReopenError::NoPlan(results.path.clone()));
     }
     // The recorded plan already has the variables that applied when it ran.

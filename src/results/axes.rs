@@ -14,6 +14,13 @@ pub fn cell_key(axes: &Object) -> String {
         .join(" ")
 }
 
+/// Text that is equal for one cell's counterparts on every endpoint.
+pub fn key_without_endpoint(axes: &Object) -> String {
+    let mut axes = axes.clone();
+    axes.remove("endpoint");
+    cell_key(&axes)
+}
+
 /// The axes that tell `cells` apart.
 pub fn varying_axes<'a>(cells: impl IntoIterator<Item = &'a Object>) -> Vec<String> {
     let cells: Vec<&Object> = cells.into_iter().collect();

@@ -4,14 +4,38 @@
 use super::reader::Results;
 use super::records::{End, Header, Record, Run, ServerInfo};
 
-pub struct Baseline {
+/// Its sittings, end to end.
+pub struct Baseline(Vec<BaselineSitting>);
+
+impl Baseline {
+    pub fn of(sittings: &[Results]) -> Self {
+        Self(sittings.iter().map(BaselineSitting::of).collect())
+    }
+
+    pub fn records(&self) -> Vec<Record<'_>> {
+        let mut records = Vec::new();
+        for sitting in &self.0 {
+            records.push(Record::Header(&sitting.header));
+            records.extend(sitting.runs.iter().map(Record::Run));
+            records.push(Record::End(&sitting.end));
+        }
+        records
+    }
+
+    pub fn to_jsonl(&self) -> String {
+        let line = |record| serde_json::to_string(record).expect("records are plain data") + "\n";
+        self.records().iter().map(line).collect()
+    }
+}
+
+struct BaselineSitting {
     header: Header,
-    pub runs: Vec<Run>,
+    runs: Vec<Run>,
     end: End,
 }
 
-impl Baseline {
-    pub fn of(results: &Results) -> Self {
+impl BaselineSitting {
+    fn of(results: &Results) -> Self {
         let servers = results
             .servers
             .iter()
@@ -39,16 +63,9 @@ impl Baseline {
             end,
         }
     }
-
-    pub fn records(&self) -> Vec<Record<'_>> {
-        let mut records = vec![Record::Header(&self.header)];
-        records.extend(self.runs.iter().map(Record::Run));
-        records.push(Record::End(&self.end));
-        records
-    }
 }
 
-fn without_addresses(info: &ServerInfo) -> ServerInfo {
+pub fn without_addresses(info: &ServerInfo) -> ServerInfo {
     let mut model = info.model.as_str();
     // A model is often named by its path on the server.
     if model.starts_with(['/', '.', '~']) {

@@ -19,6 +19,13 @@ pub struct ReadError {
     cause: ReadErrorCause,
 }
 
+impl ReadError {
+    /// Whether the file is something else altogether, and not damaged results.
+    pub fn is_not_results(&self) -> bool {
+        matches!(self.cause, ReadErrorCause::Empty | ReadErrorCause::NoHeader)
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum ReadErrorCause {
     #[error(transparent)]
@@ -34,6 +41,10 @@ pub enum ReadErrorCause {
     /// Each record is parsed alone, so the parser's own line number is always 1.
     #[error("line {line} is not a record: {}", .error.to_string().replace("line 1 ", ""))]
     NotARecord { line: u64, error: serde_json::Error },
+    #[error(
+        "it is a baseline of several sittings, and this needs one; give the results of one run"
+    )]
+    SeveralSittings,
     #[error("a request is damaged: {0}")]
     DamagedRequest(serde_json::Error),
     #[error("a line is over the limit of 1 GiB")]

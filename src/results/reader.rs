@@ -1,4 +1,4 @@
-//! Reads everything in a results file but its requests.
+//! Everything in one sitting but its requests.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -7,18 +7,16 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
-use serde::Deserialize;
 
 use super::axes::cell_key;
 use super::exit::Exit;
-use super::lines::{LineReader, ReadError, ReadErrorCause, starts_like_request, type_of};
+use super::lines::{ReadError, ReadErrorCause, type_of};
 use super::records::{
-    End, FORMAT, GateVerdict, Header, Run, ServerInfo, ServerRecord, Status, TelemetrySample,
+    End, GateVerdict, Header, Run, ServerInfo, ServerRecord, Status, TelemetrySample,
 };
 use super::requests::RequestsInFile;
+use super::sittings::Sittings;
 use crate::json::{Difference, Object};
-
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// Names one repetition of one cell.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -62,6 +60,8 @@ pub struct Results {
     /// Whether the last whole record lacks its line end.
     pub lacks_line_end: bool,
     pub has_torn_line: bool,
+    /// Its place in a baseline of several sittings, from 1.
+    pub sitting_number: Option<usize>,
     /// Set when its label or file name would not tell it from another in the same report.
     pub is_named_by_path: bool,
     /// How many runs have other figures, now that they have been analysed again, than their records
@@ -81,57 +81,21 @@ impl Results {
         }
     }
 
+    /// A file of one sitting, as every file is but a baseline of several.
     pub fn read(path: &Path) -> Result<Self, ReadError> {
-        let file = File::open(path).map_err(|error| ReadErrorCause::Io(error).in_file(path))?;
-        Self::parse(path, file).map_err(|cause| cause.in_file(path))
-    }
-
-    fn parse(path: &Path, file: File) -> Result<Self, ReadErrorCause> {
-        let mut lines = LineReader::new(file);
-        let mut results: Option<Self> = None;
-        let mut number = 0;
-        let mut offset = 0;
-        while let Some(line) = lines.next()? {
-            number += 1;
-            let record = line
-                .strip_prefix(BYTE_ORDER_MARK)
-                .unwrap_or(line)
-                .trim_ascii();
-            let has_line_end = line.ends_with(b"\n");
-            if results.is_none() && !record.is_empty() {
-                results = Some(Self::new(path, parse_header(record)?));
-            } else if let Some(results) = &mut results {
-                let is_whole_request =
-                    has_line_end && starts_like_request(record) && record.ends_with(b"}");
-                if !record.is_empty()
-                    && !is_whole_request
-                    && let Err(error) = results.add(record, offset)
-                {
-                    if has_line_end {
-                        return Err(ReadErrorCause::NotARecord {
-                            line: number,
-                            error,
-                        });
-                    }
-                    // The writer was stopped in the middle of its last line.
-                    results.has_torn_line = true;
-                    break;
-                }
-            }
-            offset += line.len() as u64;
-            if let Some(results) = &mut results {
-                results.whole_len = offset;
-                results.lacks_line_end = !has_line_end;
-            }
+        let first = Sittings::open(path)?.next();
+        let results = first.unwrap_or_else(|| Err(ReadErrorCause::Empty.in_file(path)))?;
+        if results.sitting_number.is_some() {
+            return Err(ReadErrorCause::SeveralSittings.in_file(path));
         }
-        results.ok_or(ReadErrorCause::Empty)
+        Ok(results)
     }
 
-    fn add(&mut self, record: &[u8], offset: u64) -> serde_json::Result<()> {
-        match &*type_of(record)? {
+    pub(super) fn add(&mut self, kind: &str, record: &[u8], offset: u64) -> serde_json::Result<()> {
+        match kind {
             "header" => {
                 return Err(serde::de::Error::custom(
-                    "it is a second header; results files cannot be joined end to end",
+                    "it is a second header; only baselines can be joined end to end",
                 ));
             }
             "run" => self.add_run(serde_json::from_slice(record)?, offset),
@@ -217,36 +181,39 @@ impl Results {
 
     /// The label, or else the file's name.
     pub fn name(&self) -> String {
-        if self.is_named_by_path {
-            return self.path.display().to_string();
-        }
-        match &self.header.label {
-            Some(label) => label.clone(),
+        let file = match &self.header.label {
+            _ if self.is_named_by_path => self.path.display().to_string(),
+            Some(label) => return label.clone(),
             None => self
                 .path
                 .file_name()
                 .unwrap_or_default()
                 .display()
                 .to_string(),
+        };
+        match self.sitting_number {
+            Some(number) => format!("{file}, sitting {number}"),
+            None => file,
         }
     }
-}
 
-fn parse_header(record: &[u8]) -> Result<Header, ReadErrorCause> {
-    #[derive(Deserialize)]
-    struct Version {
-        format: u32,
+    pub fn has_valid_run(&self) -> bool {
+        self.runs.values().any(|run| run.status == Status::Ok)
     }
-    if !type_of(record).is_ok_and(|kind| kind == "header") {
-        return Err(ReadErrorCause::NoHeader);
+
+    /// Whether both are records of one sitting, as a results file and its baseline are.
+    pub fn is_same_sitting(&self, other: &Self) -> bool {
+        if !self.header.is_of_same_sitting(&other.header) {
+            return false;
+        }
+        // `resume` may have added runs to one of them, or replaced some.
+        let in_both = self
+            .runs
+            .iter()
+            .filter_map(|(key, run)| Some((run, other.runs.get(key)?)));
+        let mut shared = in_both.filter(|(run, other)| run.id == other.id).peekable();
+        shared.peek().is_some() && shared.all(|(run, other)| run.is_same_run(other))
     }
-    // A newer header may not parse as ours, so its version is read alone.
-    let Version { format } =
-        serde_json::from_slice(record).map_err(|_| ReadErrorCause::NoHeader)?;
-    if format > FORMAT {
-        return Err(ReadErrorCause::NewerFormat(format));
-    }
-    serde_json::from_slice(record).map_err(ReadErrorCause::DamagedHeader)
 }
 
 /// A file's end mark, if that is its last line. It reads only the file's tail.

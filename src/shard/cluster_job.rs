@@ -1,6 +1,7 @@
 //! A Kubernetes manifest or a Slurm script that runs a plan.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -10,8 +11,8 @@ use minijinja::value::Serde;
 use serde_json::{Value, json};
 
 use crate::plan::LoadedPlan;
-use crate::results::time_now;
-use crate::secret::CredentialSearch;
+use crate::results::{Baseline, Results, time_now};
+use crate::secret::{CredentialSearch, redact};
 use crate::text::shell_quoted;
 
 const MAX_CONFIG_MAP_BYTES: u64 = 1 << 20;
@@ -59,6 +60,8 @@ pub struct JobSettings<'a> {
     pub shards: u32,
     pub name: Option<&'a str>,
     pub baseline: Option<&'a Path>,
+    /// The baseline's sittings.
+    pub sittings: &'a [Results],
     pub image: Option<&'a str>,
     pub secret: &'a str,
     pub claim: Option<&'a str>,
@@ -150,10 +153,15 @@ fn kubernetes_variables(job: &JobSettings, loaded: &LoadedPlan) -> Result<Value,
 
     let mut config_map = ConfigMap::default();
     for name in shipped {
-        config_map.add(&loaded.folder().join(name), &layout.place(name))?;
+        config_map.add_file(&loaded.folder().join(name), &layout.place(name))?;
     }
     if let Some(baseline) = job.baseline {
-        config_map.add(baseline, Path::new("inferplan-baseline.jsonl"))?;
+        let lines = Baseline::of(job.sittings).to_jsonl();
+        config_map.add(
+            baseline,
+            redact(&lines).as_bytes(),
+            Path::new("inferplan-baseline.jsonl"),
+        )?;
     }
     let key_file = |name: &&Path| {
         let key = name.file_name().map(|name| name.to_string_lossy());
@@ -220,16 +228,26 @@ struct ConfigMap {
 }
 
 impl ConfigMap {
-    fn add(&mut self, path: &Path, place: &Path) -> Result<(), ManifestError> {
-        let unreadable = |cause| ManifestError::Unreadable {
+    fn add_file(&mut self, path: &Path, place: &Path) -> Result<(), ManifestError> {
+        // A file that is too large need not be read to its end.
+        let mut contents = Vec::new();
+        let read = File::open(path).and_then(|file| {
+            file.take(MAX_CONFIG_MAP_BYTES + 1)
+                .read_to_end(&mut contents)
+        });
+        read.map_err(|cause| ManifestError::Unreadable {
             path: path.into(),
             cause,
-        };
-        self.bytes += path.metadata().map_err(unreadable)?.len();
+        })?;
+        self.add(path, &contents, place)
+    }
+
+    fn add(&mut self, source: &Path, contents: &[u8], place: &Path) -> Result<(), ManifestError> {
+        self.bytes += contents.len() as u64;
         if self.bytes > MAX_CONFIG_MAP_BYTES {
-            return Err(ManifestError::TooLarge(path.into()));
+            return Err(ManifestError::TooLarge(source.into()));
         }
-        let contents = BASE64_STANDARD.encode(std::fs::read(path).map_err(unreadable)?);
+        let contents = BASE64_STANDARD.encode(contents);
         let key = format!("file-{}", self.files.len());
         self.files
             .push(json!({ "key": key, "path": place, "base64": contents }));

@@ -10,9 +10,11 @@ const GATE: &str = indoc! {r#"
     [gate.g]
     metric = "output_tps"
     max_regression = "2%"
+    drift = "0%"
     [gate.t]
     metric = "ttft_ms.p50"
-    max_regression = "2%""#};
+    max_regression = "2%"
+    drift = "0%""#};
 
 /// A project whose `0.jsonl` has four repetitions.
 fn measured() -> Project {
@@ -63,8 +65,9 @@ fn compare_gives_each_change_with_its_interval_and_checks_greedy_output() {
         .json()["cells"][0]["changes"]["output_tps"];
     assert!(change["pairs"] == 4, "{change}");
     assert!(number(&change["change"]) == 0.1, "{change}");
+    // The runs give ±1.837%, and an assumed drift of 1% gives ±2.772%.
     assert!(
-        (number(&change["interval"][1]) - 0.118_374).abs() < 1e-5,
+        (number(&change["interval"][1]) - 0.133_255).abs() < 1e-5,
         "{change}"
     );
     project.edit_runs("new.jsonl", "other.jsonl", |run| {

@@ -18,6 +18,7 @@ mod secrets;
 mod server_commands;
 mod shards;
 mod shipped;
+mod sittings;
 mod snapshots;
 mod streams;
 #[path = "../support/mod.rs"]

@@ -8,18 +8,20 @@ use super::regression::Regression;
 use super::unproved::{Unproved, cell_verdict};
 use crate::analysis::agreement::Agreement;
 use crate::analysis::estimate::Estimate;
-use crate::analysis::pairing::{Pairing, PairingError, RunPair};
+use crate::analysis::pairing::{PairedCell, Pairing, PairingError};
 use crate::metric::{Figure, RequestMetric};
 use crate::planner::{GateRule, reaches_its_rate};
-use crate::results::{CellVerdict, Results, Run, Verdict};
+use crate::results::{CellVerdict, Run, Verdict, key_without_endpoint};
 use crate::text::counted;
+
+type Paired<'a> = Result<PairedCell<'a>, Unproved>;
 
 pub struct CellJudge<'a> {
     gate: &'a GateRule,
     /// How many regression judgements the whole plan makes.
     family: usize,
-    pairing: Option<Pairing<'a>>,
-    /// The cells of the endpoint that the gate holds others against, by their keys in `pairing`.
+    pairing: &'a Pairing<'a>,
+    /// The cells of the endpoint that the gate holds others against, by their keys without it.
     references: HashMap<String, &'a PlannedCell<'a>>,
 }
 
@@ -28,25 +30,18 @@ impl<'a> CellJudge<'a> {
         gate: &'a GateRule,
         family: usize,
         cells: &'a [PlannedCell<'a>],
-        results: &'a Results,
-        baseline: Option<&'a Results>,
+        pairing: &'a Pairing<'a>,
     ) -> Self {
-        let mut references = HashMap::new();
-        let pairing = match &gate.against {
-            Some(endpoint) => {
-                let pairing = Pairing::with_endpoint(results, endpoint);
-                for cell in cells.iter().filter(|cell| cell.cell.endpoint == *endpoint) {
-                    references.insert(pairing.key(cell.runs.axes), cell);
-                }
-                Some(pairing)
-            }
-            None => baseline.map(|baseline| Pairing::with_file(baseline, results)),
-        };
+        let references = cells
+            .iter()
+            .filter(|cell| gate.against.as_ref() == Some(&cell.cell.endpoint));
         Self {
             gate,
             family,
             pairing,
-            references,
+            references: references
+                .map(|cell| (key_without_endpoint(cell.runs.axes), cell))
+                .collect(),
         }
     }
 
@@ -56,13 +51,17 @@ impl<'a> CellJudge<'a> {
 
     pub fn verdict(&self, cell: &'a PlannedCell<'a>) -> CellVerdict {
         let axes = cell.runs.axes;
-        let estimate = match self.estimate(cell) {
+        let paired = self.pair(cell);
+        let estimate = match self.estimate(cell, &paired) {
             Ok(estimate) => estimate,
             Err(why) => return cell_verdict(axes, Err(cell.objection.clone().unwrap_or(why))),
         };
-        let regression = self.regression(cell);
+        let regression = self.gate.max_regression.map(|allowed| {
+            let paired = paired.as_ref().map_err(Unproved::clone)?;
+            Regression::new(self.gate, allowed, self.family, cell, paired)
+        });
         let outcomes = [
-            self.prove(cell, &estimate),
+            self.prove(cell, &paired, &estimate),
             judge_limits(self.gate, &estimate),
             match &regression {
                 None => Ok(Verdict::Pass),
@@ -83,7 +82,7 @@ impl<'a> CellJudge<'a> {
         };
         let mut verdict = CellVerdict {
             value: Some(estimate.value).filter(|value| value.is_finite()),
-            change: regression.and_then(|regression| regression.ok()?.change()),
+            change: regression.and_then(|regression| Some(regression.ok()?.change())),
             ..cell_verdict(axes, outcome)
         };
         if has_failed && estimate.unanswered > 0 {
@@ -95,11 +94,11 @@ impl<'a> CellJudge<'a> {
         verdict
     }
 
-    fn estimate(&self, cell: &PlannedCell<'a>) -> Result<Estimate, Unproved> {
+    fn estimate(&self, cell: &PlannedCell<'a>, paired: &Paired) -> Result<Estimate, Unproved> {
         let figure = &self.gate.figure;
         if *figure == Figure::OutputMatch {
             let mut agreement = Agreement::default();
-            agreement.add_pairs(&self.pairs(cell)?);
+            agreement.add_pairs(&paired.as_ref().map_err(Unproved::clone)?.latest().pairs);
             return agreement
                 .share()
                 .map(Estimate::exactly)
@@ -117,43 +116,27 @@ impl<'a> CellJudge<'a> {
         estimate.ok_or_else(|| Unproved::Unknown(figure.clone()))
     }
 
-    fn pairs(&self, cell: &PlannedCell<'a>) -> Result<Vec<RunPair<'a>>, Unproved> {
-        let pairing = self.pairing.as_ref().ok_or(PairingError::NoBaseline)?;
-        let pairs = pairing.pairs(&cell.runs)?;
-        if pairs.iter().all(RunPair::is_one_run) {
-            return Err(PairingError::SameRuns.into());
+    fn pair(&self, cell: &PlannedCell<'a>) -> Paired<'a> {
+        // Pairing takes time, and most gates have no use for it.
+        if self.gate.against.is_none() && !self.gate.needs_baseline() {
+            return Err(PairingError::NoBaseline.into());
         }
-        Ok(pairs)
-    }
-
-    fn regression(&self, cell: &'a PlannedCell<'a>) -> Option<Result<Regression<'_>, Unproved>> {
-        let allowed = self.gate.max_regression?;
-        let base = self
-            .pairing
-            .as_ref()
-            .and_then(|pairing| pairing.base_of(cell.runs.axes));
-        Some(self.pairs(cell).and_then(|pairs| {
-            Ok(Regression {
-                gate: self.gate,
-                allowed,
-                family: self.family,
-                cell,
-                base: base.ok_or(PairingError::NoSuchCell)?,
-                pairs,
-            })
-        }))
+        Ok(self.pairing.pair_to_judge(&cell.runs, &self.gate.figure)?)
     }
 
     /// All that a pass needs besides a figure that is within its limits.
-    fn prove(&self, cell: &PlannedCell, estimate: &Estimate) -> Result<Verdict, Unproved> {
+    fn prove(
+        &self,
+        cell: &PlannedCell,
+        paired: &Paired,
+        estimate: &Estimate,
+    ) -> Result<Verdict, Unproved> {
         let figure = &self.gate.figure;
         cell.check_answers_plan()?;
         if let Some(value) = &self.gate.unmatched {
             return Err(Unproved::UnmatchedValue(value.clone()));
         }
-        if let Some(pairing) = &self.pairing
-            && let Some(reference) = self.references.get(&pairing.key(cell.runs.axes))
-        {
+        if let Some(reference) = self.references.get(&key_without_endpoint(cell.runs.axes)) {
             reference
                 .check_answers_plan()
                 .map_err(|why| Unproved::InReference(Box::new(why)))?;
@@ -167,12 +150,14 @@ impl<'a> CellJudge<'a> {
         if self.part().is_none() {
             cell.check_mix()?;
         }
-        if *figure == Figure::OutputMatch {
+        if *figure == Figure::OutputMatch
+            && let Ok(paired) = paired
+        {
             let needing_partners = cell
                 .runs
                 .valid()
                 .filter(|run| !cell.is_added_for_samples(run));
-            if self.pairs(cell)?.len() < needing_partners.count() {
+            if paired.latest().pairs.len() < needing_partners.count() {
                 return Err(Unproved::UnpairedOutputs);
             }
         }

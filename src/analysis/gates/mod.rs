@@ -21,18 +21,19 @@ use self::coverage::{PlannedCell, planned_cells};
 use self::ladder::Ladder;
 use self::unproved::{Unproved, cell_verdict};
 use super::capacity::ladder_of;
+use super::pairing::Pairing;
 use crate::json::Object;
 use crate::metric::Figure;
 use crate::planner::{CheckedPlan, GateRule};
 use crate::results::{CellVerdict, Exit, GateVerdict, Results, Status, Verdict, cell_key};
 
 /// The verdict of each of the plan's gates, in order. One more follows, named `(plan)`, if cells
-/// that no gate judges do not answer the plan.
+/// that no gate judges do not answer the plan. `baseline` has its sittings, oldest first.
 pub fn judge(
     plan: &CheckedPlan,
     basis: Basis,
     results: &Results,
-    baseline: Option<&Results>,
+    baseline: &[Results],
 ) -> Vec<GateVerdict> {
     let cells = planned_cells(plan, basis, results);
     let judged_by = |gate: &GateRule| -> Vec<&PlannedCell> {
@@ -41,17 +42,20 @@ pub fn judge(
             .filter(|cell| gate.judges(cell.runs.axes))
             .collect()
     };
-    let regression_gates = plan
-        .gates
-        .iter()
-        .filter(|gate| gate.max_regression.is_some());
-    let family = regression_gates.map(|gate| judged_by(gate).len()).sum();
+    let family = plan.regression_checks();
+    let with_baseline = Pairing::with_baseline(baseline, results);
+
     let mut verdicts = Vec::new();
     for gate in &plan.gates {
+        let with_endpoint = gate
+            .against
+            .as_ref()
+            .map(|endpoint| Pairing::with_endpoint(results, endpoint));
+        let pairing = with_endpoint.as_ref().unwrap_or(&with_baseline);
         let cell_verdicts = if gate.figure == Figure::Capacity {
             judge_ladders(gate, &cells)
         } else {
-            let judge = CellJudge::new(gate, family, &cells, results, baseline);
+            let judge = CellJudge::new(gate, family, &cells, pairing);
             judged_by(gate)
                 .into_iter()
                 .map(|cell| judge.verdict(cell))

@@ -3,61 +3,71 @@
 use super::coverage::PlannedCell;
 use super::unproved::Unproved;
 use super::work_done::WorkDone;
-use crate::analysis::cells::CellRuns;
+use crate::analysis::differences::{LossLimit, PairedDifferences, PairedValues};
+use crate::analysis::drift::DriftPrior;
 use crate::analysis::estimate::lag_bounds;
-use crate::analysis::pairing::{RunPair, check_same_slo};
-use crate::analysis::stats::PairedDifferences;
+use crate::analysis::pairing::{PairedCell, RunPair};
+use crate::analysis::pooling;
 use crate::metric::{Better, Figure};
 use crate::planner::GateRule;
 use crate::results::{Bounds, Change, Run, Verdict};
 
 pub struct Regression<'a> {
-    pub gate: &'a GateRule,
-    /// The loss that the gate allows, as a share of the baseline.
-    pub allowed: f64,
-    /// How many regression judgements the whole plan makes.
-    pub family: usize,
-    pub cell: &'a PlannedCell<'a>,
-    pub base: &'a CellRuns<'a>,
-    pub pairs: Vec<RunPair<'a>>,
+    gate: &'a GateRule,
+    limit: LossLimit,
+    cell: &'a PlannedCell<'a>,
+    paired: &'a PairedCell<'a>,
+    differences: PairedDifferences,
 }
 
-impl Regression<'_> {
+impl<'a> Regression<'a> {
+    /// `family` is how many regression judgements the whole plan makes.
+    pub fn new(
+        gate: &'a GateRule,
+        allowed: f64,
+        family: usize,
+        cell: &'a PlannedCell<'a>,
+        paired: &'a PairedCell<'a>,
+    ) -> Result<Self, Unproved> {
+        let differences =
+            PairedDifferences::of_figure(paired, &gate.figure, gate.part.as_deref(), gate.drift);
+        Ok(Self {
+            gate,
+            limit: LossLimit {
+                better: gate.figure.better(),
+                allowed,
+                family,
+            },
+            cell,
+            paired,
+            differences: differences.ok_or(Unproved::UnknownInBaseline)?,
+        })
+    }
+
     fn part(&self) -> Option<&str> {
         self.gate.part.as_deref()
     }
 
-    fn differences(&self) -> Result<PairedDifferences, Unproved> {
-        check_same_slo(&self.pairs, &self.gate.figure)?;
-        PairedDifferences::of_figure(&self.pairs, &self.gate.figure, self.part())
-            .ok_or(Unproved::UnknownInBaseline)
-    }
-
-    pub fn change(&self) -> Option<Change> {
-        Some(self.differences().ok()?.change())
+    pub fn change(&self) -> Change {
+        self.differences.change_under(self.limit)
     }
 
     pub fn judge(&self) -> Result<Verdict, Unproved> {
-        let differences = self.differences()?;
-        let verdict = self.verdict_of(&differences)?;
+        let verdict = self.differences.judge(self.limit)?;
         self.check_lag(verdict)?;
         if verdict == Verdict::Pass {
-            self.check_unpaired_runs(differences.change())?;
+            self.check_unpaired_runs()?;
             if self.gate.figure.definition().is_speed() {
                 let work = WorkDone {
-                    pairs: &self.pairs,
+                    paired: self.paired,
                     new: &self.cell.runs,
-                    family: self.family,
+                    family: self.limit.family,
                 };
-                work.check_no_less(self.part(), self.allowed)?;
+                work.check_no_less(self.part(), self.limit.allowed)?;
             }
             self.check_pooled_percentile()?;
         }
         Ok(verdict)
-    }
-
-    fn verdict_of(&self, differences: &PairedDifferences) -> Result<Verdict, Unproved> {
-        Ok(differences.judge(self.gate.figure.better(), self.allowed, self.family)?)
     }
 
     /// The verdict must stand even if all of the client's lag, on both sides, worked in its favour.
@@ -69,13 +79,20 @@ impl Regression<'_> {
             let base: Bounds = bounds(pair.base)?;
             let new = bounds(pair.new)?;
             Some(if lowers_new {
-                (base.high, new.low)
+                PairedValues {
+                    base: base.high,
+                    new: new.low,
+                }
             } else {
-                (base.low, new.high)
+                PairedValues {
+                    base: base.low,
+                    new: new.high,
+                }
             })
         };
-        let moved: Vec<(f64, f64)> = self.pairs.iter().filter_map(least_favourable).collect();
-        match PairedDifferences::new(&moved).map(|moved| self.verdict_of(&moved)) {
+        let prior = DriftPrior::new(&self.gate.figure, self.gate.drift);
+        let moved = PairedDifferences::new(self.paired, Some(prior), least_favourable);
+        match moved.map(|moved| moved.judge(self.limit)) {
             Some(Ok(same)) if same == verdict => Ok(()),
             _ => Err(Unproved::ClientLagDecides),
         }
@@ -84,7 +101,8 @@ impl Regression<'_> {
     /// A run with no partner has other prompts than any in the baseline, so it cannot be in the
     /// interval. It is not dropped either: with it, the mean must still be within the limit. Runs
     /// that were added only for a percentile's samples need no partner.
-    fn check_unpaired_runs(&self, paired: Change) -> Result<(), Unproved> {
+    fn check_unpaired_runs(&self) -> Result<(), Unproved> {
+        let paired = self.differences.change();
         let figure = &self.gate.figure;
         let runs = self.cell.runs.valid().filter(|run| {
             !self.cell.is_added_for_samples(run) && run.metrics_of(self.part()).is_some()
@@ -116,11 +134,17 @@ impl Regression<'_> {
             return Ok(());
         }
         let new = self.cell.runs.estimate(figure, self.part());
-        let Some((base, new)) = self.base.estimate(figure, self.part()).zip(new) else {
+        let base_runs: Vec<&Run> = self
+            .paired
+            .sittings
+            .iter()
+            .flat_map(|sitting| sitting.cell.valid())
+            .collect();
+        let Some((base, new)) = pooling::estimate(&base_runs, figure, self.part()).zip(new) else {
             return Ok(());
         };
         let is_all_paired =
-            new.unanswered == 0 && self.cell.runs.valid().count() == self.pairs.len();
+            new.unanswered == 0 && self.cell.runs.valid().count() == self.paired.new_runs().count();
         if is_all_paired || (new.value.is_finite() && self.is_allowed(base.value, new.value)) {
             return Ok(());
         }
@@ -132,10 +156,11 @@ impl Regression<'_> {
     }
 
     fn is_allowed(&self, base: f64, new: f64) -> bool {
-        if self.gate.figure.better() == Better::Higher {
-            new >= base * (1.0 - self.allowed)
+        let allowed = self.limit.allowed;
+        if self.limit.better == Better::Higher {
+            new >= base * (1.0 - allowed)
         } else {
-            new <= base * (1.0 + self.allowed)
+            new <= base * (1.0 + allowed)
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 
+use crate::analysis::differences::Undecided;
 use crate::analysis::pairing::PairingError;
-use crate::analysis::stats::Undecided;
 use crate::json::{Difference, Object};
 use crate::metric::Figure;
 use crate::planner::WorkDifference;

@@ -6,8 +6,9 @@
 
 use super::unproved::Unproved;
 use crate::analysis::cells::CellRuns;
-use crate::analysis::pairing::RunPair;
-use crate::analysis::stats::{PairedDifferences, is_surely_lower};
+use crate::analysis::differences::{PairedDifferences, PairedValues};
+use crate::analysis::pairing::PairedCell;
+use crate::analysis::stats::is_surely_lower;
 use crate::metric::{Figure, RequestMetric, RunMetric, Statistic};
 use crate::results::{Run, ValueCount};
 
@@ -17,7 +18,7 @@ const MIN_COUNT_DEVIATIONS: f64 = 3.0;
 const MIN_SHARE_OF_ALLOWANCE: f64 = 0.25;
 
 pub struct WorkDone<'a> {
-    pub pairs: &'a [RunPair<'a>],
+    pub paired: &'a PairedCell<'a>,
     pub new: &'a CellRuns<'a>,
     /// How many such checks the whole plan makes. Any one of them can withhold a pass.
     pub family: usize,
@@ -43,17 +44,16 @@ impl WorkDone<'_> {
     }
 
     fn base_runs(&self) -> impl Iterator<Item = &Run> {
-        self.pairs.iter().map(|pair| pair.base)
+        self.paired.pairs().map(|pair| pair.base)
     }
 
     fn share_has_risen(&self, metric: RunMetric, part: Option<&str>) -> bool {
-        let shares = self.pairs.iter().map(|pair| {
-            (
-                share_in(pair.base, metric, part),
-                share_in(pair.new, metric, part),
-            )
+        let differences = PairedDifferences::new(self.paired, None, |pair| {
+            Some(PairedValues {
+                base: share_in(pair.base, metric, part),
+                new: share_in(pair.new, metric, part),
+            })
         });
-        let differences = PairedDifferences::new(&shares.collect::<Vec<_>>());
         differences.and_then(|shares| shares.sure_change(self.family)) > Some(0.0)
     }
 
@@ -70,12 +70,12 @@ impl WorkDone<'_> {
     /// The share by which replies are shorter, if they are beyond doubt.
     fn shortening(&self, part: Option<&str>) -> Option<f64> {
         let length = RequestMetric::OutputTokens.at(Statistic::Mean);
-        let lengths = PairedDifferences::of_figure(self.pairs, &length, part)?;
+        let lengths = PairedDifferences::of_figure(self.paired, &length, part, None)?;
         let is_steady = lengths
             .sure_change(self.family)
             .is_some_and(|change| change < 0.0);
         let base = lengths_in(self.base_runs(), part);
-        let new = lengths_in(self.pairs.iter().map(|pair| pair.new), part);
+        let new = lengths_in(self.paired.new_runs(), part);
         let is_shorter = is_steady || is_surely_lower(&new, &base, self.family);
         Some(-lengths.change().change?).filter(|_| is_shorter)
     }

@@ -53,7 +53,7 @@ fn gate_verdict(gate: &str, new: &[Run], baseline: Option<&[Run]>) -> GateVerdic
         &plan_with(&bench, gate),
         Basis::AsRun,
         &results(new),
-        baseline.as_ref(),
+        baseline.as_slice(),
     )
     .remove(0)
 }
@@ -160,7 +160,7 @@ fn a_gate_judges_only_its_cells_and_its_part_and_takes_the_worst() {
     assert_eq!(status_of("where.concurrency = 8"), Fail);
 }
 
-const REGRESSION: &str = "metric = 'output_tps'\nmax_regression = '5%'";
+const REGRESSION: &str = "metric = 'output_tps'\nmax_regression = '5%'\ndrift = 0";
 
 fn after_change(values: &[f64]) -> CellVerdict {
     verdict_against(
@@ -193,7 +193,7 @@ fn a_rise_is_the_regression_where_lower_is_better() {
     let status_at =
         |watts| verdict_against(gate, &runs("gpu_power_w", &[watts, watts]), &baseline).status;
     assert_eq!(status_at(50.0), Pass);
-    assert_eq!(status_at(106.0), Fail);
+    assert_eq!(status_at(108.0), Fail);
 }
 
 #[test]
@@ -240,7 +240,12 @@ fn an_endpoint_of_the_same_file_can_be_the_baseline() {
         run.cell.insert("endpoint".into(), json!("old"));
     }
     both.extend(runs("output_tps", &[80.0, 80.0]));
-    let cells = gate_verdict(&format!("{REGRESSION}\nagainst = 'old'"), &both, None).cells;
+    let cells = gate_verdict(
+        &REGRESSION.replace("drift = 0", "against = 'old'"),
+        &both,
+        None,
+    )
+    .cells;
     assert_eq!(cells.len(), 1);
     assert_eq!(cells[0].status, Fail);
     assert_eq!(cells[0].change.unwrap().change, Some(-0.2));

@@ -72,14 +72,19 @@ pub fn first_verdict(
     results: &Results,
     baseline: Option<&Results>,
 ) -> CellVerdict {
-    judge(plan, Basis::AsRun, results, baseline)
-        .remove(0)
-        .cells
-        .remove(0)
+    judge(
+        plan,
+        Basis::AsRun,
+        results,
+        baseline.map_or(&[], std::slice::from_ref),
+    )
+    .remove(0)
+    .cells
+    .remove(0)
 }
 
 /// What `gate --plan` would exit with.
 pub fn exit_under(plan: &CheckedPlan, mut results: Results) -> Exit {
-    results.gates = judge(plan, Basis::PlanFile(&InputHashes::new()), &results, None);
+    results.gates = judge(plan, Basis::PlanFile(&InputHashes::new()), &results, &[]);
     exit_of(&results)
 }

@@ -141,7 +141,7 @@ fn write_file(plan: &CheckedPlan, runs: &[Vec<Request>], shard: Option<Shard>, p
         let run = recorder.analyse(observed).unwrap();
         recorder.add_run(run).unwrap();
     }
-    recorder.conclude(plan, None, None).unwrap();
+    recorder.conclude(plan, &[], None).unwrap();
 }
 
 fn config(cases: u32) -> ProptestConfig {
@@ -201,7 +201,7 @@ proptest! {
         let plan = plan_with(&benches, &format!("where.bench = '{gated}'\n{gate}"));
         let runs = perform(&plan, &timings, wrong_run);
         let mut whole = results_of(runs.clone());
-        whole.gates = judge(&plan, Basis::AsRun, &whole, None);
+        whole.gates = judge(&plan, Basis::AsRun, &whole, &[]);
         prop_assert_eq!(whole.gates.len(), 1, "the whole file answers the plan");
         for removed in &runs {
             let groups: [&dyn Fn(&Run) -> bool; 3] = [
@@ -230,7 +230,7 @@ proptest! {
         let whole = Results::read(&path("whole")).unwrap();
 
         let mut writer = Writer::create(&path("baseline")).unwrap();
-        for record in Baseline::of(&whole).records() {
+        for record in Baseline::of(std::slice::from_ref(&whole)).records() {
             writer.write(record).unwrap();
         }
 
@@ -240,7 +240,7 @@ proptest! {
             write_file(&plan, &runs, Some(shard), file);
         }
         let mut merged = Shards::open(&shards).unwrap().merge_into(&path("merged")).unwrap();
-        merged.conclude(&plan, None, None).unwrap();
+        merged.conclude(&plan, &[], None).unwrap();
 
         let outcome = |results: Results| -> (Verdict, Option<f64>, Exit) {
             let verdict = first_verdict(&plan, &results, None);

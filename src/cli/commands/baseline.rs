@@ -2,30 +2,34 @@
 
 use std::path::PathBuf;
 
+use crate::cli::arguments::open_baseline;
 use crate::cli::error::CliError;
 use crate::cli::output::{print_result, say};
-use crate::reopen;
-use crate::results::{Baseline, Exit, Status, Writer};
+use crate::results::{Baseline, Exit, Writer};
 use crate::text::counted;
 
 /// Write a small baseline to commit: valid runs and hashes, with no timelines, addresses or paths
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  inferplan baseline new.jsonl > baselines/plan.jsonl")]
+#[command(
+    after_help = "Examples:\n  inferplan baseline new.jsonl > baselines/plan.jsonl\n  inferplan baseline monday.jsonl tuesday.jsonl wednesday.jsonl > baselines/plan.jsonl"
+)]
 pub struct BaselineArgs {
-    /// The results to take it from
-    file: PathBuf,
+    /// Results, baselines, or folders of them. Three sittings or more let a gate measure the drift between them
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// Where it goes. Never an existing file [default: standard output]
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
 }
 
 pub fn main(args: BaselineArgs) -> Result<Exit, CliError> {
-    let results = reopen::open_whole(&args.file)?;
-    let baseline = Baseline::of(&results);
-    if !baseline.runs.iter().any(|run| run.status == Status::Ok) {
-        return Err(CliError::NoValidRun(args.file));
+    let sittings = open_baseline(&args.files)?;
+    if let Some(empty) = sittings.iter().find(|sitting| !sitting.has_valid_run()) {
+        return Err(CliError::NoValidRun(empty.path.clone()));
     }
-    let left_out = results.runs.len() - baseline.runs.len();
+    let baseline = Baseline::of(&sittings);
+    let runs = sittings.iter().flat_map(|sitting| sitting.runs.values());
+    let left_out = runs.filter(|run| !run.status.is_settled()).count();
     if left_out > 0 {
         say(&format!(
             "note: left out {} that measured nothing valid",
@@ -33,12 +37,7 @@ pub fn main(args: BaselineArgs) -> Result<Exit, CliError> {
         ));
     }
     let Some(path) = args.out else {
-        let lines: String = baseline
-            .records()
-            .iter()
-            .map(|record| format!("{}\n", serde_json::json!(record)))
-            .collect();
-        return print_result(&lines);
+        return print_result(&baseline.to_jsonl());
     };
     let mut writer = Writer::create(&path)?;
     for record in baseline.records() {

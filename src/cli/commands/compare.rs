@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use crate::analysis::{CellRuns, Comparison, Pairing, by_cell};
+use crate::analysis::{CellRuns, Comparison};
+use crate::cli::arguments::{open_baseline, parse_figures};
 use crate::cli::error::CliError;
 use crate::cli::output::print_result;
-use crate::metric::Figure;
 use crate::reopen;
 use crate::report::{DocumentFormat, comparison_document, figures_to_compare};
-use crate::results::Exit;
+use crate::results::{Exit, Results};
 
 /// Give each metric's change between two results files, with a 95% interval
 #[derive(clap::Args)]
@@ -17,7 +17,7 @@ use crate::results::Exit;
                   ttft_ms.p95,output_tps"
 )]
 pub struct CompareArgs {
-    /// The results to compare against
+    /// The results or baseline to compare against, or a folder of them
     base: PathBuf,
     /// The new results
     new: PathBuf,
@@ -30,40 +30,26 @@ pub struct CompareArgs {
 }
 
 pub fn main(args: CompareArgs) -> Result<Exit, CliError> {
-    let mut chosen: Vec<Figure> = Vec::new();
-    for name in args.metric {
-        chosen.push(
-            name.parse()
-                .map_err(|advice| CliError::UnknownMetric(name, advice))?,
-        );
-    }
-    let mut base = reopen::open_whole(&args.base)?;
+    let chosen = parse_figures(args.metric)?;
+    let mut base = open_baseline(&[args.base])?;
     let mut new = reopen::open_whole(&args.new)?;
-    if base.name() == new.name() {
+    if let [base] = &mut base[..]
+        && base.name() == new.name()
+    {
         base.is_named_by_path = true;
         new.is_named_by_path = true;
     }
-    let figures = |cell: &CellRuns| {
-        if !chosen.is_empty() {
-            chosen.clone()
-        } else if args.format == DocumentFormat::Json {
-            cell.valid()
-                .next()
-                .map(|run| run.metrics.figures())
-                .unwrap_or_default()
-        } else {
-            figures_to_compare(&new, cell)
-        }
+    let figures = |cell: &CellRuns| match args.format {
+        _ if !chosen.is_empty() => chosen.clone(),
+        DocumentFormat::Json => cell
+            .valid()
+            .next()
+            .map(|run| run.metrics.figures())
+            .unwrap_or_default(),
+        DocumentFormat::Text | DocumentFormat::Markdown => figures_to_compare(&new, cell),
     };
-    let cells: Vec<CellRuns> = by_cell(&new).into_values().collect();
-    let comparison = Comparison::new(
-        base.name(),
-        new.name(),
-        &Pairing::with_file(&base, &new),
-        &cells,
-        figures,
-    );
-    let is_simulated = base.is_simulated() || new.is_simulated();
+    let comparison = Comparison::with_baseline(&base, &new, figures);
+    let is_simulated = base.iter().any(Results::is_simulated) || new.is_simulated();
     print_result(&args.format.render(&comparison, || {
         comparison_document(&comparison, is_simulated)
     }))?;

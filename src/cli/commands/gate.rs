@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::analysis::{Basis, exit_of, judge};
-use crate::cli::arguments::{SetArgs, load_plan, open_baseline};
+use crate::cli::arguments::{BaselineArg, SetArgs, load_plan};
 use crate::cli::error::CliError;
 use crate::cli::output::{print_beside_verdict, say};
 use crate::plan::Access;
@@ -23,9 +23,8 @@ pub struct GateArgs {
     /// Judge by this plan: its gates, and all of its cells and work [default: the plan inside the file]
     #[arg(long)]
     plan: Option<PathBuf>,
-    /// The results that `max_regression` gates compare with
-    #[arg(long, value_name = "FILE")]
-    baseline: Option<PathBuf>,
+    #[command(flatten)]
+    baseline: BaselineArg,
     /// How to print it
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -35,7 +34,7 @@ pub struct GateArgs {
 
 pub fn main(args: GateArgs) -> Result<Exit, CliError> {
     let mut results = reopen::open_whole(&args.file)?;
-    let baseline = open_baseline(args.baseline.as_deref())?;
+    let baseline = args.baseline.open()?;
     let plan = match &args.plan {
         Some(path) => load_plan(path, &args.sets.all, &Selection::default(), Access::Offline)?,
         None => reopen::load_recorded_plan(&results, &args.sets.all)?,
@@ -57,7 +56,7 @@ pub fn main(args: GateArgs) -> Result<Exit, CliError> {
         (None, false) => Basis::Overridden(&inputs),
         (None, true) => Basis::AsRun,
     };
-    results.gates = judge(&plan, basis, &results, baseline.as_ref());
+    results.gates = judge(&plan, basis, &results, &baseline);
     let exit = exit_of(&results);
     results.set_exit(exit);
     print_beside_verdict(&report::render(args.format, &[results])?);

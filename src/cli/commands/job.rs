@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::cli::arguments::{SetArgs, load_plan, open_baseline};
+use crate::cli::arguments::{BaselineArg, SetArgs, load_plan};
 use crate::cli::error::CliError;
 use crate::cli::output::print_result;
 use crate::plan::Access;
@@ -37,9 +37,8 @@ pub struct JobArgs {
     /// one]
     #[arg(long)]
     claim: Option<String>,
-    /// The results that `max_regression` gates compare with
-    #[arg(long, value_name = "FILE")]
-    baseline: Option<PathBuf>,
+    #[command(flatten)]
+    baseline: BaselineArg,
     #[command(flatten)]
     sets: SetArgs,
 }
@@ -54,15 +53,15 @@ pub fn main(args: JobArgs) -> Result<Exit, CliError> {
     if args.shards > 1 {
         plan.check_shardable()?;
     }
-    // A baseline that cannot be read should show now, and not in the cluster.
-    open_baseline(args.baseline.as_deref())?;
+    let sittings = args.baseline.open()?;
     let job = JobSettings {
         cluster: args.scheduler,
         plan_path: &args.plan,
         sets: &args.sets.all,
         shards: args.shards,
         name: args.name.as_deref(),
-        baseline: args.baseline.as_deref(),
+        baseline: args.baseline.path.as_deref(),
+        sittings: &sittings,
         image: args.image.as_deref(),
         secret: &args.secret,
         claim: args.claim.as_deref(),

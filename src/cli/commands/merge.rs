@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::cli::arguments::open_baseline;
+use crate::cli::arguments::BaselineArg;
 use crate::cli::error::CliError;
 use crate::cli::output::say;
 use crate::cli::perform::conclude;
@@ -21,9 +21,8 @@ pub struct MergeArgs {
     /// Where the merged results go. Never an existing file
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// The results that `max_regression` gates compare with
-    #[arg(long, value_name = "FILE")]
-    baseline: Option<PathBuf>,
+    #[command(flatten)]
+    baseline: BaselineArg,
     /// Wait up to this long for every shard to end, or for one to fail
     #[arg(long, value_name = "TIME")]
     wait: Option<HumanDuration>,
@@ -34,12 +33,12 @@ pub fn main(args: MergeArgs) -> Result<Exit, CliError> {
         wait_for_ends(&args.files, timeout.0);
     }
     let shards = Shards::open(&args.files)?;
-    let baseline = open_baseline(args.baseline.as_deref())?;
+    let baseline = args.baseline.open()?;
     let plan = reopen::load_recorded_plan(shards.leader(), &[])?;
     plan.check_can_judge()?;
     let recorder = shards.merge_into(&args.out)?;
     let failure = shards.failure();
-    let exit = conclude(&plan, recorder, baseline.as_ref(), failure.as_ref());
+    let exit = conclude(&plan, recorder, &baseline, failure.as_ref());
     if let Some(why) = failure.and_then(|failure| failure.stopped) {
         say(&format!("error: {why}"));
     }

@@ -21,8 +21,8 @@ pub struct PlanCommandArgs {
     /// Say what has changed since another plan file, or since a git revision of this one
     #[arg(long, value_name = "OLD")]
     diff: Option<String>,
-    /// Estimate the wall time from these results
-    #[arg(long, value_name = "FILE")]
+    /// Estimate the wall time from this baseline, and check that its drift lets each gate pass
+    #[arg(long, value_name = "FILE|FOLDER")]
     baseline: Option<PathBuf>,
     /// How to print it
     #[arg(long, value_enum, default_value_t)]
@@ -44,7 +44,7 @@ pub fn main(args: PlanCommandArgs) -> Result<Exit, CliError> {
             &earlier.new_inputs,
         ));
     }
-    let baseline = open_baseline(args.baseline.as_deref())?;
-    let review = PlanReview::new(&plan, diff, baseline.as_ref());
+    let baseline = open_baseline(args.baseline.as_slice())?;
+    let review = PlanReview::new(&plan, diff, &baseline);
     print_result(&args.format.render(&review, || review.document()))
 }

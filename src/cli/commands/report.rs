@@ -25,11 +25,12 @@ pub struct ReportArgs {
 }
 
 pub fn main(args: ReportArgs) -> Result<Exit, CliError> {
-    let mut files: Vec<Results> = args
-        .files
-        .iter()
-        .map(|path| reopen::open(path))
-        .try_collect()?;
+    let mut files = Vec::new();
+    for path in &args.files {
+        for sitting in reopen::open_sittings(path)? {
+            files.push(sitting?);
+        }
+    }
     // Charts tell files apart by name.
     if !files.iter().map(Results::name).all_unique() {
         for file in &mut files {

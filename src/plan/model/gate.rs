@@ -25,6 +25,8 @@ pub struct Gate {
     pub max: Option<Bound>,
     /// The most it may be worse than in `--baseline`.
     pub max_regression: Option<Percent>,
+    /// The standard deviation between sittings, if it is known. Default: measured from a baseline of three or more sittings, and otherwise assumed to be at least 1%.
+    pub drift: Option<Percent>,
     /// For `max_regression`: an endpoint of this plan that the others are held against, in place of `--baseline`.
     pub against: Option<String>,
 }

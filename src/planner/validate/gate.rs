@@ -33,6 +33,18 @@ fn check_rule(check: &mut TableCheck, gate: &Gate) -> Option<Figure> {
     if gate.min.is_none() && gate.max.is_none() && gate.max_regression.is_none() {
         check.report("", "a gate needs `min`, `max` or `max_regression`");
     }
+    if gate.drift.is_some() {
+        check.require(
+            gate.max_regression.is_some(),
+            "drift",
+            "`drift` needs `max_regression`",
+        );
+        check.require(
+            gate.against.is_none(),
+            "drift",
+            "with `against`, both sides share one sitting, so there is no drift; remove `drift`",
+        );
+    }
     check.names("against", "endpoint", &gate.against);
     if gate
         .part

@@ -15,10 +15,18 @@ use self::blocks::{escape, render_document};
 use self::chart::Chart;
 use super::document::{Block, Document};
 use super::sections;
-use crate::analysis::{CellRuns, Comparison, Pairing, by_cell};
+use crate::analysis::{CellRuns, Comparison};
 use crate::results::{ReadError, Results};
 
-pub fn render(files: &[Results]) -> Result<String, ReadError> {
+/// A baseline of several sittings is drawn as its latest, and compared as a whole.
+pub fn render(sittings: &[Results]) -> Result<String, ReadError> {
+    let by_file = sittings
+        .chunk_by(|_, next| next.sitting_number > Some(1))
+        .collect_vec();
+    let files = &by_file
+        .iter()
+        .filter_map(|sittings| sittings.last())
+        .collect_vec();
     let mut page = Page {
         files,
         html: String::new(),
@@ -40,21 +48,21 @@ pub fn render(files: &[Results]) -> Result<String, ReadError> {
         }
     }
     for new in files.iter().skip(1) {
-        page.add_comparison(&files[0], new);
+        page.add_comparison(by_file[0], new);
     }
     for file in files {
         page.add_for(file, |document| sections::add_provenance(file, document));
     }
     Ok(format!(
         include_str!("page.html"),
-        title = escape(&files.iter().map(Results::name).join(" and ")),
+        title = escape(&files.iter().map(|file| file.name()).join(" and ")),
         style = include_str!("page.css"),
         body = page.html,
     ))
 }
 
 struct Page<'a> {
-    files: &'a [Results],
+    files: &'a [&'a Results],
     html: String,
 }
 
@@ -99,7 +107,11 @@ impl Page<'_> {
 
     fn add_benches(&mut self) -> Result<(), ReadError> {
         let files = self.files;
-        let benches_by_file = files.iter().map(sections::cells_by_bench).collect_vec();
+        let benches_by_file = files
+            .iter()
+            .copied()
+            .map(sections::cells_by_bench)
+            .collect_vec();
         let names: IndexSet<&str> = benches_by_file
             .iter()
             .flat_map(|benches| benches.keys().copied())
@@ -122,16 +134,9 @@ impl Page<'_> {
         Ok(())
     }
 
-    fn add_comparison(&mut self, base: &Results, new: &Results) {
-        let cells = by_cell(new).into_values().collect_vec();
+    fn add_comparison(&mut self, base: &[Results], new: &Results) {
         let figures = |cell: &CellRuns| sections::figures_to_compare(new, cell);
-        let comparison = Comparison::new(
-            base.name(),
-            new.name(),
-            &Pairing::with_file(base, new),
-            &cells,
-            figures,
-        );
+        let comparison = Comparison::with_baseline(base, new, figures);
         self.add(|document| sections::add_comparison(&comparison, document));
     }
 }

@@ -2,30 +2,14 @@
 
 use indexmap::IndexSet;
 
+use super::change::{describe_drift, describe_interval, signed_percent};
 use super::columns::{axis_values, figures_to_compare};
 use super::overview::SIMULATED;
-use crate::analysis::{Agreement, CellRuns, Comparison, Pairing, by_cell};
+use crate::analysis::{Agreement, CellRuns, Comparison, OneSided};
 use crate::metric::{Better, Figure};
 use crate::report::document::{Document, Table, Tone};
 use crate::results::{Change, Results, describe_cell, varying_axes};
 use crate::text::counted;
-
-fn percent(share: f64) -> String {
-    format!("{:+.1}%", share * 100.0)
-}
-
-fn describe_interval(change: &Change) -> Option<String> {
-    let [low, high] = change.interval?;
-    Some(format!("{} to {}", percent(low), percent(high)))
-}
-
-pub fn describe_change(change: &Change) -> String {
-    let size = change.change.map_or("up from 0".into(), percent);
-    match describe_interval(change) {
-        Some(interval) => format!("{size} (95% interval {interval})"),
-        None => size,
-    }
-}
 
 /// Empty unless the interval leaves out zero.
 fn better_or_worse(figure: &Figure, change: &Change) -> &'static str {
@@ -67,9 +51,13 @@ pub fn add_comparison(comparison: &Comparison, document: &mut Document) {
         document.table(table);
         document.line(
             Tone::Quiet,
-            "Figures are means of paired runs. By chance alone, one interval in twenty leaves out \
-             zero.",
+            "Figures are means of paired runs. By chance alone, one interval in twenty leaves out zero.",
         );
+    }
+    let changes = comparison.cells.iter().flat_map(|cell| &cell.changes);
+    let of_speed = changes.filter(|(figure, _)| figure.definition().drifts());
+    if let Some(drift) = describe_drift(&of_speed.map(|(_, change)| change).collect::<Vec<_>>()) {
+        document.line(Tone::Quiet, drift);
     }
     document.list(comparison.cells.iter().filter_map(|cell| {
         let why = cell.refused.as_ref()?;
@@ -115,11 +103,24 @@ fn change_table(comparison: &Comparison, axes: &[String]) -> Table {
                 figure.to_string(),
                 figure.format(change.base),
                 figure.format(change.new),
-                change.change.map_or("-".into(), percent),
+                change.change.map_or("-".into(), signed_percent),
                 describe_interval(change).unwrap_or("-".into()),
                 change.pairs.to_string(),
                 better_or_worse(figure, change).into(),
             ]);
+            rows.push(row);
+        }
+        for (figure, OneSided { base, new }) in &cell.one_sided {
+            let value =
+                |value: &Option<f64>| value.map_or("-".into(), |value| figure.format(value));
+            let side = if base.is_some() {
+                "only in base"
+            } else {
+                "only in new"
+            };
+            let mut row = axis_values(&cell.cell, axes);
+            row.extend([figure.to_string(), value(base), value(new)]);
+            row.extend(["-", "-", "0", side].map(String::from));
             rows.push(row);
         }
     }
@@ -155,30 +156,11 @@ pub fn add_endpoint_comparisons(results: &Results, document: &mut Document) {
         .values()
         .map(|run| run.axis("endpoint"))
         .collect();
-    if endpoints.len() < 2 {
-        return;
-    }
-    let base = endpoints[0];
-    let pairing = Pairing::with_endpoint(results, base);
-    let cells = by_cell(results);
     for other in endpoints.iter().skip(1) {
-        let shared: Vec<CellRuns> = cells
-            .values()
-            .filter(|cell| cell.name("endpoint") == *other && pairing.has(cell.axes))
-            .cloned()
-            .collect();
-        if shared.is_empty() {
-            continue;
-        }
         let figures = |cell: &CellRuns| figures_to_compare(results, cell);
-        let mut comparison = Comparison::new(
-            format!("endpoint {base}"),
-            format!("endpoint {other}"),
-            &pairing,
-            &shared,
-            figures,
-        );
-        comparison.only_in_base.clear();
-        add_comparison(&comparison, document);
+        let comparison = Comparison::of_endpoints(results, endpoints[0], other, figures);
+        if !comparison.cells.is_empty() {
+            add_comparison(&comparison, document);
+        }
     }
 }

@@ -4,9 +4,12 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 
-use super::comparison::describe_change;
+use super::change::{describe_change, describe_drift, describe_range, describe_step};
+use crate::metric::Unit;
 use crate::report::document::{Document, Tone};
-use crate::results::{CellVerdict, GateVerdict, Results, Verdict, describe_cell, varying_axes};
+use crate::results::{
+    CellVerdict, Change, GateVerdict, Results, Verdict, describe_cell, varying_axes,
+};
 use crate::text::counted;
 
 pub fn add_gates(results: &Results, document: &mut Document) {
@@ -25,19 +28,17 @@ fn add_gate(gate: &GateVerdict, document: &mut Document) {
         Verdict::Inconclusive => Tone::Doubtful,
         Verdict::Fail => Tone::Bad,
     };
+    let axes = varying_axes(gate.cells.iter().map(|cell| &cell.cell));
+    let figures = worst_change(gate, &axes).unwrap_or_else(|| range_of_values(gate));
     let status = gate.status.to_string().to_uppercase();
     document.line(
         tone,
         format!(
-            "{status}  {}: {} {} ({})",
-            gate.name,
-            gate.metric,
-            gate.rule,
-            range_of_values(gate)
+            "{status}  {}: {} {} ({figures})",
+            gate.name, gate.metric, gate.rule
         ),
     );
 
-    let axes = varying_axes(gate.cells.iter().map(|cell| &cell.cell));
     let (passed, others): (Vec<_>, Vec<_>) = gate
         .cells
         .iter()
@@ -59,6 +60,51 @@ fn add_gate(gate: &GateVerdict, document: &mut Document) {
     if let Some(note) = passed.iter().find_map(|cell| cell.note.as_ref()) {
         document.line(Tone::Quiet, format!("  note: {note}"));
     }
+    if let Some(evidence) = describe_evidence(gate) {
+        document.line(Tone::Quiet, format!("  {evidence}"));
+    }
+}
+
+/// The change in the cell with the worst verdict, and among those the greatest loss.
+fn worst_change(gate: &GateVerdict, axes: &[String]) -> Option<String> {
+    let better = gate.figure()?.better();
+    let loss = |change: &Change| better.loss(change.change.unwrap_or(change.new));
+    let changed = gate
+        .cells
+        .iter()
+        .filter_map(|cell| Some((cell, cell.change?)));
+    let (cell, change) = changed.max_by(|(a, change_a), (b, change_b)| {
+        a.status
+            .cmp(&b.status)
+            .then(loss(change_a).total_cmp(&loss(change_b)))
+    })?;
+    let step = describe_step(gate.unit(), change.base, change.new, change.change);
+    Some(match gate.cells.len() {
+        1 => step,
+        cells => format!(
+            "{step} in {}, the worst of {cells} cells",
+            describe_cell(&cell.cell, axes)
+        ),
+    })
+}
+
+fn describe_evidence(gate: &GateVerdict) -> Option<String> {
+    let changes: Vec<&Change> = gate
+        .cells
+        .iter()
+        .filter_map(|cell| cell.change.as_ref())
+        .collect();
+    let detectable = describe_range(
+        Unit::Fraction,
+        changes.iter().filter_map(|change| change.detectable),
+    );
+    let detectable =
+        detectable.map(|loss| format!("The least loss that these runs could detect is {loss}."));
+    let sentences = [describe_drift(&changes), detectable]
+        .into_iter()
+        .flatten()
+        .join(" ");
+    (!sentences.is_empty()).then_some(sentences)
 }
 
 fn range_of_values(gate: &GateVerdict) -> String {
@@ -66,23 +112,23 @@ fn range_of_values(gate: &GateVerdict) -> String {
         return "none of its cells was chosen to run".into();
     }
     let values = gate.cells.iter().filter_map(|cell| cell.value);
-    let Some((min, max)) = values.minmax().into_option() else {
-        return format!("no figure in {}", counted(gate.cells.len(), "cell"));
-    };
-    let min = gate.unit().format(min);
-    let max = gate.unit().format(max);
-    let cells = counted(gate.cells.len(), "cell");
-    if min == max {
-        format!("{min} in {cells}")
-    } else {
-        format!("{min} to {max} in {cells}")
-    }
+    let range = describe_range(gate.unit(), values).unwrap_or("no figure".into());
+    format!("{range} in {}", counted(gate.cells.len(), "cell"))
 }
 
 pub fn describe_cell_verdict(gate: &GateVerdict, cell: &CellVerdict) -> String {
-    let value = cell.value.map(|value| gate.unit().format(value));
-    let change = cell.change.as_ref().map(describe_change);
-    [value, change, cell.note.clone()]
+    let unit = gate.unit();
+    let mut value = cell.value.map(|value| unit.format(value));
+    if let Some(change) = &cell.change {
+        // A change is between means of runs, while `min` and `max` judge all the runs together.
+        value = value.filter(|value| *value != unit.format(change.new));
+        value = value.map(|value| format!("{value} over all runs together"));
+    }
+    let change = cell
+        .change
+        .as_ref()
+        .map(|change| describe_change(unit, change));
+    [change, value, cell.note.clone()]
         .into_iter()
         .flatten()
         .join("; ")

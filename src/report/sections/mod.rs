@@ -1,6 +1,7 @@
 //! What reports say, in no format yet.
 
 mod bench;
+mod change;
 mod columns;
 mod comparison;
 mod gates;

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::columns::axis_values;
 use super::plan_diff::{CostTexts, add_diff};
-use crate::analysis::{CellRuns, by_cell};
+use crate::analysis::{CellRuns, by_cell, tighter_than_drift};
 use crate::json::Object;
 use crate::planner::{Cell, CheckedPlan, Cost, Diff, GateRule};
 use crate::report::document::{Document, Table, Tone};
@@ -91,7 +91,7 @@ impl Estimate {
 }
 
 impl<'a> PlanReview<'a> {
-    pub fn new(plan: &'a CheckedPlan, diff: Option<Diff>, baseline: Option<&Results>) -> Self {
+    pub fn new(plan: &'a CheckedPlan, diff: Option<Diff>, baseline: &[Results]) -> Self {
         let cells: Vec<CellCost> = plan
             .cells
             .iter()
@@ -106,6 +106,17 @@ impl<'a> PlanReview<'a> {
                 .filter(|cell| gate.cells.selects(&cell.axes))
                 .count()
         };
+        let mut warnings: Vec<String> =
+            plan.undecidable().iter().map(ToString::to_string).collect();
+        warnings.extend(
+            tighter_than_drift(plan, baseline.len())
+                .iter()
+                .map(ToString::to_string),
+        );
+        // Of the sittings that have the most cells, the latest is taken.
+        let estimates = baseline
+            .iter()
+            .map(|sitting| Estimate::new(&plan.cells, sitting));
         Self {
             total: cells.iter().map(|cell| cell.cost).sum(),
             cells,
@@ -114,9 +125,9 @@ impl<'a> PlanReview<'a> {
                 .iter()
                 .map(|gate| (gate.name.as_str(), selected(gate)))
                 .collect(),
-            warnings: plan.undecidable().iter().map(ToString::to_string).collect(),
+            warnings,
             runs_commands: plan.loaded.plan.has_commands(),
-            estimate: baseline.map(|baseline| Estimate::new(&plan.cells, baseline)),
+            estimate: estimates.max_by_key(|estimate| estimate.known_cells),
             diff,
         }
     }

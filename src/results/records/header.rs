@@ -1,5 +1,7 @@
 //! Records that say what was run, where, and how it ended.
 
+use std::time::SystemTime;
+
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -43,6 +45,22 @@ pub struct Header {
     pub shard: Option<Shard>,
     /// How many shards were merged into this file.
     pub merged_from: Option<u32>,
+}
+
+impl Header {
+    /// Whether it opens a sitting of a baseline, and not full results.
+    pub fn is_baseline(&self) -> bool {
+        self.plan.is_null()
+    }
+
+    pub fn is_of_same_sitting(&self, other: &Self) -> bool {
+        self.id == other.id && self.time == other.time && self.label == other.label
+    }
+
+    /// None if `time` is not a time.
+    pub fn began(&self) -> Option<SystemTime> {
+        humantime::parse_rfc3339_weak(&self.time).ok()
+    }
 }
 
 /// The cells that the command line chose.

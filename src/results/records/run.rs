@@ -49,6 +49,9 @@ pub struct Run {
     pub cell: Object,
     /// The repetition, from 0.
     pub rep: u32,
+    /// Whether its cell repeated until an `against` gate was decided. Absent if it did not.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub until_decided: bool,
     /// Whether it is a valid measurement.
     pub status: Status,
     /// Why it is not `ok`, and what to do.
@@ -133,6 +136,7 @@ pub struct RunObservations {
     pub id: String,
     pub cell: Object,
     pub rep: u32,
+    pub until_decided: bool,
     pub spec: RunSpec,
     pub terms: Object,
     pub wording: Object,
@@ -156,6 +160,7 @@ impl Run {
             id: observed.id,
             cell: observed.cell,
             rep: observed.rep,
+            until_decided: observed.until_decided,
             spec: Some(observed.spec),
             terms: observed.terms,
             wording: observed.wording,
@@ -187,6 +192,7 @@ impl Run {
             id: self.id.clone(),
             cell: self.cell.clone(),
             rep: self.rep,
+            until_decided: self.until_decided,
             spec,
             terms: self.terms.clone(),
             wording: self.wording.clone(),
@@ -239,6 +245,11 @@ impl Run {
                 .iter()
                 .all(|figure| self.figure(figure, part) == other.figure(figure, part))
         })
+    }
+
+    /// Whether both are records of one run, though perhaps by two analyses.
+    pub fn is_same_run(&self, other: &Self) -> bool {
+        self.id == other.id && (self.analysis != other.analysis || self.has_figures_of(other))
     }
 
     /// Whether an open loop's queue was not growing. None if that is unknown.

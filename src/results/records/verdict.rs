@@ -76,7 +76,7 @@ pub struct CellVerdict {
 /// A change in a figure's mean over paired runs, as a fraction of the baseline's mean.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
-    /// How many pairs of runs there were.
+    /// How many of the new runs had a partner.
     pub pairs: usize,
     /// The baseline's mean.
     pub base: f64,
@@ -86,4 +86,32 @@ pub struct Change {
     pub change: Option<f64>,
     /// Its 95% interval. Null with fewer than two pairs.
     pub interval: Option<[f64; 2]>,
+    /// The least loss that, had it been measured, would have failed the gate. In a comparison, the least that would be called worse.
+    pub detectable: Option<f64>,
+    /// The drift that the interval allows for. Null within one sitting.
+    pub drift: Option<Drift>,
+}
+
+/// How far an unchanged server's figure moves between sittings.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Drift {
+    /// The standard deviation between sittings, as a fraction of the baseline's mean. Null if that mean is 0.
+    pub deviation: Option<f64>,
+    /// Where that came from.
+    pub source: DriftSource,
+    /// How many of the baseline's sittings were compared.
+    pub sittings: usize,
+    /// How many more have the cell, but are these same results, or have other work, another endpoint or an earlier model.
+    pub left_out: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DriftSource {
+    /// The gate's `drift`.
+    Given,
+    /// Three or more sittings.
+    Measured,
+    /// There were too few sittings to measure it.
+    Assumed,
 }
