@@ -6,6 +6,7 @@ use super::estimate::Estimate;
 use super::pooling;
 use crate::json::Object;
 use crate::metric::Figure;
+use crate::planner::Cell;
 use crate::results::{Results, Run, Status};
 
 #[derive(Clone)]
@@ -28,6 +29,15 @@ pub fn by_cell(results: &Results) -> IndexMap<&str, CellRuns<'_>> {
 }
 
 impl<'a> CellRuns<'a> {
+    /// The runs that there are of a cell's repetitions before `rep`.
+    pub fn before(results: &'a Results, cell: &'a Cell, rep: u32) -> Self {
+        let runs = (0..rep).filter_map(|rep| results.runs.get(&cell.run_key(rep)));
+        Self {
+            axes: &cell.axes,
+            runs: runs.collect(),
+        }
+    }
+
     pub fn valid(&self) -> impl Iterator<Item = &'a Run> + '_ {
         self.runs
             .iter()

@@ -26,7 +26,7 @@ pub use capacity::{Capacity, GROWING_QUEUE, capacities, next_probe};
 pub use cells::{CellRuns, by_cell};
 pub use comparison::{CellComparison, Comparison, OneSided};
 pub use drift::tighter_than_drift;
-pub use gates::{Basis, exit_of, judge};
+pub use gates::{Basis, could_more_runs_decide, exit_of, judge};
 
 pub use repetitions::{is_imprecise, needs_samples};
 pub use request_metrics::measure;

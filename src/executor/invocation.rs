@@ -244,7 +244,7 @@ impl<'a> Executor<'a> {
         let restarts_server = cells
             .iter()
             .any(|cell| self.endpoints.is_managed(&cell.endpoint));
-        let mut scheduler = Scheduler::new(cells, &self.invocation.plan.gates, restarts_server);
+        let mut scheduler = Scheduler::new(self.invocation.plan, cells, restarts_server);
         while let Some(scheduled) = scheduler.next(&recorder.results) {
             let name = format!(
                 "{} rep {}",
@@ -324,6 +324,7 @@ impl<'a> Executor<'a> {
             id: sha256(id_seed)[..16].into(),
             cell: cell.axes.clone(),
             rep,
+            until_decided: cell.until_decided,
             spec: RunSpec {
                 partial: !self.peers.is_alone(),
                 ..cell.run_spec(&self.invocation.plan.loaded.plan)

@@ -13,7 +13,7 @@ mod progress;
 mod rehearsal;
 mod requests;
 mod run;
-mod scheduler;
+pub(crate) mod scheduler;
 mod signals;
 mod target;
 

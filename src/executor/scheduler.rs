@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 
-use crate::analysis::{capacities, is_imprecise, needs_samples, next_probe};
-use crate::planner::{Cell, GateRule, run_order};
+use crate::analysis::{
+    CellRuns, capacities, could_more_runs_decide, is_imprecise, needs_samples, next_probe,
+};
+use crate::planner::{Cell, CheckedPlan, GateRule, run_order};
 use crate::results::{Incident, Results, Run, RunKey, Status, cell_key};
 
 pub struct ScheduledRun {
@@ -16,6 +18,7 @@ pub struct ScheduledRun {
 pub struct Scheduler<'a> {
     cells: &'a [Cell],
     gates: &'a [GateRule],
+    regression_checks: usize,
     queue: VecDeque<(&'a Cell, u32)>,
     last_probe: Option<RunKey>,
 }
@@ -39,7 +42,8 @@ fn valid_runs<'a>(
 }
 
 impl<'a> Scheduler<'a> {
-    pub fn new(cells: &'a [Cell], gates: &'a [GateRule], restarts_server: bool) -> Self {
+    /// `cells` are those of one of the plan's benches.
+    pub fn new(plan: &'a CheckedPlan, cells: &'a [Cell], restarts_server: bool) -> Self {
         let is_search = cells.iter().any(|cell| cell.bench.search.is_some());
         let queue = if is_search {
             cells.iter().map(|cell| (cell, 0)).collect()
@@ -48,7 +52,8 @@ impl<'a> Scheduler<'a> {
         };
         Self {
             cells,
-            gates,
+            gates: &plan.gates,
+            regression_checks: plan.regression_checks(),
             queue,
             last_probe: None,
         }
@@ -98,8 +103,8 @@ impl<'a> Scheduler<'a> {
         })
     }
 
-    /// Whether the repetitions before `rep` are too few on any endpoint. Endpoints stop together,
-    /// to stay paired.
+    /// Whether the repetitions before `rep` are too few. Those alone are looked at, so that both
+    /// sides of a pair get one answer, whichever of them goes first.
     fn needs_rep(&self, cell: &Cell, rep: u32, results: &Results) -> bool {
         if rep < cell.reps.min {
             return true;
@@ -107,13 +112,54 @@ impl<'a> Scheduler<'a> {
         if !results.runs.contains_key(&cell.run_key(rep - 1)) {
             return false;
         }
-        let mut on_each_endpoint = self
+        let counterparts: Vec<&Cell> = self
             .cells
             .iter()
-            .filter(|other| cell.matches_except(&other.axes, Some("endpoint")));
-        on_each_endpoint.any(|cell| {
+            .filter(|other| cell.matches_except(&other.axes, Some("endpoint")))
+            .collect();
+        // For precision and for samples, all endpoints stop together, to stay paired.
+        let lacks_runs = |cell: &&Cell| {
             let runs: Vec<&Run> = valid_runs(results, cell, rep).collect();
             is_imprecise(cell, &runs) || needs_samples(cell, &runs, self.gates)
+        };
+        counterparts.iter().any(lacks_runs)
+            || self
+                .gates
+                .iter()
+                .any(|gate| self.could_decide(gate, cell, &counterparts, rep, results))
+    }
+
+    /// Whether `cell` is on either side of a comparison that is still undecided.
+    fn could_decide(
+        &self,
+        gate: &GateRule,
+        cell: &Cell,
+        counterparts: &[&Cell],
+        rep: u32,
+        results: &Results,
+    ) -> bool {
+        if !cell.until_decided || !gate.repeats_until_decided() {
+            return false;
+        }
+        let is_reference = |cell: &Cell| gate.against.as_ref() == Some(&cell.endpoint);
+        let Some(reference) = counterparts.iter().find(|other| is_reference(other)) else {
+            return false;
+        };
+        let involved = counterparts
+            .iter()
+            .filter(|other| is_reference(cell) || other.endpoint == cell.endpoint);
+        let mut judged = involved.filter(|other| gate.judges(&other.axes));
+        judged.any(|judged| {
+            let reference = CellRuns::before(results, reference, rep);
+            let runs = CellRuns::before(results, judged, rep);
+            could_more_runs_decide(
+                gate,
+                self.regression_checks,
+                judged,
+                runs,
+                &reference,
+                results,
+            )
         })
     }
 

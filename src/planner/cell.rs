@@ -52,8 +52,10 @@ pub struct Cell {
     /// None for an open loop without a cap, and before a search has chosen it.
     pub concurrency: Option<u32>,
     pub rate: Option<f64>,
-    /// The bench's, or more where a gate may need more samples.
+    /// The bench's, or more where a gate may need them.
     pub reps: Reps,
+    /// Whether it repeats until an `against` gate is decided.
+    pub until_decided: bool,
 }
 
 impl Cell {

@@ -85,6 +85,7 @@ impl CheckedPlan {
     pub fn forbid_extra_reps(&mut self) {
         for cell in &mut self.cells {
             cell.reps = cell.bench.reps();
+            cell.until_decided = false;
         }
     }
 

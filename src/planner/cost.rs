@@ -12,7 +12,7 @@ use crate::plan::{Length, Workload};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Cost {
     pub runs: u64,
-    /// The most runs, where a cell repeats until it has enough samples or is precise.
+    /// The most runs, where a cell repeats until it has enough samples, is precise or has decided its gates.
     pub max_runs: u64,
     pub requests: u64,
     /// Only prompts that have a size in the plan are counted.

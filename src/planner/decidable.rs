@@ -8,35 +8,35 @@ use super::cost::Cost;
 use super::dealing::requests_to_send_all;
 use super::gate_rule::GateRule;
 use crate::metric::{Figure, RequestMetric};
-use crate::results::{PartKind, cell_key};
+use crate::results::{PartKind, key_without_endpoint};
 
 /// The most runs of a cell whose plan does not write `reps`.
 const MAX_AUTOMATIC_REPS: u32 = 20;
 /// A mix with rarer workloads than one in this many is not checked ahead.
 const MAX_MIX_LOOKAHEAD: u64 = 100_000;
 
-/// Lets a cell go on past its three runs where a gate's percentile may need the samples. Its
-/// counterparts on other endpoints go on with it, to stay paired.
+/// Lets a cell go on past its three runs, to decide an `against` gate or to give a percentile its
+/// samples. Its counterparts on other endpoints may go on with it, to stay paired.
 pub fn allow_extra_reps(cells: &mut [Cell], gates: &[GateRule]) {
-    let without_endpoint = |cell: &Cell| {
-        let mut axes = cell.axes.clone();
-        axes.remove("endpoint");
-        cell_key(&axes)
+    let groups_where = |holds: &dyn Fn(&GateRule, &Cell) -> bool| -> HashSet<String> {
+        let free = cells
+            .iter()
+            .filter(|cell| cell.bench.reps.is_none() && cell.bench.search.is_none());
+        let chosen = free.filter(|cell| gates.iter().any(|gate| holds(gate, cell)));
+        chosen
+            .map(|cell| key_without_endpoint(&cell.axes))
+            .collect()
     };
-    let may_need_more = |cell: &&Cell| {
-        let is_free = cell.bench.reps.is_none() && cell.bench.search.is_none();
-        is_free && gates.iter().any(|gate| could_use_more_runs(gate, cell))
-    };
-    let extended: HashSet<String> = cells
-        .iter()
-        .filter(may_need_more)
-        .map(without_endpoint)
-        .collect();
-    if extended.is_empty() {
+    let for_samples = groups_where(&could_use_more_runs);
+    let until_decided =
+        groups_where(&|gate, cell| gate.repeats_until_decided() && gate.judges(&cell.axes));
+    if for_samples.is_empty() && until_decided.is_empty() {
         return;
     }
     for cell in cells {
-        if extended.contains(&without_endpoint(cell)) {
+        let group = key_without_endpoint(&cell.axes);
+        cell.until_decided = until_decided.contains(&group);
+        if cell.until_decided || for_samples.contains(&group) {
             cell.reps.max = MAX_AUTOMATIC_REPS;
         }
     }

@@ -157,6 +157,7 @@ impl<'a> BenchAxes<'a> {
             axes,
             bench_name: self.name.into(),
             reps: bench.reps(),
+            until_decided: false,
             bench: Arc::new(bench),
             bench_patch: Arc::new(bench_patch.recorded),
             endpoint: String::new(),

@@ -47,6 +47,11 @@ impl GateRule {
         self.cells.selects(axes) && !is_reference
     }
 
+    /// Whether more runs of a cell can decide it. A capacity depends on the rungs instead.
+    pub fn repeats_until_decided(&self) -> bool {
+        self.against.is_some() && self.max_regression.is_some() && self.figure != Figure::Capacity
+    }
+
     pub fn needs_baseline(&self) -> bool {
         self.against.is_none()
             && (self.max_regression.is_some() || self.figure == Figure::OutputMatch)

@@ -1,9 +1,12 @@
 //! Comparing results, regression gates and baselines.
 
-use indoc::indoc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use indoc::{formatdoc, indoc};
 use serde_json::{Value, json};
 
-use crate::support::mock::{Mock, healthy};
+use crate::support::mock::{Mock, healthy, reply};
 use crate::support::*;
 
 const GATE: &str = indoc! {r#"
@@ -276,4 +279,58 @@ fn shorter_replies_do_not_pass_for_a_faster_server() {
     project
         .call("gate fast.jsonl --baseline base.jsonl")
         .exits(0);
+}
+
+#[test]
+fn without_reps_an_against_gate_goes_on_only_where_it_is_undecided() {
+    let steady = Mock::generating(|_| healthy());
+    let requests = AtomicUsize::new(0);
+    let flaky = Mock::generating(move |_| match requests.fetch_add(1, Relaxed) % 8 {
+        0 => reply(500, "", "no"),
+        _ => healthy(),
+    });
+    let text = formatdoc! {r#"
+        [endpoint.old]
+        url = "{0}"
+        [endpoint.same]
+        url = "{0}"
+        [endpoint.flaky]
+        url = "{1}"
+        [workload.w]
+        prompt = "Hello"
+        max_tokens = 32
+        [bench.b]
+        concurrency = 4
+        warmup = 0
+        max_errors = "50%"
+        [gate.g]
+        against = "old"
+        metric = "error_rate"
+        max_regression = "1%"
+    "#, steady.url, flaky.url};
+    let project = Project::new(&text);
+    project.call("plan plan.toml").exits(0).says("3 to 20");
+    let runs_on = |outcome: &Outcome| {
+        let runs = outcome.runs();
+        ["old", "same", "flaky"].map(|name| {
+            runs.iter()
+                .filter(|run| run["cell"]["endpoint"] == name)
+                .count()
+        })
+    };
+
+    // Every other run of `flaky` loses one request, and it takes 17 runs to be sure of that.
+    let outcome = project.run().exits(1);
+    assert_eq!(runs_on(&outcome), [17, 3, 17]);
+    assert_eq!(
+        runs_on(&project.call("resume 0.jsonl").exits(1)),
+        [17, 3, 17]
+    );
+    project.call("baseline 0.jsonl --out small.jsonl").exits(0);
+    project.call("gate small.jsonl --plan plan.toml").exits(1);
+
+    assert_eq!(
+        runs_on(&project.run_with("--set bench.b.reps=3").exits(4)),
+        [3, 3, 3]
+    );
 }

@@ -10,6 +10,7 @@ mod coverage;
 mod ladder;
 mod limits;
 mod regression;
+mod stopping;
 mod unproved;
 mod work_done;
 
@@ -19,6 +20,7 @@ use self::cell_judge::CellJudge;
 pub use self::coverage::Basis;
 use self::coverage::{PlannedCell, planned_cells};
 use self::ladder::Ladder;
+pub use self::stopping::could_more_runs_decide;
 use self::unproved::{Unproved, cell_verdict};
 use super::capacity::ladder_of;
 use super::pairing::Pairing;

@@ -7,6 +7,7 @@ mod properties;
 mod records;
 mod request_metrics;
 mod run_metrics;
+mod simulations;
 mod sustained;
 mod token_shares;
 mod validity;

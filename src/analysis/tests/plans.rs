@@ -38,6 +38,7 @@ pub fn run_of(plan: &CheckedPlan, cell: &Cell, rep: u32, requests: &[Request]) -
         id: uuid::Uuid::new_v4().to_string(),
         cell: cell.axes.clone(),
         rep,
+        until_decided: cell.until_decided,
         spec: cell.run_spec(&plan.loaded.plan),
         terms: work.terms,
         wording: work.wording,

@@ -30,7 +30,7 @@ pub struct Bench {
     pub vary: IndexMap<String, OneOrMany<Value>>,
     /// Cells to leave out, each written like a gate's `where`.
     pub skip: OneOrMany<Selector>,
-    /// Runs of each cell: a number, or a table to go on until the result is precise. Default 3, and up to 20 if a gate's percentile needs more samples.
+    /// Runs of each cell: a number, or a table to go on until the result is precise. Default 3, and up to 20 to decide an `against` gate or to give a gate's percentile its samples.
     pub reps: Option<ValueOrTable<u32, UntilPrecise>>,
     /// Requests in a run, with each free slot refilled at once. Default: one for each stream.
     pub requests: Option<u64>,
