@@ -5,13 +5,14 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::agreement::Agreement;
+use super::cause::{Stretch, diagnose};
 use super::cells::{CellRuns, by_cell};
 use super::differences::PairedDifferences;
 use super::pairing::{PairedCell, Pairing};
 use super::stats::mean;
 use crate::json::Object;
 use crate::metric::Figure;
-use crate::results::{Change, Results};
+use crate::results::{Cause, Change, Diagnosis, Results};
 use crate::text::counted;
 
 #[derive(Default, Serialize)]
@@ -33,6 +34,10 @@ pub struct CellComparison {
     pub changes: IndexMap<Figure, Change>,
     /// The figures that only one side has.
     pub one_sided: IndexMap<Figure, OneSided>,
+    /// Set if any figure of speed is surely worse.
+    #[serde(flatten)]
+    pub diagnosis: Option<Diagnosis>,
+    pub server_changes: Vec<String>,
 }
 
 /// A figure's mean on the side that has it.
@@ -59,7 +64,7 @@ impl Comparison {
             base,
             new: new.name(),
             only_in_base: pairing.unmatched(&cells),
-            ..Self::of_cells(&pairing, &cells, figures)
+            ..Self::of_cells(&pairing, new, &cells, figures)
         }
     }
 
@@ -79,12 +84,13 @@ impl Comparison {
         Self {
             base: format!("endpoint {base}"),
             new: format!("endpoint {new}"),
-            ..Self::of_cells(&pairing, &cells, figures)
+            ..Self::of_cells(&pairing, results, &cells, figures)
         }
     }
 
     fn of_cells<'a>(
         pairing: &Pairing<'a>,
+        new: &Results,
         cells: &[CellRuns<'a>],
         figures: impl Fn(&CellRuns) -> Vec<Figure>,
     ) -> Self {
@@ -106,6 +112,8 @@ impl Comparison {
                     for figure in of_either_side.unique() {
                         compared.add(&paired, figure);
                     }
+                    compared.diagnosis = compared.diagnose(&paired);
+                    compared.server_changes = paired.server_changes(new);
                 }
                 Err(error) => compared.refused = Some(error.to_string()),
             }
@@ -116,6 +124,20 @@ impl Comparison {
 }
 
 impl CellComparison {
+    /// Of the greatest loss that has a known cause.
+    fn diagnose(&self, paired: &PairedCell) -> Option<Diagnosis> {
+        let worse = self
+            .changes
+            .iter()
+            .filter(|(figure, change)| change.is_surely_worse(figure.better()) == Some(true));
+        let losses = worse.filter_map(|(figure, change)| {
+            Some((Stretch::of(figure)?, change.loss(figure.better())))
+        });
+        let losses = losses.sorted_by(|(_, a), (_, b)| b.total_cmp(a));
+        let diagnoses = losses.map(|(stretch, loss)| diagnose(paired, Some(stretch), loss));
+        diagnoses.find_or_first(|diagnosis| diagnosis.cause != Cause::Unknown)
+    }
+
     fn add(&mut self, paired: &PairedCell, figure: Figure) {
         let comparable = paired.for_figure(&figure).ok();
         if let Some(differences) =

@@ -2,6 +2,7 @@
 
 mod agreement;
 mod capacity;
+mod cause;
 mod cells;
 mod comparison;
 mod differences;
@@ -16,6 +17,7 @@ mod pooling;
 mod repetitions;
 mod request_metrics;
 mod run;
+mod server_changes;
 mod stats;
 #[cfg(test)]
 mod tests;

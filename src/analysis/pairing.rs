@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::cells::{CellRuns, by_cell};
+use super::server_changes::ServerIdentity;
 use crate::json::Object;
 use crate::metric::Figure;
 use crate::planner::{Purpose, WorkDifference, WorkIdentity};
@@ -145,6 +146,13 @@ impl<'a> PairedCell<'a> {
 
     pub fn latest(&self) -> &PairedSitting<'a> {
         self.sittings.last().expect("some sitting paired")
+    }
+
+    /// How the server of the `new` results differs from the latest sitting's.
+    pub fn server_changes(&self, new: &Results) -> Vec<String> {
+        let latest = self.latest();
+        let pair = latest.pairs[0];
+        ServerIdentity::of(latest.results, pair.base).changes_to(&ServerIdentity::of(new, pair.new))
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = &RunPair<'a>> {

@@ -29,5 +29,5 @@ pub use gate_rule::GateRule;
 pub use identity::{Purpose, WorkDifference, WorkIdentity};
 pub use mix::Mix;
 pub use order::run_order;
-pub use recorded_work::RecordedWork;
+pub use recorded_work::{FINGERPRINT_KEY, RecordedWork, START_KEY, short_digest};
 pub use shard_share::ShardShare;

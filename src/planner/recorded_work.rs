@@ -14,6 +14,8 @@ use crate::results::{RecordedInput, Run};
 const MAX_RECORDED_TEXT: usize = 24;
 const SHORT_HASH_DIGITS: usize = 12;
 const URL_KEY: &str = "endpoint.url";
+pub const START_KEY: &str = "endpoint.start";
+pub const FINGERPRINT_KEY: &str = "endpoint.fingerprint";
 /// These are waits for the server to come up or to fall idle, and limit no request.
 const WAIT_KEYS: [&str; 3] = [
     "endpoint.timeout.connect",
@@ -153,18 +155,26 @@ fn texts_in<'a>(key: &str, value: &'a Value) -> Vec<(String, &'a str)> {
     }
 }
 
+fn shortened(hash: &str) -> String {
+    hash.chars().take(SHORT_HASH_DIGITS).collect()
+}
+
+/// What a record holds in place of an input's path.
+pub fn short_digest(path: &str) -> String {
+    shortened(&sha256(path))
+}
+
 fn recorded_input(path: &str, role: Role, hashes: &InputHashes) -> RecordedInput {
-    let short = |hash: &str| hash.chars().take(SHORT_HASH_DIGITS).collect();
     RecordedInput {
-        path: short(&sha256(path)),
-        contents: hashes.get(path).map(|hash| short(hash)),
+        path: short_digest(path),
+        contents: hashes.get(path).map(|hash| shortened(hash)),
         is_load: role == Role::Load,
     }
 }
 
 fn names_a_file(key: &str) -> bool {
     let key = key.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-    key.ends_with(".file") || ["endpoint.fingerprint", "endpoint.tokenizer"].contains(&key)
+    key.ends_with(".file") || [FINGERPRINT_KEY, "endpoint.tokenizer"].contains(&key)
 }
 
 fn short_hash(value: &Value) -> Value {

@@ -1,6 +1,6 @@
 //! A report before it has a format. All its text is plain, and each format escapes it.
 
-const MAX_LISTED_LINES: usize = 12;
+const MAX_LISTED_ITEMS: usize = 12;
 
 #[derive(Default)]
 pub struct Document {
@@ -50,11 +50,18 @@ impl Document {
 
     /// The first few of some lines, and how many more there are.
     pub fn list(&mut self, lines: impl IntoIterator<Item = (Tone, String)>) {
-        let mut lines = lines.into_iter();
-        for (tone, text) in lines.by_ref().take(MAX_LISTED_LINES) {
-            self.line(tone, text);
+        self.list_groups(lines.into_iter().map(|(tone, text)| (tone, vec![text])));
+    }
+
+    /// The same for items that take several lines each.
+    pub fn list_groups(&mut self, groups: impl IntoIterator<Item = (Tone, Vec<String>)>) {
+        let mut groups = groups.into_iter();
+        for (tone, lines) in groups.by_ref().take(MAX_LISTED_ITEMS) {
+            for text in lines {
+                self.line(tone, text);
+            }
         }
-        let more = lines.count();
+        let more = groups.count();
         if more > 0 {
             self.line(
                 Tone::Quiet,

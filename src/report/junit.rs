@@ -50,13 +50,16 @@ fn suite(file: &Results) -> TestSuite {
                 Verdict::Inconclusive => error(),
                 Verdict::Fail => failure(),
             };
-            let message = format!(
+            let mut message = format!(
                 "{}: {} {}; {}",
                 cell.status,
                 gate.metric,
                 gate.rule,
                 describe_cell_verdict(gate, cell)
             );
+            if let Some(diagnosis) = &cell.diagnosis {
+                message += &format!("; cause: {}", diagnosis.cause);
+            }
             suite.add_test_case(case(
                 &format!("gate.{}", gate.name),
                 &describe_cell(&cell.cell, &axes),

@@ -2,6 +2,7 @@
 //! guarantees.
 
 mod answers;
+mod causes;
 mod comparing;
 mod endpoints;
 mod faults;

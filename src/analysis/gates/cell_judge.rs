@@ -3,15 +3,17 @@
 use std::collections::HashMap;
 
 use super::coverage::PlannedCell;
+use super::explain;
 use super::limits::{hidden_breach, judge_limits};
 use super::regression::Regression;
 use super::unproved::{Unproved, cell_verdict};
 use crate::analysis::agreement::Agreement;
+use crate::analysis::cause::Stretch;
 use crate::analysis::estimate::Estimate;
 use crate::analysis::pairing::{PairedCell, Pairing, PairingError};
 use crate::metric::{Figure, RequestMetric};
 use crate::planner::{GateRule, reaches_its_rate};
-use crate::results::{CellVerdict, Run, Verdict, key_without_endpoint};
+use crate::results::{CellVerdict, Results, Run, Verdict, key_without_endpoint};
 use crate::text::counted;
 
 type Paired<'a> = Result<PairedCell<'a>, Unproved>;
@@ -20,6 +22,7 @@ pub struct CellJudge<'a> {
     gate: &'a GateRule,
     /// How many regression judgements the whole plan makes.
     family: usize,
+    results: &'a Results,
     pairing: &'a Pairing<'a>,
     /// The cells of the endpoint that the gate holds others against, by their keys without it.
     references: HashMap<String, &'a PlannedCell<'a>>,
@@ -30,6 +33,7 @@ impl<'a> CellJudge<'a> {
         gate: &'a GateRule,
         family: usize,
         cells: &'a [PlannedCell<'a>],
+        results: &'a Results,
         pairing: &'a Pairing<'a>,
     ) -> Self {
         let references = cells
@@ -38,6 +42,7 @@ impl<'a> CellJudge<'a> {
         Self {
             gate,
             family,
+            results,
             pairing,
             references: references
                 .map(|cell| (key_without_endpoint(cell.runs.axes), cell))
@@ -85,6 +90,15 @@ impl<'a> CellJudge<'a> {
             change: regression.and_then(|regression| Some(regression.ok()?.change())),
             ..cell_verdict(axes, outcome)
         };
+        if let Ok(paired) = &paired {
+            explain(
+                &mut verdict,
+                self.gate,
+                paired,
+                Stretch::of(&self.gate.figure),
+                self.results,
+            );
+        }
         if has_failed && estimate.unanswered > 0 {
             let requests = counted(estimate.unanswered, "request");
             verdict.note = Some(format!(

@@ -23,7 +23,8 @@ use self::ladder::Ladder;
 pub use self::stopping::could_more_runs_decide;
 use self::unproved::{Unproved, cell_verdict};
 use super::capacity::ladder_of;
-use super::pairing::Pairing;
+use super::cause::{Stretch, diagnose};
+use super::pairing::{PairedCell, Pairing};
 use crate::json::Object;
 use crate::metric::Figure;
 use crate::planner::{CheckedPlan, GateRule};
@@ -57,7 +58,7 @@ pub fn judge(
         let cell_verdicts = if gate.figure == Figure::Capacity {
             judge_ladders(gate, &cells)
         } else {
-            let judge = CellJudge::new(gate, family, &cells, pairing);
+            let judge = CellJudge::new(gate, family, &cells, results, pairing);
             judged_by(gate)
                 .into_iter()
                 .map(|cell| judge.verdict(cell))
@@ -76,6 +77,26 @@ pub fn judge(
         verdicts.extend(judge_the_rest(plan, &cells));
     }
     verdicts
+}
+
+/// Adds to a verdict that is not a pass what differs between the two servers, and to a failure its cause.
+fn explain(
+    verdict: &mut CellVerdict,
+    gate: &GateRule,
+    paired: &PairedCell,
+    stretch: Option<Stretch>,
+    results: &Results,
+) {
+    if verdict.status != Verdict::Pass {
+        verdict.server_changes = paired.server_changes(results);
+    }
+    if verdict.status == Verdict::Fail
+        && let Some(change) = verdict.change
+    {
+        let loss = change.loss(gate.figure.better());
+        // A gate can fail its `min` or `max` with nothing lost.
+        verdict.diagnosis = Some(diagnose(paired, stretch.filter(|_| loss > 0.0), loss));
+    }
 }
 
 fn worst(cells: &[CellVerdict]) -> Verdict {

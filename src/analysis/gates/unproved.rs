@@ -156,5 +156,7 @@ pub fn cell_verdict(axes: &Object, outcome: Result<Verdict, Unproved>) -> CellVe
         status: outcome.unwrap_or(Verdict::Inconclusive),
         value: None,
         change: None,
+        diagnosis: None,
+        server_changes: Vec::new(),
     }
 }

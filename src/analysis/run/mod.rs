@@ -30,6 +30,7 @@ pub use self::parts::MAX_PARTS;
 use self::parts::PartTallies;
 use self::server_metrics::SpeculationTotals;
 use self::server_times::ServerTimes;
+pub use self::server_times::ms_per_token;
 pub use self::slo::{EMPTY_REPLY, FAILED_REQUEST};
 use self::tally::Tally;
 use self::trend::Trend;

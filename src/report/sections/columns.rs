@@ -129,6 +129,8 @@ fn interesting_figures(cells: &[CellRuns]) -> Vec<Figure> {
 pub fn figures_to_compare(results: &Results, cell: &CellRuns) -> Vec<Figure> {
     let mut figures =
         IndexSet::<Figure>::from_iter(bench_columns(results, std::slice::from_ref(cell)));
+    // It says only what `ttft_ms` does, and would call a longer queue a slower prefill.
+    figures.shift_remove(&PrefillTps.median());
     figures.extend(results.gates.iter().filter_map(|gate| gate.figure()));
     figures.insert(REPLY_LENGTH);
     figures.retain(|figure| {

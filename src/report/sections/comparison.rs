@@ -4,24 +4,27 @@ use indexmap::IndexSet;
 
 use super::change::{describe_drift, describe_interval, signed_percent};
 use super::columns::{axis_values, figures_to_compare};
+use super::diagnosis::{describe_diagnosis, describe_server_changes};
 use super::overview::SIMULATED;
-use crate::analysis::{Agreement, CellRuns, Comparison, OneSided};
-use crate::metric::{Better, Figure};
+use crate::analysis::{Agreement, CellComparison, CellRuns, Comparison, OneSided};
+use crate::metric::{Figure, RequestMetric};
 use crate::report::document::{Document, Table, Tone};
-use crate::results::{Change, Results, describe_cell, varying_axes};
+use crate::results::{Cause, Change, Results, describe_cell, varying_axes};
 use crate::text::counted;
 
 /// Empty unless the interval leaves out zero.
-fn better_or_worse(figure: &Figure, change: &Change) -> &'static str {
-    let has_risen = match change.interval {
-        Some([low, _]) if low > 0.0 => true,
-        Some([_, high]) if high < 0.0 => false,
-        _ => return "",
-    };
-    match (figure.better(), has_risen) {
-        (Better::Neither, _) => "",
-        (Better::Higher, true) | (Better::Lower, false) => "better",
-        (Better::Higher, false) | (Better::Lower, true) => "worse",
+fn better_or_worse(cell: &CellComparison, figure: &Figure, change: &Change) -> &'static str {
+    // `prefill_tps` is over the whole wait for the first token, so it falls when only the queue grows.
+    let is_queueing = matches!(figure, Figure::Request(RequestMetric::PrefillTps, _))
+        && cell
+            .diagnosis
+            .as_ref()
+            .is_some_and(|diagnosis| diagnosis.cause == Cause::Queue);
+    match change.is_surely_worse(figure.better()) {
+        None => "",
+        Some(false) => "better",
+        Some(true) if is_queueing => "queueing",
+        Some(true) => "worse",
     }
 }
 
@@ -58,6 +61,22 @@ pub fn add_comparison(comparison: &Comparison, document: &mut Document) {
     let of_speed = changes.filter(|(figure, _)| figure.definition().drifts());
     if let Some(drift) = describe_drift(&of_speed.map(|(_, change)| change).collect::<Vec<_>>()) {
         document.line(Tone::Quiet, drift);
+    }
+    document.list_groups(comparison.cells.iter().filter_map(|cell| {
+        let mut lines = vec![format!("Slower in {}:", describe_cell(&cell.cell, &axes))];
+        lines.extend(
+            describe_diagnosis(cell.diagnosis.as_ref()?)
+                .iter()
+                .map(|line| format!("  {line}")),
+        );
+        Some((Tone::Plain, lines))
+    }));
+    if comparison.cells.iter().any(|cell| cell.refused.is_none()) {
+        let changes = comparison
+            .cells
+            .iter()
+            .flat_map(|cell| &cell.server_changes);
+        document.line(Tone::Plain, describe_server_changes(changes));
     }
     document.list(comparison.cells.iter().filter_map(|cell| {
         let why = cell.refused.as_ref()?;
@@ -106,7 +125,7 @@ fn change_table(comparison: &Comparison, axes: &[String]) -> Table {
                 change.change.map_or("-".into(), signed_percent),
                 describe_interval(change).unwrap_or("-".into()),
                 change.pairs.to_string(),
-                better_or_worse(figure, change).into(),
+                better_or_worse(cell, figure, change).into(),
             ]);
             rows.push(row);
         }

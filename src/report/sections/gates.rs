@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 
 use super::change::{describe_change, describe_drift, describe_range, describe_step};
+use super::diagnosis::{describe_diagnosis, describe_server_changes};
 use crate::metric::Unit;
 use crate::report::document::{Document, Tone};
 use crate::results::{
@@ -46,17 +47,24 @@ fn add_gate(gate: &GateVerdict, document: &mut Document) {
     let worst_first = others
         .into_iter()
         .sorted_by_key(|cell| Reverse(cell.status));
-    document.list(worst_first.map(|cell| {
+    document.list_groups(worst_first.map(|cell| {
         let place = describe_cell(&cell.cell, &axes);
-        (
-            Tone::Quiet,
-            format!(
-                "  {} in {place}: {}",
-                cell.status,
-                describe_cell_verdict(gate, cell)
-            ),
-        )
+        let mut lines = vec![format!(
+            "  {} in {place}: {}",
+            cell.status,
+            describe_cell_verdict(gate, cell)
+        )];
+        let diagnosis = cell.diagnosis.iter().flat_map(describe_diagnosis);
+        lines.extend(diagnosis.map(|line| format!("   {line}")));
+        (Tone::Quiet, lines)
     }));
+    let is_explained =
+        |cell: &CellVerdict| cell.diagnosis.is_some() || !cell.server_changes.is_empty();
+    if gate.cells.iter().any(is_explained) {
+        let changes =
+            describe_server_changes(gate.cells.iter().flat_map(|cell| &cell.server_changes));
+        document.line(Tone::Quiet, format!("  {changes}"));
+    }
     if let Some(note) = passed.iter().find_map(|cell| cell.note.as_ref()) {
         document.line(Tone::Quiet, format!("  note: {note}"));
     }
@@ -68,7 +76,7 @@ fn add_gate(gate: &GateVerdict, document: &mut Document) {
 /// The change in the cell with the worst verdict, and among those the greatest loss.
 fn worst_change(gate: &GateVerdict, axes: &[String]) -> Option<String> {
     let better = gate.figure()?.better();
-    let loss = |change: &Change| better.loss(change.change.unwrap_or(change.new));
+
     let changed = gate
         .cells
         .iter()
@@ -76,7 +84,7 @@ fn worst_change(gate: &GateVerdict, axes: &[String]) -> Option<String> {
     let (cell, change) = changed.max_by(|(a, change_a), (b, change_b)| {
         a.status
             .cmp(&b.status)
-            .then(loss(change_a).total_cmp(&loss(change_b)))
+            .then(change_a.loss(better).total_cmp(&change_b.loss(better)))
     })?;
     let step = describe_step(gate.unit(), change.base, change.new, change.change);
     Some(match gate.cells.len() {

@@ -4,6 +4,7 @@ mod bench;
 mod change;
 mod columns;
 mod comparison;
+mod diagnosis;
 mod gates;
 mod overview;
 mod plan_diff;

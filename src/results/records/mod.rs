@@ -1,6 +1,7 @@
 //! Every kind of line in a results file. Their doc comments are the descriptions in the results schema.
 
 mod counters;
+mod diagnosis;
 mod digits;
 mod evidence;
 mod header;
@@ -15,6 +16,7 @@ mod timeline;
 mod verdict;
 
 pub use counters::*;
+pub use diagnosis::*;
 pub use evidence::*;
 pub use header::*;
 pub use incident::*;

@@ -3,8 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::diagnosis::Diagnosis;
 use crate::json::Object;
-use crate::metric::{Figure, Unit};
+use crate::metric::{Better, Figure, Unit};
 
 /// Later variants outrank earlier ones.
 #[derive(
@@ -71,6 +72,12 @@ pub struct CellVerdict {
     pub change: Option<Change>,
     /// Why it did not pass.
     pub note: Option<String>,
+    /// Why it got worse, if it failed its `max_regression`.
+    #[serde(flatten)]
+    pub diagnosis: Option<Diagnosis>,
+    /// If it has a baseline and did not pass, how its server differs from that one's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub server_changes: Vec<String>,
 }
 
 /// A change in a figure's mean over paired runs, as a fraction of the baseline's mean.
@@ -90,6 +97,19 @@ pub struct Change {
     pub detectable: Option<f64>,
     /// The drift that the interval allows for. Null within one sitting.
     pub drift: Option<Drift>,
+}
+
+impl Change {
+    /// How much worse the figure is, as a fraction. A move away from 0 is without limit.
+    pub fn loss(&self, better: Better) -> f64 {
+        better.loss(self.change.unwrap_or(self.new.signum() * f64::INFINITY))
+    }
+
+    /// Whether the whole interval is on the worse side of zero, or on the better. None if it holds zero.
+    pub fn is_surely_worse(&self, better: Better) -> Option<bool> {
+        let [low, high] = self.interval?;
+        (better != Better::Neither && (low > 0.0 || high < 0.0)).then(|| self.loss(better) > 0.0)
+    }
 }
 
 /// How far an unchanged server's figure moves between sittings.
