@@ -175,7 +175,7 @@ impl Shortfall {
         if !reaches_its_rate(cell) {
             return Some(Self::RateNotReached(bench));
         }
-        if gate.max_regression.is_some() && cell.reps.max < 2 {
+        if gate.max_regression.is_some() && gate.figure != Figure::Capacity && cell.reps.max < 2 {
             return Some(Self::OneRun(bench));
         }
         let requests = Cost::requests_per_run(cell)?;

@@ -6,7 +6,7 @@ use super::coverage::PlannedCell;
 use super::explain;
 use super::limits::{hidden_breach, judge_limits};
 use super::regression::Regression;
-use super::unproved::{Unproved, cell_verdict};
+use super::unproved::{Unproved, all_of, cell_verdict};
 use crate::analysis::agreement::Agreement;
 use crate::analysis::cause::Stretch;
 use crate::analysis::estimate::Estimate;
@@ -65,7 +65,7 @@ impl<'a> CellJudge<'a> {
             let paired = paired.as_ref().map_err(Unproved::clone)?;
             Regression::new(self.gate, allowed, self.family, cell, paired)
         });
-        let outcomes = [
+        let outcome = all_of(vec![
             self.prove(cell, &paired, &estimate),
             judge_limits(self.gate, &estimate),
             match &regression {
@@ -73,18 +73,7 @@ impl<'a> CellJudge<'a> {
                 Some(Ok(regression)) => regression.judge(),
                 Some(Err(why)) => Err(why.clone()),
             },
-        ];
-        let has_failed = outcomes
-            .iter()
-            .any(|outcome| matches!(outcome, Ok(Verdict::Fail)));
-        let outcome = if has_failed {
-            Ok(Verdict::Fail)
-        } else {
-            outcomes
-                .into_iter()
-                .find(Result::is_err)
-                .unwrap_or(Ok(Verdict::Pass))
-        };
+        ]);
         let mut verdict = CellVerdict {
             value: Some(estimate.value).filter(|value| value.is_finite()),
             change: regression.and_then(|regression| Some(regression.ok()?.change())),
@@ -99,7 +88,7 @@ impl<'a> CellJudge<'a> {
                 self.results,
             );
         }
-        if has_failed && estimate.unanswered > 0 {
+        if verdict.status == Verdict::Fail && estimate.unanswered > 0 {
             let requests = counted(estimate.unanswered, "request");
             verdict.note = Some(format!(
                 "it counts {requests} with no answer as slower than any limit"

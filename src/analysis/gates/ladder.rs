@@ -11,7 +11,7 @@ use crate::results::{Bounds, Run, Verdict};
 /// The cells that differ only in their load.
 pub struct Ladder<'a> {
     /// Lowest first.
-    rungs: Vec<(f64, &'a PlannedCell<'a>)>,
+    pub rungs: Vec<(f64, &'a PlannedCell<'a>)>,
     /// Why they do not answer the plan.
     objection: Option<Unproved>,
 }
@@ -28,20 +28,34 @@ impl<'a> Ladder<'a> {
         }
     }
 
-    pub fn capacity(&self) -> Option<f64> {
-        Some(Capacity::of(self.rungs.iter().map(|(_, cell)| &cell.runs))?.capacity)
+    pub fn capacity(&self) -> Option<Capacity> {
+        Capacity::of(self.rungs.iter().map(|(_, cell)| &cell.runs))
     }
 
-    pub fn judge(&self, gate: &GateRule) -> Result<Verdict, Unproved> {
-        let first_miss = self
-            .rungs
+    fn first_miss(&self) -> Option<usize> {
+        self.rungs
             .iter()
-            .position(|(_, cell)| cell.runs.valid().any(surely_missed));
-        let candidates = &self.rungs[..first_miss.unwrap_or(self.rungs.len())];
-        let (low, doubt) = highest_proved(candidates);
+            .position(|(_, cell)| cell.runs.valid().any(surely_missed))
+    }
+
+    fn below_first_miss(&self) -> &[(f64, &'a PlannedCell<'a>)] {
+        &self.rungs[..self.first_miss().unwrap_or(self.rungs.len())]
+    }
+
+    /// The highest load that was shown to be carried, and why no higher one was.
+    pub fn proved(&self) -> (f64, Option<Unproved>) {
+        highest_proved(self.below_first_miss())
+    }
+
+    /// Holds it to the gate's `min` and `max`.
+    pub fn judge(&self, gate: &GateRule) -> Result<Verdict, Unproved> {
+        let (low, doubt) = self.proved();
         // With no miss, there is no telling how far above the last rung the capacity lies.
-        let high = match first_miss {
-            Some(_) => candidates.last().map_or(0.0, |(load, _)| *load),
+        let high = match self.first_miss() {
+            Some(_) => self
+                .below_first_miss()
+                .last()
+                .map_or(0.0, |(load, _)| *load),
             None => f64::INFINITY,
         };
         match (verdict_within(gate, Bounds { low, high }), &self.objection) {
@@ -58,11 +72,10 @@ fn is_in_doubt(run: &Run) -> bool {
     run.slo.as_ref().is_some_and(|slo| slo.in_doubt)
 }
 
-fn surely_missed(run: &Run) -> bool {
+pub fn surely_missed(run: &Run) -> bool {
     run.is_beyond_capacity() && (!is_in_doubt(run) || run.is_sustained() == Some(false))
 }
 
-/// The highest load that was shown to be carried, and why no higher one of `rungs` was.
 fn highest_proved(rungs: &[(f64, &PlannedCell)]) -> (f64, Option<Unproved>) {
     let mut proved = 0.0;
     let mut doubt = None;

@@ -5,6 +5,7 @@
 //! delivered, the figure is the server's, and nothing else got worse to pay for it. `Unproved` has
 //! each way in which that can fall short.
 
+mod capacity_regression;
 mod cell_judge;
 mod coverage;
 mod ladder;
@@ -16,12 +17,13 @@ mod work_done;
 
 use indexmap::IndexMap;
 
+use self::capacity_regression::CapacityRegression;
 use self::cell_judge::CellJudge;
 pub use self::coverage::Basis;
 use self::coverage::{PlannedCell, planned_cells};
 use self::ladder::Ladder;
 pub use self::stopping::could_more_runs_decide;
-use self::unproved::{Unproved, cell_verdict};
+use self::unproved::{Unproved, all_of, cell_verdict};
 use super::capacity::ladder_of;
 use super::cause::{Stretch, diagnose};
 use super::pairing::{PairedCell, Pairing};
@@ -56,7 +58,7 @@ pub fn judge(
             .map(|endpoint| Pairing::with_endpoint(results, endpoint));
         let pairing = with_endpoint.as_ref().unwrap_or(&with_baseline);
         let cell_verdicts = if gate.figure == Figure::Capacity {
-            judge_ladders(gate, &cells)
+            judge_ladders(gate, family, &cells, results, pairing)
         } else {
             let judge = CellJudge::new(gate, family, &cells, results, pairing);
             judged_by(gate)
@@ -107,7 +109,13 @@ fn worst(cells: &[CellVerdict]) -> Verdict {
         .unwrap_or(Verdict::Skipped)
 }
 
-fn judge_ladders(gate: &GateRule, cells: &[PlannedCell]) -> Vec<CellVerdict> {
+fn judge_ladders<'a>(
+    gate: &GateRule,
+    family: usize,
+    cells: &'a [PlannedCell<'a>],
+    results: &Results,
+    pairing: &Pairing<'a>,
+) -> Vec<CellVerdict> {
     let mut ladders = IndexMap::<String, Vec<&PlannedCell>>::new();
     for cell in cells {
         ladders
@@ -121,18 +129,34 @@ fn judge_ladders(gate: &GateRule, cells: &[PlannedCell]) -> Vec<CellVerdict> {
             continue;
         }
         let ladder = Ladder::new(rungs);
-        let outcome = ladder
-            .judge(gate)
-            .and_then(|verdict| match &gate.unmatched {
-                Some(value) if verdict == Verdict::Pass => {
-                    Err(Unproved::UnmatchedValue(value.clone()))
-                }
-                _ => Ok(verdict),
-            });
-        verdicts.push(CellVerdict {
-            value: ladder.capacity(),
-            ..cell_verdict(&ladder_of(rungs[0].runs.axes), outcome)
-        });
+        let mut outcomes = vec![ladder.judge(gate)];
+        outcomes.extend(
+            gate.unmatched
+                .clone()
+                .map(|value| Err(Unproved::UnmatchedValue(value))),
+        );
+        let mut regression = None;
+        if let Some(allowed) = gate.max_regression {
+            match CapacityRegression::new(gate, allowed, &ladder, pairing) {
+                Ok(found) => outcomes.push(regression.insert(found).judge(family)),
+                Err(why) => outcomes.push(Err(why)),
+            }
+        }
+        let mut verdict = CellVerdict {
+            value: ladder.capacity().map(|found| found.capacity),
+            ..cell_verdict(&ladder_of(rungs[0].runs.axes), all_of(outcomes))
+        };
+        if let Some(regression) = regression {
+            verdict.change = Some(regression.change());
+            explain(
+                &mut verdict,
+                gate,
+                regression.highest_rung(),
+                Some(regression.stretch()),
+                results,
+            );
+        }
+        verdicts.push(verdict);
     }
     verdicts
 }

@@ -128,6 +128,16 @@ pub enum Unproved {
     )]
     NoMiss,
 
+    #[error(
+        "no load missed the SLO in the baseline, so its capacity may have been higher; add a higher rung, and make it again"
+    )]
+    NoMissInBaseline,
+    #[error("no load met the SLO in the baseline; add a lower rung, and make it again")]
+    NoCapacityInBaseline,
+    #[error(
+        "one run that missed the SLO could be chance, or the loads that were tried are too far apart to say; add rungs or `reps`, or narrow the search's `within`"
+    )]
+    CoarseCapacity,
     // The figure is the server's.
     #[error(
         "the client's own lag, or waits to be sent, leave it anywhere from {} to {}; {LAG_REMEDY}",
@@ -146,6 +156,20 @@ pub enum Unproved {
         .0 * 100.0
     )]
     ShorterReplies(f64),
+}
+
+/// Any failure decides. Otherwise the first thing that is unproved stands in the way of a pass.
+pub fn all_of(outcomes: Vec<Result<Verdict, Unproved>>) -> Result<Verdict, Unproved> {
+    if outcomes
+        .iter()
+        .any(|outcome| matches!(outcome, Ok(Verdict::Fail)))
+    {
+        return Ok(Verdict::Fail);
+    }
+    outcomes
+        .into_iter()
+        .find(Result::is_err)
+        .unwrap_or(Ok(Verdict::Pass))
 }
 
 /// The record of an outcome, so far without its figures.

@@ -1,5 +1,7 @@
 //! Exact values of every metric, validity rule and gate, from hand-made records.
 
+mod capacity;
+
 mod gates;
 mod plans;
 mod proof;

@@ -68,9 +68,7 @@ fn check_rule(check: &mut TableCheck, gate: &Gate) -> Option<Figure> {
     if min.zip(max).is_some_and(|(min, max)| min > max) {
         check.report("min", "`min` is above `max`, so the gate can never pass");
     }
-    if gate.max_regression.is_some()
-        && (figure.better() == Better::Neither || figure == Figure::Capacity)
-    {
+    if gate.max_regression.is_some() && figure.better() == Better::Neither {
         check.report(
             "max_regression",
             format!("`{figure}` cannot be judged as a regression; use `min` or `max`"),
