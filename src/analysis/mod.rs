@@ -10,6 +10,7 @@ mod doubt;
 mod drift;
 mod estimate;
 mod gates;
+mod history;
 mod optional_math;
 mod pairing;
 mod percentiles;
@@ -30,6 +31,7 @@ pub use comparison::{CellComparison, Comparison, OneSided};
 pub use drift::tighter_than_drift;
 pub use gates::{Basis, could_more_runs_decide, exit_of, judge};
 
+pub use history::{History, HistoryBuilder, LevelChange, Series, SittingSummary};
 pub use repetitions::{is_imprecise, needs_samples};
 pub use request_metrics::measure;
 pub use run::{ANALYSIS_VERSION, EMPTY_REPLY, FAILED_REQUEST, analyse_run};

@@ -88,8 +88,12 @@ impl<'a> PairedSitting<'a> {
     }
 }
 
-pub fn check_same_work(base: &Run, new: &Run, purpose: Purpose) -> Result<(), PairingError> {
-    let differences = WorkIdentity::of_run(base).differences(&WorkIdentity::of_run(new), purpose);
+pub fn work_differences(base: &Run, new: &Run, purpose: Purpose) -> Vec<WorkDifference> {
+    WorkIdentity::of_run(base).differences(&WorkIdentity::of_run(new), purpose)
+}
+
+fn check_same_work(base: &Run, new: &Run, purpose: Purpose) -> Result<(), PairingError> {
+    let differences = work_differences(base, new, purpose);
     if differences.is_empty() {
         Ok(())
     } else {

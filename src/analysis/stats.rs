@@ -15,6 +15,12 @@ pub fn t_quantile(tail: f64, degrees_of_freedom: usize) -> f64 {
     distribution.map_or(f64::INFINITY, |t| t.inverse_cdf(1.0 - tail))
 }
 
+/// The chance that Student's t is beyond `t`.
+pub fn t_tail(t: f64, degrees_of_freedom: usize) -> f64 {
+    let distribution = StudentsT::new(0.0, 1.0, degrees_of_freedom as f64);
+    distribution.map_or(1.0, |distribution| distribution.sf(t))
+}
+
 pub fn normal_quantile(tail: f64) -> f64 {
     Normal::standard().inverse_cdf(1.0 - tail)
 }

@@ -38,6 +38,8 @@ pub enum CliError {
     Url(#[from] UrlError),
     #[error("unknown metric `{0}`: {1}")]
     UnknownMetric(String, FigureError),
+    #[error("found no valid run that has the figures to follow")]
+    NoHistory,
     #[error("no cell could be paired: {0}")]
     NothingPaired(String),
     #[error(

@@ -12,7 +12,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::commands::{
-    baseline, compare, doctor, gate, init, job, merge, plan, report, rerun, resume, run, sim,
+    baseline, compare, doctor, gate, history, init, job, merge, plan, report, rerun, resume, run,
+    sim,
 };
 use self::output::{print_error, print_result};
 
@@ -46,6 +47,7 @@ enum Command {
     Compare(compare::CompareArgs),
     Gate(gate::GateArgs),
     Baseline(baseline::BaselineArgs),
+    History(history::HistoryArgs),
     Merge(merge::MergeArgs),
     Job(job::JobArgs),
     Sim(sim::SimArgs),
@@ -92,6 +94,7 @@ pub fn main() -> ExitCode {
         Command::Compare(args) => compare::main(args),
         Command::Gate(args) => gate::main(args),
         Command::Baseline(args) => baseline::main(args),
+        Command::History(args) => history::main(args),
         Command::Merge(args) => merge::main(args),
         Command::Job(args) => job::main(args),
         Command::Sim(args) => sim::main(args),

@@ -30,7 +30,7 @@ const WRITTEN_DEFAULTS: [(&str, &str); 7] = [
 ];
 
 /// Why two identities are compared. Each purpose looks at some of the roles.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Purpose {
     /// Can the figures of one be the baseline of the other?
     Comparable,

@@ -1,8 +1,9 @@
-//! CSV, with a row for each run.
+//! CSV, with a row for each run of some results, or for each point of a history.
 
 use indexmap::IndexSet;
 use serde_json::Value;
 
+use crate::analysis::{History, LevelChange};
 use crate::json::to_text;
 use crate::metric::Figure;
 use crate::results::Results;
@@ -17,9 +18,7 @@ pub fn render(files: &[Results]) -> String {
     header.extend(axes.iter().map(|axis| as_text(axis)));
     header.extend(["rep", "status", "simulated", "reasons"].map(String::from));
     header.extend(figures.iter().map(|figure| as_text(&figure.to_string())));
-    let mut table = csv::Writer::from_writer(Vec::new());
-    table.write_record(header).expect("it is written to memory");
-
+    let mut rows = vec![header];
     for file in files {
         for run in file.runs.values() {
             let mut row = vec![
@@ -31,20 +30,86 @@ pub fn render(files: &[Results]) -> String {
             row.push(run.status.to_string());
             row.push(run.simulated.to_string());
             row.push(as_text(&run.reasons.join("; ")));
-            for figure in &figures {
-                row.push(
-                    run.metrics
-                        .get(figure)
-                        .map(|value| value.to_string())
-                        .unwrap_or_default(),
-                );
-            }
-            table
-                .write_record(row)
-                .expect("every row is as long as the header");
+            row.extend(
+                figures
+                    .iter()
+                    .map(|figure| number_field(run.metrics.get(figure))),
+            );
+            rows.push(row);
         }
     }
+    write_rows(rows)
+}
+
+pub fn render_history(history: &History) -> String {
+    let axes: IndexSet<&String> = history
+        .series
+        .iter()
+        .flat_map(|series| series.cell.keys())
+        .collect();
+    let mut header =
+        Vec::from(["file", "label", "time", "commit", "server", "simulated"].map(String::from));
+    header.extend(axes.iter().map(|axis| as_text(axis)));
+    header.extend(
+        [
+            "metric",
+            "series",
+            "value",
+            "level",
+            "change",
+            "noise",
+            "tightest_gate",
+        ]
+        .map(String::from),
+    );
+
+    let mut rows = vec![header];
+    for (number, series) in history.series.iter().enumerate() {
+        let endpoint = series.cell.get("endpoint").map(to_text).unwrap_or_default();
+        let changes: Vec<&LevelChange> = history.changes_in(series).collect();
+        for point in &series.points {
+            let sitting = &history.sittings[point.sitting];
+            let commit = sitting.commit.as_deref().unwrap_or_default();
+            let server = sitting.servers.get(&endpoint).map_or("", String::as_str);
+            let change = changes
+                .iter()
+                .find(|change| change.sitting == point.sitting)
+                .and_then(|change| change.change);
+            let mut row = Vec::from(
+                [&sitting.file, &sitting.label, &sitting.time, commit, server].map(as_text),
+            );
+            row.push(sitting.simulated.to_string());
+            row.extend(axes.iter().map(|axis| axis_field(series.cell.get(*axis))));
+            row.push(as_text(&series.metric.to_string()));
+            row.push(number.to_string());
+            row.extend(
+                [
+                    Some(point.value),
+                    point.level,
+                    change,
+                    series.noise,
+                    series.tightest_gate,
+                ]
+                .map(number_field),
+            );
+            rows.push(row);
+        }
+    }
+    write_rows(rows)
+}
+
+fn write_rows(rows: Vec<Vec<String>>) -> String {
+    let mut table = csv::Writer::from_writer(Vec::new());
+    for row in rows {
+        table
+            .write_record(row)
+            .expect("every row is as long as the header");
+    }
     String::from_utf8_lossy(&table.into_inner().unwrap_or_default()).into_owned()
+}
+
+fn number_field(number: Option<f64>) -> String {
+    number.map(|number| number.to_string()).unwrap_or_default()
 }
 
 fn axis_field(value: Option<&Value>) -> String {

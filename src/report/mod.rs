@@ -13,6 +13,7 @@ mod text;
 pub use sections::{PlanReview, comparison_document, figures_to_compare};
 
 use self::document::Document;
+use crate::analysis::History;
 use crate::results::{ReadError, Results};
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
@@ -65,4 +66,24 @@ pub fn render(format: Format, files: &[Results]) -> Result<String, ReadError> {
         Format::Json => json::render(files),
         Format::Junit => junit::render(files),
     })
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub enum HistoryFormat {
+    #[default]
+    Text,
+    Markdown,
+    Html,
+    Csv,
+    Json,
+}
+
+pub fn render_history(format: HistoryFormat, history: &History) -> String {
+    match format {
+        HistoryFormat::Text => text::render(&sections::history_document(history)),
+        HistoryFormat::Markdown => markdown::render(&sections::history_document(history)),
+        HistoryFormat::Html => html::render_history(history),
+        HistoryFormat::Csv => csv::render_history(history),
+        HistoryFormat::Json => json::pretty(history),
+    }
 }

@@ -6,6 +6,7 @@ mod causes;
 mod comparing;
 mod endpoints;
 mod faults;
+mod history;
 mod input_files;
 mod load;
 mod own_doing;

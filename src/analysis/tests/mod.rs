@@ -3,6 +3,7 @@
 mod capacity;
 
 mod gates;
+mod history;
 mod plans;
 mod proof;
 mod properties;

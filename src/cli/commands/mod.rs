@@ -4,6 +4,7 @@ pub mod baseline;
 pub mod compare;
 pub mod doctor;
 pub mod gate;
+pub mod history;
 pub mod init;
 pub mod job;
 pub mod merge;

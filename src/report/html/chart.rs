@@ -6,12 +6,12 @@ use super::blocks::escape;
 use super::scale::{Scale, tick_text};
 use crate::metric::{Figure, Unit};
 
-const WIDTH: f64 = 340.0;
-const HEIGHT: f64 = 230.0;
-const LEFT: f64 = 54.0;
-const RIGHT: f64 = WIDTH - 22.0;
-const TOP: f64 = 14.0;
-const BOTTOM: f64 = HEIGHT - 38.0;
+pub const WIDTH: f64 = 340.0;
+pub const HEIGHT: f64 = 230.0;
+pub const LEFT: f64 = 54.0;
+pub const RIGHT: f64 = WIDTH - 22.0;
+pub const TOP: f64 = 14.0;
+pub const BOTTOM: f64 = HEIGHT - 38.0;
 const COLOURS: usize = 8;
 const MAX_MARKERS: usize = 40;
 const MAX_LABELLED_LINES: usize = 3;
@@ -103,7 +103,7 @@ impl Chart {
             svg: String::new(),
             labelled: Vec::new(),
         };
-        plot.draw_y_axis();
+        plot.svg += &y_axis(&plot.y_scale, self.y.unit);
         plot.draw_x_axis();
         for (colour, line) in self.shown_lines().iter().enumerate() {
             plot.draw_line(line, colour);
@@ -146,6 +146,26 @@ impl Chart {
     }
 }
 
+pub fn y_position(scale: &Scale, value: f64) -> f64 {
+    TOP + (1.0 - scale.share(value)).clamp(0.0, 1.0) * (BOTTOM - TOP)
+}
+
+/// A rule and a number at each tick.
+pub fn y_axis(scale: &Scale, unit: Unit) -> String {
+    let mut svg = String::new();
+    for &tick in &scale.ticks {
+        let y = y_position(scale, tick);
+        let text = tick_text(unit, tick);
+        svg += &format!(r#"<line class="grid" x1="{LEFT}" x2="{RIGHT}" y1="{y:.1}" y2="{y:.1}"/>"#);
+        svg += &format!(
+            r#"<text x="{}" y="{:.1}" text-anchor="end">{text}</text>"#,
+            LEFT - 6.0,
+            y + 4.0
+        );
+    }
+    svg
+}
+
 /// A chart that is being drawn.
 struct Plot<'a> {
     chart: &'a Chart,
@@ -162,22 +182,7 @@ impl Plot<'_> {
     }
 
     fn y(&self, value: f64) -> f64 {
-        TOP + (1.0 - self.y_scale.share(value)).clamp(0.0, 1.0) * (BOTTOM - TOP)
-    }
-
-    fn draw_y_axis(&mut self) {
-        for &tick in &self.y_scale.ticks {
-            let y = self.y(tick);
-            let text = tick_text(self.chart.y.unit, tick);
-            self.svg += &format!(
-                r#"<line class="grid" x1="{LEFT}" x2="{RIGHT}" y1="{y:.1}" y2="{y:.1}"/>"#
-            );
-            self.svg += &format!(
-                r#"<text x="{}" y="{:.1}" text-anchor="end">{text}</text>"#,
-                LEFT - 6.0,
-                y + 4.0
-            );
-        }
+        y_position(&self.y_scale, value)
     }
 
     fn draw_x_axis(&mut self) {

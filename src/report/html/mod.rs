@@ -3,6 +3,7 @@
 mod bench_charts;
 mod blocks;
 mod chart;
+mod history;
 mod scale;
 mod stream_timeline;
 mod telemetry_charts;
@@ -13,6 +14,7 @@ use itertools::Itertools;
 use self::bench_charts::{BenchInFile, bench_charts};
 use self::blocks::{escape, render_document};
 use self::chart::Chart;
+pub use self::history::render_history;
 use super::document::{Block, Document};
 use super::sections;
 use crate::analysis::{CellRuns, Comparison};
@@ -53,12 +55,28 @@ pub fn render(sittings: &[Results]) -> Result<String, ReadError> {
     for file in files {
         page.add_for(file, |document| sections::add_provenance(file, document));
     }
-    Ok(format!(
-        include_str!("page.html"),
-        title = escape(&files.iter().map(|file| file.name()).join(" and ")),
-        style = include_str!("page.css"),
-        body = page.html,
+    Ok(whole_page(
+        &files.iter().map(|file| file.name()).join(" and "),
+        &page.html,
     ))
+}
+
+fn whole_page(title: &str, body: &str) -> String {
+    format!(
+        include_str!("page.html"),
+        title = escape(title),
+        style = include_str!("page.css"),
+        body = body
+    )
+}
+
+/// Empty if none of them has anything to show.
+fn chart_grid(figures: impl Iterator<Item = String>) -> String {
+    let figures: String = figures.collect();
+    if figures.is_empty() {
+        return figures;
+    }
+    format!("<div class=\"charts\">\n{figures}</div>\n")
 }
 
 struct Page<'a> {
@@ -99,10 +117,7 @@ impl Page<'_> {
     }
 
     fn add_charts(&mut self, charts: &[Chart]) {
-        let figures: String = charts.iter().filter_map(Chart::render).collect();
-        if !figures.is_empty() {
-            self.html += &format!("<div class=\"charts\">\n{figures}</div>\n");
-        }
+        self.html += &chart_grid(charts.iter().filter_map(Chart::render));
     }
 
     fn add_benches(&mut self) -> Result<(), ReadError> {

@@ -14,21 +14,34 @@ pub struct Scale {
 impl Scale {
     /// Round numbers from 0 up to or past `max`.
     pub fn from_zero(max: f64) -> Self {
-        let max = if max.is_normal() && max > 0.0 {
-            max.min(1e300)
+        Self::spanning(0.0, max)
+    }
+
+    /// Round numbers either side of some values. They span a fifth of the values' size or more, so
+    /// that noise does not look like change.
+    pub fn around(min: f64, max: f64) -> Self {
+        let margin = ((max.abs() / 5.0 - (max - min)) / 2.0).max(0.0);
+        Self::spanning(min - margin, max + margin)
+    }
+
+    fn spanning(min: f64, max: f64) -> Self {
+        let span = max - min;
+        let span = if span.is_normal() && span > 0.0 {
+            span.min(1e300)
         } else {
             1.0
         };
-        let power_of_ten = 10f64.powf((max / MAX_INTERVALS).log10().floor());
+        let power_of_ten = 10f64.powf((span / MAX_INTERVALS).log10().floor());
         let steps = [1.0, 2.0, 2.5, 5.0, 10.0].map(|factor| factor * power_of_ten);
         let step = steps
             .into_iter()
-            .find(|step| max / step <= MAX_INTERVALS)
-            .unwrap_or(max);
-        let intervals = (max / step - 1e-9).ceil() as u32;
+            .find(|step| span / step <= MAX_INTERVALS)
+            .unwrap_or(span);
+        let first = (min / step).floor();
+        let intervals = ((min + span) / step - first - 1e-9).ceil() as u32;
         Self {
             ticks: (0..=intervals)
-                .map(|count| f64::from(count) * step)
+                .map(|count| (first + f64::from(count)) * step)
                 .collect(),
         }
     }

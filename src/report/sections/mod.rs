@@ -6,6 +6,7 @@ mod columns;
 mod comparison;
 mod diagnosis;
 mod gates;
+mod history;
 mod overview;
 mod plan_diff;
 mod plan_review;
@@ -15,6 +16,7 @@ pub use bench::{add_bench, cells_by_bench};
 pub use columns::figures_to_compare;
 pub use comparison::{add_comparison, add_endpoint_comparisons, comparison_document};
 pub use gates::{add_gates, describe_cell_verdict};
+pub use history::{add_history_changes, add_history_tables, history_axes, history_document};
 pub use overview::{add_overview, add_provenance, verdict};
 pub use plan_review::PlanReview;
 
