@@ -1,7 +1,9 @@
 """Times each command and feature on large inputs. `scale` multiplies their size."""
 
+import datetime
 import hashlib
 import json
+import random
 import statistics
 import subprocess
 import time
@@ -98,6 +100,33 @@ def enlarge_and_mark_stale(path: Path, size_mb: int) -> float:
     return path.stat().st_size / 1e6
 
 
+def year(folder: Path, scale: int) -> str:
+    """A nightly baseline of 40 cells for a year, which loses a tenth of its throughput on day 200."""
+    axes = 'reps = 3\nconcurrency = [1, 4, 16, 64]\ncontext = [100, 200, 300, 400, 500]\ncache = ["cold", "warm"]'
+    gate = '\n[gate.g]\nmetric = "error_rate"\nmax_regression = "1%"'
+    write_plan(folder, "http://127.0.0.1:1", STORY + "max_tokens = 32", axes + gate, "sim.speed = 10")
+    subprocess.run([*RUN, "--simulate"], cwd=folder, capture_output=True)
+    (folder / "base.jsonl").write_bytes(subprocess.check_output([BINARY, "baseline", "out.jsonl"], cwd=folder))
+    nights = folder / "nights"
+    nights.mkdir()
+    rng = random.Random(0)
+    for day in range(365 * scale):
+        with open(folder / "base.jsonl") as base, open(nights / f"{day}.jsonl", "w") as night:
+            level = rng.gauss(1, 0.01) * (0.9 if day >= 200 else 1)
+            for record in map(json.loads, base):
+                if record["type"] == "header":
+                    record["time"] = f"{datetime.date(2030, 1, 1) + datetime.timedelta(day)}T02:00:00Z"
+                elif record["type"] == "run":
+                    record["id"] = f"{rng.getrandbits(64):016x}"
+                    record["metrics"]["output_tps"] = round(record["metrics"]["output_tps"] * level, 1)
+                print(json.dumps(record, separators=(",", ":")), file=night)
+    size_mb = sum(file.stat().st_size for file in nights.iterdir()) / 1e6
+    both_cores = f"{SERVER_CORE},{CLIENT_CORE}"
+    history = timed([BINARY, "history", "nights"], folder, both_cores)
+    gated = timed([BINARY, "gate", "out.jsonl", "--baseline", "nights"], folder, both_cores)
+    return f"{365 * scale:,} baselines of {size_mb:.0f} MB: history {history}; gate against them all {gated}"
+
+
 def crowd(folder: Path, scale: int) -> str:
     with simulator("--slots=4096", "--step=40ms", "--step-per-stream=0s", "--prefill-tps=1e7") as url:
         write_plan(folder, url, STORY + f"max_tokens = {256 * scale}", "concurrency = 4096")
@@ -191,4 +220,4 @@ def tls(folder: Path, scale: int) -> str:
     return "mean TTFT error through nginx: " + ", ".join(errors)
 
 
-ALL = [plan, prompts, native, million, reanalysis, crowd, rate, inputs, shards, tls]
+ALL = [plan, prompts, native, million, reanalysis, year, crowd, rate, inputs, shards, tls]

@@ -29,6 +29,7 @@ pub mod results;
 pub mod secret;
 pub mod server;
 pub mod server_kind;
+mod shape;
 pub mod shard;
 pub mod sim;
 pub mod telemetry;

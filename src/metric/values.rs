@@ -5,12 +5,13 @@ use std::borrow::Cow;
 use enum_map::EnumMap;
 use indexmap::IndexMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::json;
 use strum::IntoEnumIterator;
 
 use super::catalogue::{RequestMetric, RunMetric};
 use super::figure::{ACCEPTANCE_BY_POSITION, Figure, Statistic};
+use crate::shape::Shape;
 
 /// What one request gives for one metric.
 #[derive(Clone, Debug, PartialEq)]
@@ -125,7 +126,7 @@ impl Summary {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(untagged)]
 enum MetricValue {
     /// A run metric.
@@ -134,6 +135,16 @@ enum MetricValue {
     List(Vec<f64>),
     /// A request metric.
     Summary(Summary),
+}
+
+impl<'de> Deserialize<'de> for MetricValue {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Ok(match Shape::deserialize(from)? {
+            Shape::Scalar(number) => Self::Number(number),
+            Shape::List(list) => Self::List(list),
+            Shape::Table(summary) => Self::Summary(summary),
+        })
+    }
 }
 
 /// Figures by metric name. Null where unknown.

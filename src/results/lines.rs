@@ -9,8 +9,9 @@ use serde::Deserialize;
 use super::records::FORMAT;
 
 const MAX_LINE_BYTES: u64 = 1 << 30;
-/// How our writer begins a request.
+/// How our writer begins a request, and a run.
 const REQUEST_START: &[u8] = br#"{"type":"request","run":""#;
+const RUN_START: &[u8] = br#"{"type":"run","#;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {}: {cause}", path.display())]
@@ -66,6 +67,10 @@ pub fn type_of(record: &[u8]) -> serde_json::Result<Cow<'_, str>> {
     struct Tagged<'a> {
         #[serde(borrow, rename = "type")]
         name: Cow<'a, str>,
+    }
+    // A run is a long record, and is about to be parsed in full.
+    if record.starts_with(RUN_START) {
+        return Ok("run".into());
     }
     Ok(serde_json::from_slice::<Tagged>(record)?.name)
 }

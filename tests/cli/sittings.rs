@@ -101,6 +101,20 @@ fn two_sittings_that_disagree_are_not_taken_for_a_steady_baseline() {
 }
 
 #[test]
+fn old_slow_sittings_do_not_hide_the_loss_of_a_recent_gain() {
+    let project = measured();
+    for night in 10..70 {
+        sitting(&project, &format!("old/{night}.jsonl"), 100.0);
+    }
+    sitting(&project, "old/99.jsonl", 115.0);
+    sitting(&project, "new.jsonl", 100.0);
+    project
+        .call("gate new.jsonl --baseline old")
+        .exits(4)
+        .says("13.0% worse than the baseline's latest sitting");
+}
+
+#[test]
 fn a_baseline_of_several_sittings_gates_as_their_folder_does_and_grows() {
     let project = measured();
     for (name, output_tps) in [("a", 100.0), ("b", 99.5), ("c", 100.5)] {

@@ -57,6 +57,7 @@ impl<'a> Regression<'a> {
         self.check_lag(verdict)?;
         if verdict == Verdict::Pass {
             self.check_unpaired_runs()?;
+            self.check_latest_sitting()?;
             if self.gate.figure.definition().is_speed() {
                 let work = WorkDone {
                     paired: self.paired,
@@ -95,6 +96,23 @@ impl<'a> Regression<'a> {
         match moved.map(|moved| moved.judge(self.limit)) {
             Some(Ok(same)) if same == verdict => Ok(()),
             _ => Err(Unproved::ClientLagDecides),
+        }
+    }
+
+    /// A server that got faster leaves slower sittings in its baseline, whose mean would hide a loss.
+    fn check_latest_sitting(&self) -> Result<(), Unproved> {
+        let latest = PairedCell {
+            sittings: vec![self.paired.latest().clone()],
+            ..*self.paired
+        };
+        let differences =
+            PairedDifferences::of_figure(&latest, &self.gate.figure, self.part(), None);
+        let loss = differences.map_or(0.0, |differences| {
+            differences.change().loss(self.limit.better)
+        });
+        match self.change().detectable {
+            Some(failing) if loss > failing => Err(Unproved::BehindLatestSitting(loss)),
+            _ => Ok(()),
         }
     }
 

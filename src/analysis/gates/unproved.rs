@@ -59,6 +59,8 @@ pub enum Unproved {
     UnknownInBaseline,
     #[error(transparent)]
     Unpaired(#[from] PairingError),
+    #[error("it is {:.1}% worse than the baseline's latest sitting, which differs from the earlier ones; make the baseline from the sittings since the last change, which `history` finds", .0 * 100.0)]
+    BehindLatestSitting(f64),
     #[error(
         "some runs have no partner in the baseline, and with them the change is {:+.1}%; give \
          both sides the same `reps`",

@@ -1,18 +1,14 @@
 //! Values that a plan may write in more than one way.
-//!
-//! These are visitors, not untagged enums, so that an error inside one keeps its own message and key path.
 
 use std::borrow::Cow;
-use std::fmt;
-use std::marker::PhantomData;
 use std::ops::Deref;
 use std::time::Duration;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{Error, IntoDeserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
+
+use crate::shape::Shape;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ValueError {
@@ -42,57 +38,18 @@ pub enum ValueOrTable<P, T> {
 #[derive(Clone, Debug)]
 pub struct OneOrMany<T>(pub Vec<T>);
 
-/// Sends a scalar to `S`, a list to `L` and a table to `T`.
-enum Shape<S, L, T> {
-    Scalar(S),
-    List(L),
-    Table(T),
-}
-
-struct ShapeVisitor<S, L, T>(PhantomData<(S, L, T)>);
-
-macro_rules! visit_scalars {
-    ($($method:ident: $kind:ty),*) => {$(
-        fn $method<E: Error>(self, value: $kind) -> Result<Self::Value, E> {
-            S::deserialize(value.into_deserializer()).map(Shape::Scalar)
-        }
-    )*};
-}
-
-impl<'de, S: Deserialize<'de>, L: Deserialize<'de>, T: Deserialize<'de>> Visitor<'de>
-    for ShapeVisitor<S, L, T>
-{
-    type Value = Shape<S, L, T>;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a value")
-    }
-
-    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
-
-    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {
-        L::deserialize(SeqAccessDeserializer::new(items)).map(Shape::List)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Self::Value, A::Error> {
-        T::deserialize(MapAccessDeserializer::new(fields)).map(Shape::Table)
-    }
-}
-
 impl<'de, P: Deserialize<'de>, T: Deserialize<'de>> Deserialize<'de> for ValueOrTable<P, T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Ok(
-            match from.deserialize_any(ShapeVisitor::<P, P, T>(PhantomData))? {
-                Shape::Scalar(to_text) | Shape::List(to_text) => Self::Plain(to_text),
-                Shape::Table(table) => Self::Table(table),
-            },
-        )
+        Ok(match Shape::<P, P, T>::deserialize(from)? {
+            Shape::Scalar(plain) | Shape::List(plain) => Self::Plain(plain),
+            Shape::Table(table) => Self::Table(table),
+        })
     }
 }
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        match from.deserialize_any(ShapeVisitor::<T, Vec<T>, T>(PhantomData))? {
+        match Shape::<T, Vec<T>, T>::deserialize(from)? {
             Shape::Scalar(one) | Shape::Table(one) => Ok(Self(vec![one])),
             Shape::List(many) => Ok(Self(many)),
         }
