@@ -7,9 +7,9 @@ use std::process::{Command, Stdio};
 use super::error::PlanError;
 use super::layer_stack::{Files, MAX_FILE_MIB, PlanSource};
 use super::loaded_plan::{InputHashes, LoadedPlan};
+use super::lookup::Access;
 use super::overrides::Overrides;
 use super::paths::parent_of;
-use super::references::Access;
 use crate::hash::sha256_file;
 
 fn git(folder: &Path, arguments: &[&str]) -> io::Result<String> {

@@ -1,9 +1,14 @@
 //! How much of each plan value the results may hold.
 
+use std::ops::Range;
+
 use serde_json::Value;
 
 use super::paths::{holds_paths, is_varied, split_at_table};
-use crate::secret::{CredentialSearch, is_credential_name, is_secret_name, means_no_key};
+use crate::secret::{
+    CredentialSearch, is_credential_name, is_secret_name, is_setting_a_credential, looks_generated,
+    means_no_key, protect,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Privacy {
@@ -83,4 +88,32 @@ fn command_has_secret(words: &[Value]) -> bool {
         .windows(2)
         .any(|pair| pair[0].starts_with('-') && is_secret(pair[0], pair[1]));
     in_assignment || after_flag
+}
+
+/// As in `body.token`.
+pub fn is_credential_key(path: &[String]) -> bool {
+    path.last().is_some_and(|key| is_setting_a_credential(key))
+}
+
+/// Finds the credentials inside the text at `path`, and has them hidden wherever they turn up. In a
+/// command, the `previous_item` may be the flag that names the text.
+pub fn protect_credentials(text: &str, path: &[String], previous_item: &str) -> Vec<Range<usize>> {
+    let Some(search) = credential_search(path) else {
+        return Vec::new();
+    };
+    let mut credentials = search.find_after(previous_item, text);
+    if is_credential_key(path) && looks_generated(text) {
+        credentials.push(0..text.len());
+    }
+    // A server's URL is taken apart when it is connected to, which tells more exactly.
+    if search != CredentialSearch::Url {
+        for range in &credentials {
+            let credential = &text[range.clone()];
+            protect(credential);
+            if let Some((_user, password)) = credential.split_once(':') {
+                protect(password);
+            }
+        }
+    }
+    credentials
 }

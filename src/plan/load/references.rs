@@ -1,73 +1,25 @@
 //! Resolves `{ env }` and `{ file }` values, and keeps what is secret or private out of the
 //! recorded plan.
 
-use std::io::{self, ErrorKind};
-use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use secrecy::SecretString;
 use serde_json::Value;
 
 use super::error::Problem;
 use super::paths::{ReferenceKind, children, holds_paths, selects_by_workload_key, split_at_table};
-use super::privacy::{Privacy, credential_search, spells_out_secret};
+use super::privacy::{
+    Privacy, credential_search, is_credential_key, protect_credentials, spells_out_secret,
+};
 
+use super::lookup::{Access, Dependencies, Lookup, Reference};
 use crate::json;
 use crate::secret::{
     CredentialSearch, HIDDEN, is_setting_a_credential, looks_generated, means_no_key, protect,
     protect_from_echo,
 };
 use crate::text::replace_ranges;
-
-const MAX_VALUE_MIB: u64 = 64;
-
-/// How much of the outside world loading may look at.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Access {
-    /// Nothing, so that a review needs no secret or private file, and someone else's plan can
-    /// reveal none.
-    Offline,
-    /// All but addresses and secrets, which the simulator does not need.
-    Rehearse,
-    Run,
-}
-
-impl Access {
-    pub fn for_run(is_rehearsal: bool) -> Self {
-        if is_rehearsal {
-            Self::Rehearse
-        } else {
-            Self::Run
-        }
-    }
-
-    fn allows(self, privacy: Privacy) -> bool {
-        match self {
-            Self::Offline => false,
-            Self::Rehearse => matches!(privacy, Privacy::Public | Privacy::Private),
-            Self::Run => true,
-        }
-    }
-}
-
-/// What a plan takes from outside itself.
-#[derive(Default)]
-pub struct Dependencies {
-    /// Files that shape the load or describe the server, to be hashed into the results.
-    pub inputs: IndexSet<String>,
-    /// Files that hold secrets, which are not even hashed.
-    pub secret_files: IndexSet<String>,
-    /// Those of the files that have a `default`, and so may be absent.
-    pub optional_files: IndexSet<PathBuf>,
-    /// Each variable that it reads, and whether it must be set.
-    pub variables: IndexMap<String, bool>,
-    /// Whether a credential is written out in it, such as a URL's password.
-    pub has_written_credentials: bool,
-    /// Whether a workload has text from a file or a variable, which must not reach the results.
-    pub has_private_text: bool,
-}
 
 /// A plan whose references have been followed.
 #[derive(Default)]
@@ -113,27 +65,6 @@ struct Resolver<'a> {
     /// The text before it in its list, which in a command may be the flag that names it.
     previous_item: String,
     found: Resolved,
-}
-
-struct Reference {
-    kind: ReferenceKind,
-    name: String,
-    default: Option<Value>,
-    privacy: Privacy,
-}
-
-impl Reference {
-    /// A variable such as `API_KEY` holds a secret wherever the plan uses it.
-    fn is_named_as_secret(&self) -> bool {
-        is_setting_a_credential(&self.name)
-    }
-}
-
-enum Lookup {
-    NotAllowed,
-    Found(String),
-    Absent,
-    Unreadable(io::Error),
 }
 
 impl Resolver<'_> {
@@ -203,41 +134,12 @@ impl Resolver<'_> {
             let help = format!("give it again with --set {key}={what}");
             self.report("the credentials in this value were not recorded", &help);
         }
-        let credentials = self.protect_credentials(&text);
+        let credentials = protect_credentials(&text, &self.path, &self.previous_item);
         if !credentials.is_empty() {
             self.found.dependencies.has_written_credentials = true;
             *recorded = replace_ranges(&text, credentials, |_| HIDDEN.into());
         }
         text.into()
-    }
-
-    /// Finds the credentials inside the text of the value that is being resolved.
-    fn protect_credentials(&self, text: &str) -> Vec<Range<usize>> {
-        let Some(search) = credential_search(&self.path) else {
-            return Vec::new();
-        };
-        let mut credentials = search.find_after(&self.previous_item, text);
-        if self.is_at_credential_key() && looks_generated(text) {
-            credentials.push(0..text.len());
-        }
-        // A server's URL is taken apart when it is connected to, which tells more exactly.
-        if search != CredentialSearch::Url {
-            for range in &credentials {
-                let credential = &text[range.clone()];
-                protect(credential);
-                if let Some((_user, password)) = credential.split_once(':') {
-                    protect(password);
-                }
-            }
-        }
-        credentials
-    }
-
-    /// As in `body.token`.
-    fn is_at_credential_key(&self) -> bool {
-        self.path
-            .last()
-            .is_some_and(|key| is_setting_a_credential(key))
     }
 
     fn follow(&mut self, recorded: &mut Value, kind: ReferenceKind) -> Value {
@@ -263,7 +165,7 @@ impl Resolver<'_> {
         let follows_credential_flag =
             self.previous_item.starts_with('-') && is_setting_a_credential(&self.previous_item);
         if credential_search(&self.path).is_some()
-            && (follows_credential_flag || self.is_at_credential_key())
+            && (follows_credential_flag || is_credential_key(&self.path))
         {
             privacy = Privacy::Secret;
         }
@@ -274,8 +176,8 @@ impl Resolver<'_> {
             privacy,
         };
         self.drop_secret_default(&reference, recorded);
-        let lookup = self.look_up(&reference);
-        self.add_dependency(&reference, &lookup);
+        let lookup = reference.look_up(self.folder, self.access);
+        self.found.dependencies.add(&reference, &lookup);
 
         let name = &reference.name;
         let value = match (lookup, &reference.default) {
@@ -294,9 +196,10 @@ impl Resolver<'_> {
                 return self.missing(name, &why);
             }
         };
-        let has_credentials = !self.protect_credentials(&json::to_text(&value)).is_empty();
+        let credentials =
+            protect_credentials(&json::to_text(&value), &self.path, &self.previous_item);
         let is_public = matches!(reference.privacy, Privacy::Public | Privacy::Url)
-            && !has_credentials
+            && credentials.is_empty()
             && !reference.is_named_as_secret();
         // Offline commands need every setting of a bench or a gate, and read no file.
         let (table, _) = split_at_table(&self.path);
@@ -322,44 +225,6 @@ impl Resolver<'_> {
         }
     }
 
-    fn look_up(&self, reference: &Reference) -> Lookup {
-        if !self.access.allows(reference.privacy) {
-            return Lookup::NotAllowed;
-        }
-        match reference.kind {
-            ReferenceKind::Env => match std::env::var_os(&reference.name) {
-                Some(value) => Lookup::Found(value.to_string_lossy().into_owned()),
-                None => Lookup::Absent,
-            },
-            ReferenceKind::File => {
-                match crate::text_file::read(&self.folder.join(&reference.name), MAX_VALUE_MIB) {
-                    Ok(text) => Lookup::Found(text),
-                    Err(error) if error.kind() == ErrorKind::NotFound => Lookup::Absent,
-                    Err(error) => Lookup::Unreadable(error),
-                }
-            }
-        }
-    }
-
-    fn add_dependency(&mut self, reference: &Reference, lookup: &Lookup) {
-        let dependencies = &mut self.found.dependencies;
-        let name = reference.name.clone();
-        if reference.kind == ReferenceKind::Env {
-            *dependencies.variables.entry(name).or_default() |= reference.default.is_none();
-            return;
-        }
-        if reference.default.is_some() {
-            dependencies.optional_files.insert(name.clone().into());
-        }
-        if matches!(lookup, Lookup::Absent) {
-            return;
-        }
-        match reference.privacy {
-            Privacy::Url | Privacy::Secret => dependencies.secret_files.insert(name),
-            Privacy::Public | Privacy::Private => dependencies.inputs.insert(name),
-        };
-    }
-
     /// Takes the text that a reference led to, and notes whether it must be kept out of the
     /// results.
     fn accept(&mut self, reference: &Reference, text: &str) -> Value {
@@ -375,7 +240,7 @@ impl Resolver<'_> {
         let is_private_model = is_private && split_at_table(&self.path).1 == ["model"];
         if !means_no_key(text) {
             // A header with an ordinary name may hold an ordinary value, such as the model's name.
-            if reference.is_named_as_secret() || self.is_at_credential_key() {
+            if reference.is_named_as_secret() || is_credential_key(&self.path) {
                 protect(text.trim());
             } else if reference.privacy == Privacy::Secret || is_private_model {
                 protect_from_echo(text);
