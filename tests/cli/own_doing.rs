@@ -35,7 +35,10 @@ fn a_pause_of_the_client_is_not_a_stall_of_the_server() {
     std::thread::sleep(std::time::Duration::from_secs(1));
     signal(&child, Signal::SIGCONT);
     let outcome = Outcome::new(child.wait_with_output().unwrap(), project.read("0.jsonl"));
-    let outcome = outcome.exits(4).says("the client's own lag");
+    let outcome = outcome
+        .exits(4)
+        .says("the client's own lag")
+        .has_no("proxy");
     assert_eq!(outcome.runs()[0]["checks"]["load"], "unverified");
 }
 
@@ -52,6 +55,34 @@ fn no_connection_stays_open_beside_those_that_the_load_uses() {
     // Closing takes a moment to show, so only the last request of the last wave is asked.
     assert_eq!(open.len(), 12);
     assert!(open[11] < 8, "{open:?}");
+}
+
+#[test]
+fn an_open_loop_holds_no_connection_long_before_it_is_needed() {
+    let mock = Mock::generating(|_| [healthy(), vec![Step::Close]].concat());
+    let bench = "rate = 40\narrival = 'constant'\nrequests = 21";
+    Project::new(&plan(&mock.url, "", "", bench)).run().exits(0);
+    let mut open: Vec<usize> = mock
+        .generated()
+        .iter()
+        .map(|seen| seen.open_connections)
+        .collect();
+    open.sort();
+    // Opening each a fifth of a second ahead would keep eight.
+    assert!(open[10] <= 5, "{open:?}");
+}
+
+#[test]
+fn a_server_that_closes_long_after_a_reply_costs_one_request_at_most() {
+    let mock = Mock::generating(|_| [healthy(), wait(300), vec![Step::Close]].concat());
+    let outcome = Project::new(&plan(&mock.url, "", "", "requests = 8\nmax_errors = '50%'"))
+        .run()
+        .exits(0);
+    let failed = outcome
+        .requests()
+        .into_iter()
+        .filter(|request| request["ok"] == false);
+    assert!(failed.count() <= 1);
 }
 
 #[test]

@@ -149,3 +149,14 @@ fn a_file_that_cannot_be_read_is_named_with_the_place() {
         .exits(0)
         .says("Timeline of each stream");
 }
+
+#[test]
+fn a_file_that_ended_before_any_load_is_reported_as_not_run() {
+    let project = Project::new(&sim_plan("", ""));
+    let header = project.simulate().exits(0).records("header").remove(0);
+    let end = r#"{"type":"end","time":"","exit":2,"stopped":"the prompt is too long"}"#;
+    project
+        .write("1.jsonl", format!("{header}\n{end}\n"))
+        .call("report 1.jsonl")
+        .says("NOT RUN");
+}

@@ -144,5 +144,7 @@ fn one_slot_against_four_reaches_the_right_verdict() {
     outcome
         .exits(1)
         .says("PASS  against-1")
-        .says("FAIL  against-4");
+        .says("FAIL  against-4")
+        .says("cause: queue")
+        .says("total_slots: 4 -> 1");
 }

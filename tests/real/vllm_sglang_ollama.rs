@@ -3,6 +3,26 @@
 use crate::harness::Server;
 use crate::support::*;
 
+/// With twice as many streams as slots, half of them wait for a whole reply.
+fn check_own_times(server: &Server) {
+    let text = plan(
+        &server.url,
+        "",
+        "max_tokens = 8\nignore_eos = true",
+        "concurrency = 8",
+    );
+    let outcome = server.project.write("plan.toml", text).run().exits(0);
+    let in_server = outcome.metric("queue_ms") + outcome.metric("server_prefill_ms");
+    let ttft = outcome.metric("ttft_ms/mean");
+    println!(
+        "queue {} ms and prefill {} ms of {ttft} ms",
+        outcome.metric("queue_ms"),
+        outcome.metric("server_prefill_ms")
+    );
+    assert!(outcome.metric("queue_ms") > outcome.metric("step_ms"));
+    assert!((0.7..=1.02).contains(&(in_server / ttft)));
+}
+
 #[test]
 #[ignore = "needs micromamba, a model download and several gigabytes"]
 fn vllm_runs_the_shipped_plans_and_its_acceptance_equals_its_counters() {
@@ -37,6 +57,7 @@ fn vllm_runs_the_shipped_plans_and_its_acceptance_equals_its_counters() {
         outcome.metric("acceptance"),
         counter("accepted_tokens") / counter("draft_tokens")
     );
+    check_own_times(&server);
     server.runs_decode_and_concurrency();
     server.runs_long_context();
     server.runs_serving_check("");
@@ -51,6 +72,7 @@ fn sglang_runs_the_shipped_plans() {
     let sweep = server.run("native-sweep", smaller).exits(0);
     assert!(sweep.metric("window_tps/p50") > 0.0);
     assert!(sweep.request()["server"]["completion_tokens"] == 24);
+    check_own_times(&server);
     server.runs_decode_and_concurrency();
     server.runs_long_context();
     server.runs_serving_check("");

@@ -65,9 +65,11 @@ impl<'a> CellJudge<'a> {
             let paired = paired.as_ref().map_err(Unproved::clone)?;
             Regression::new(self.gate, allowed, self.family, cell, paired)
         });
+        let of_limits = judge_limits(self.gate, &estimate);
+        let has_broken_limit = matches!(of_limits, Ok(Verdict::Fail));
         let outcome = all_of(vec![
             self.prove(cell, &paired, &estimate),
-            judge_limits(self.gate, &estimate),
+            of_limits,
             match &regression {
                 None => Ok(Verdict::Pass),
                 Some(Ok(regression)) => regression.judge(),
@@ -87,6 +89,13 @@ impl<'a> CellJudge<'a> {
                 Stretch::of(&self.gate.figure),
                 self.results,
             );
+        }
+        // A change is between the means of runs, so it does not show the figure that broke the limit.
+        if has_broken_limit && verdict.change.is_some() {
+            verdict.note = Some(format!(
+                "it is {} over all its runs",
+                self.gate.figure.format(estimate.value)
+            ));
         }
         if verdict.status == Verdict::Fail && estimate.unanswered > 0 {
             let requests = counted(estimate.unanswered, "request");

@@ -64,11 +64,7 @@ pub fn add_comparison(comparison: &Comparison, document: &mut Document) {
     }
     document.list_groups(comparison.cells.iter().filter_map(|cell| {
         let mut lines = vec![format!("Slower in {}:", describe_cell(&cell.cell, &axes))];
-        lines.extend(
-            describe_diagnosis(cell.diagnosis.as_ref()?)
-                .iter()
-                .map(|line| format!("  {line}")),
-        );
+        lines.extend(describe_diagnosis(cell.diagnosis.as_ref()?));
         Some((Tone::Plain, lines))
     }));
     if comparison.cells.iter().any(|cell| cell.refused.is_none()) {

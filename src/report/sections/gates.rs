@@ -54,8 +54,7 @@ fn add_gate(gate: &GateVerdict, document: &mut Document) {
             cell.status,
             describe_cell_verdict(gate, cell)
         )];
-        let diagnosis = cell.diagnosis.iter().flat_map(describe_diagnosis);
-        lines.extend(diagnosis.map(|line| format!("   {line}")));
+        lines.extend(cell.diagnosis.iter().flat_map(describe_diagnosis));
         (Tone::Quiet, lines)
     }));
     let is_explained =
@@ -125,19 +124,9 @@ fn range_of_values(gate: &GateVerdict) -> String {
 }
 
 pub fn describe_cell_verdict(gate: &GateVerdict, cell: &CellVerdict) -> String {
-    let unit = gate.unit();
-    let mut value = cell.value.map(|value| unit.format(value));
-    if let Some(change) = &cell.change {
-        // A change is between means of runs, while `min` and `max` judge all the runs together.
-        value = value.filter(|value| *value != unit.format(change.new));
-        value = value.map(|value| format!("{value} over all runs together"));
-    }
-    let change = cell
-        .change
-        .as_ref()
-        .map(|change| describe_change(unit, change));
-    [change, value, cell.note.clone()]
-        .into_iter()
-        .flatten()
-        .join("; ")
+    let figures = match &cell.change {
+        Some(change) => Some(describe_change(gate.unit(), change)),
+        None => cell.value.map(|value| gate.unit().format(value)),
+    };
+    figures.iter().chain(&cell.note).join("; ")
 }
