@@ -11,7 +11,6 @@ use crate::results::{Results, cell_key};
 /// What `missed` says of a rate that met every limit, and was not sustained.
 pub const GROWING_QUEUE: &str = "sustained";
 const SEARCH_GROWTH: f64 = 4.0;
-const DEFAULT_SEARCH_PRECISION: f64 = 0.05;
 
 /// What one ladder or search showed.
 #[derive(Clone, Serialize)]
@@ -121,9 +120,7 @@ pub fn next_probe(search: &Search, reps: u32, found: Option<&Capacity>) -> Optio
         return Some(round(search.from.unwrap_or(1.0)));
     };
     let best = found.capacity;
-    let precision = search
-        .within
-        .map_or(DEFAULT_SEARCH_PRECISION, |share| share.0);
+    let precision = search.precision();
     let higher = match found.missed_at {
         None => round((best * SEARCH_GROWTH).min(search.to)),
         Some(miss) if miss > best * (1.0 + precision) => round((best * miss).sqrt()),

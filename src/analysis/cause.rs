@@ -14,8 +14,10 @@ use crate::results::{Breakdown, Cause, Diagnosis, Run};
 
 /// A hit rate that moves less than this has not moved.
 const MIN_HIT_RATE_CHANGE: f64 = 0.01;
-/// Prefill or steps slowed the other if they grew this many times as fast.
-const LEADING_GROWTH: f64 = 2.0;
+/// Prefill slowed the steps if it grew this many times as fast. Steps may be nearly all prefill.
+const PREFILL_LEAD: f64 = 1.1;
+/// Steps slowed a long prefill if they grew this many times as fast.
+const STEP_LEAD: f64 = 2.0;
 /// A part explains a loss only if it slows a request by this share of that loss,
 const MIN_SHARE_OF_LOSS: f64 = 0.25;
 /// or by this much. A tail can grow far more than the mean does.
@@ -153,6 +155,10 @@ impl Shift {
         self.growth(|side| side.step_ms)
     }
 
+    fn is_led_by_prefill(&self) -> bool {
+        self.prefill_growth() > PREFILL_LEAD * self.step_growth()
+    }
+
     /// Both sides are taken to decode as many tokens as the baseline did.
     fn decode_ms(&self, side: &Breakdown) -> Option<f64> {
         Some(side.tpot_ms? * (self.base.output_tokens? - 1.0))
@@ -198,7 +204,9 @@ impl Shift {
         );
 
         // A prefill takes at least one step, and a long one takes many.
-        let of_steps = if self.step_growth() > LEADING_GROWTH * self.prefill_growth() {
+        let of_steps = if self.is_led_by_prefill() {
+            0.0
+        } else if self.step_growth() > STEP_LEAD * self.prefill_growth() {
             f64::INFINITY
         } else {
             self.rise(|side| side.step_ms).unwrap_or_default()
@@ -218,7 +226,7 @@ impl Shift {
         delays[Cause::Speculation] = self.rise(steps)? * mean_step_ms;
 
         // A decoding request waits out the prefill of each other stream.
-        if self.prefill_growth() > LEADING_GROWTH * self.step_growth() {
+        if self.is_led_by_prefill() {
             let cause = if prefill[Cause::Cache] > prefill[Cause::Prefill] {
                 Cause::Cache
             } else {
@@ -342,6 +350,17 @@ mod tests {
         );
         // The steps are longer only because they hold other streams' prefill.
         assert_eq!(causes(base, times(2000.0, 180.0, 19.0, 2.0)), [Prefill; 3]);
+    }
+
+    #[test]
+    fn steps_that_are_mostly_prefill_do_not_take_its_blame() {
+        assert_eq!(
+            causes(
+                times(100.0, 273.0, 20.0, 1.0),
+                times(190.0, 523.0, 33.0, 1.0)
+            ),
+            [Prefill; 3]
+        );
     }
 
     #[test]

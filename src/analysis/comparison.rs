@@ -5,6 +5,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::agreement::Agreement;
+use super::capacity::{Capacity, capacities, ladder_of};
 use super::cause::{Stretch, diagnose};
 use super::cells::{CellRuns, by_cell};
 use super::differences::PairedDifferences;
@@ -20,6 +21,7 @@ pub struct Comparison {
     pub base: String,
     pub new: String,
     pub cells: Vec<CellComparison>,
+    pub capacities: Vec<CapacityChange>,
     pub only_in_base: Vec<Object>,
     /// How often greedy output was unchanged.
     pub outputs: Agreement,
@@ -38,6 +40,14 @@ pub struct CellComparison {
     #[serde(flatten)]
     pub diagnosis: Option<Diagnosis>,
     pub server_changes: Vec<String>,
+}
+
+/// A ladder's or a search's capacity, here and in the baseline's latest sitting.
+#[derive(Serialize)]
+pub struct CapacityChange {
+    pub cell: Object,
+    pub base: f64,
+    pub new: f64,
 }
 
 /// A figure's mean on the side that has it.
@@ -95,6 +105,7 @@ impl Comparison {
         figures: impl Fn(&CellRuns) -> Vec<Figure>,
     ) -> Self {
         let mut comparison = Self {
+            capacities: capacity_changes(pairing, new, cells),
             base_with_itself: Agreement::within_base(pairing),
             ..Self::default()
         };
@@ -160,4 +171,33 @@ impl CellComparison {
             self.one_sided.insert(figure, OneSided { base, new });
         }
     }
+}
+
+fn capacity_changes<'a>(
+    pairing: &Pairing<'a>,
+    new: &Results,
+    cells: &[CellRuns<'a>],
+) -> Vec<CapacityChange> {
+    let change = |found: Capacity| {
+        let mut rungs = cells
+            .iter()
+            .filter(|cell| ladder_of(cell.axes) == found.cell);
+        let paired = rungs.find_map(|rung| {
+            Some(
+                pairing
+                    .pair(rung)
+                    .ok()?
+                    .for_figure(&Figure::Capacity)
+                    .ok()?
+                    .into_owned(),
+            )
+        })?;
+        let base = Capacity::of(&paired.latest().ladder())?;
+        Some(CapacityChange {
+            cell: found.cell,
+            base: base.capacity,
+            new: found.capacity,
+        })
+    };
+    capacities(new).into_iter().filter_map(change).collect()
 }

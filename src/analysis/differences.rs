@@ -159,6 +159,14 @@ impl PairedDifferences {
         (n >= 2 && mean.abs() > self.differences.half_width(family_tail(family))).then_some(mean)
     }
 
+    /// How much worse the figure is, as a share of the baseline.
+    pub fn loss(&self, better: Better) -> f64 {
+        better.loss(
+            self.relative(self.differences.mean)
+                .unwrap_or(self.differences.mean * f64::INFINITY),
+        )
+    }
+
     pub fn change(&self) -> Change {
         Change {
             pairs: self.differences.n,

@@ -89,7 +89,7 @@ pub fn drift_remedy(source: DriftSource) -> &'static str {
             "give the baseline more sittings, set `drift`, loosen the gate, or interleave with `against`"
         }
         DriftSource::Measured => {
-            "give the baseline more sittings, loosen the gate, or interleave with `against`"
+            "take out any odd sitting that `history` names, add sittings, set `drift`, loosen the gate, or interleave with `against`"
         }
         DriftSource::Given => "loosen the gate, or interleave with `against`",
     }

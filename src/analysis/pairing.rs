@@ -6,12 +6,15 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
+use super::capacity::ladder_of;
 use super::cells::{CellRuns, by_cell};
 use super::server_changes::ServerIdentity;
 use crate::json::Object;
 use crate::metric::Figure;
 use crate::planner::{Purpose, WorkDifference, WorkIdentity};
-use crate::results::{Results, Run, ServerInfo, cell_key, key_without_endpoint, without_addresses};
+use crate::results::{
+    Results, Run, ServerInfo, Status, cell_key, key_without_endpoint, without_addresses,
+};
 
 /// One repetition of one cell, on both sides.
 #[derive(Clone, Copy)]
@@ -30,6 +33,8 @@ pub enum PairingError {
     NoSuchCell,
     #[error("no repetition is valid on both sides; `resume` the side that lacks one")]
     NoCommonRep,
+    #[error("it was skipped after a lower rung missed the SLO, on one side or both")]
+    Skipped,
     #[error("the baseline is these same results; give one from another run")]
     SameRuns,
     #[error("not comparable: {}; run both sides with one plan", .0.iter().join(", "))]
@@ -59,7 +64,16 @@ impl<'a> PairedSitting<'a> {
             }
         }
         if pairs.is_empty() {
-            return Err(PairingError::NoCommonRep);
+            let was_skipped = base
+                .runs
+                .iter()
+                .chain(&new.runs)
+                .any(|run| run.status == Status::Skipped);
+            return Err(if was_skipped {
+                PairingError::Skipped
+            } else {
+                PairingError::NoCommonRep
+            });
         }
         Ok(Self {
             results,
@@ -73,6 +87,15 @@ impl<'a> PairedSitting<'a> {
         self.pairs
             .iter()
             .all(|pair| pair.new.is_same_run(pair.base))
+    }
+
+    /// All the rungs of the ladder that its cell is in.
+    pub fn ladder(&self) -> Vec<CellRuns<'a>> {
+        let ladder = ladder_of(self.cell.axes);
+        let cells = by_cell(self.results).into_values();
+        cells
+            .filter(|cell| ladder_of(cell.axes) == ladder)
+            .collect()
     }
 
     pub fn endpoint(&self) -> &'a str {
@@ -140,7 +163,7 @@ impl<'a> PairedCell<'a> {
     }
 
     /// Leaves out the sittings for which `holds` does not, unless that is all of them.
-    fn prefer(&mut self, holds: impl Fn(&PairedSitting) -> bool) {
+    pub fn prefer(&mut self, holds: impl Fn(&PairedSitting) -> bool) {
         let count = self.sittings.len();
         if self.sittings.iter().any(&holds) {
             self.sittings.retain(holds);
@@ -225,12 +248,13 @@ impl<'a> BaseSitting<'a> {
 pub struct Pairing<'a> {
     /// Oldest first.
     sittings: Vec<BaseSitting<'a>>,
+    new: &'a Results,
     is_interleaved: bool,
 }
 
 impl<'a> Pairing<'a> {
     /// Two sittings of one endpoint each pair up whatever the endpoints are called.
-    pub fn with_baseline(sittings: &'a [Results], new: &Results) -> Self {
+    pub fn with_baseline(sittings: &'a [Results], new: &'a Results) -> Self {
         let has_one_endpoint = |results: &Results| {
             results
                 .runs
@@ -248,6 +272,7 @@ impl<'a> Pairing<'a> {
         };
         Self {
             sittings: sittings.iter().map(index).collect(),
+            new,
             is_interleaved: false,
         }
     }
@@ -259,6 +284,7 @@ impl<'a> Pairing<'a> {
             .filter(|cell| cell.name("endpoint") == endpoint);
         Self {
             sittings: vec![BaseSitting::new(results, cells, true)],
+            new: results,
             is_interleaved: true,
         }
     }
@@ -308,6 +334,12 @@ impl<'a> Pairing<'a> {
         paired.prefer(|sitting| !sitting.is_same_runs());
         paired.prefer(|sitting| sitting.endpoint() == cell.name("endpoint"));
         let model = |sitting: &PairedSitting| sitting.server().map(|server| server.model);
+        let new_model = self
+            .new
+            .servers
+            .get(cell.name("endpoint"))
+            .map(|server| without_addresses(server).model);
+        paired.prefer(|sitting| model(sitting) == new_model);
         let latest_model = model(paired.latest());
         paired.prefer(|sitting| model(sitting) == latest_model);
         Ok(paired)

@@ -62,9 +62,15 @@ impl BaselineArg {
 }
 
 pub fn open_baseline(paths: &[PathBuf]) -> Result<Vec<Results>, CliError> {
-    Ok(reopen::open_baseline(paths, |passed_over| {
-        say(&format!("note: {passed_over}"))
-    })?)
+    let sittings =
+        reopen::open_baseline(paths, |passed_over| say(&format!("note: {passed_over}")))?;
+    for sitting in sittings.iter().filter(|sitting| sitting.end.is_none()) {
+        say(&format!(
+            "note: {} was cut short, and only its valid runs are used",
+            sitting.path.display()
+        ));
+    }
+    Ok(sittings)
 }
 
 pub fn parse_figures(names: Vec<String>) -> Result<Vec<Figure>, CliError> {

@@ -23,12 +23,12 @@ pub enum Health {
 const UNUSABLE: Health = Health::Bad(Exit::NoMeasurement);
 
 /// What was found about one endpoint or host.
-pub struct Diagnosis {
+pub struct Checkup {
     pub subject: String,
     pub lines: Vec<(Health, String)>,
 }
 
-impl Diagnosis {
+impl Checkup {
     fn new(kind: &str, name: &str) -> Self {
         Self {
             subject: format!("{kind} {name}"),
@@ -41,42 +41,42 @@ impl Diagnosis {
     }
 }
 
-pub fn examine(plan: &CheckedPlan) -> Result<Vec<Diagnosis>, ExecutorError> {
+pub fn examine(plan: &CheckedPlan) -> Result<Vec<Checkup>, ExecutorError> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     let sources = PromptSources::load(&plan.loaded, &plan.cells)?;
-    let mut diagnoses = Vec::new();
+    let mut checkups = Vec::new();
     let names: IndexSet<&String> = plan.cells.iter().map(|cell| &cell.endpoint).collect();
     for name in names {
-        diagnoses.push(runtime.block_on(examine_endpoint(name, plan, &sources)));
+        checkups.push(runtime.block_on(examine_endpoint(name, plan, &sources)));
     }
     for (name, host) in &plan.loaded.plan.telemetry {
         let readings = runtime.block_on(async { Sampler::new(name, host).read().await });
-        diagnoses.push(examine_host(name, readings));
+        checkups.push(examine_host(name, readings));
     }
-    Ok(diagnoses)
+    Ok(checkups)
 }
 
-async fn examine_endpoint(name: &str, plan: &CheckedPlan, sources: &PromptSources) -> Diagnosis {
-    let mut diagnosis = Diagnosis::new("endpoint", name);
+async fn examine_endpoint(name: &str, plan: &CheckedPlan, sources: &PromptSources) -> Checkup {
+    let mut checkup = Checkup::new("endpoint", name);
     let target = match open_target(name, &plan.loaded, false).await {
         Ok(target) => target,
         Err(ExecutorError::Unreachable { .. })
             if plan.loaded.plan.endpoint[name].start.is_some() =>
         {
-            diagnosis.add(Health::Note, "not running; the plan starts it");
-            return diagnosis;
+            checkup.add(Health::Note, "not running; the plan starts it");
+            return checkup;
         }
         Err(error) => {
-            diagnosis.add(Health::Bad(error.exit()), error);
-            return diagnosis;
+            checkup.add(Health::Bad(error.exit()), error);
+            return checkup;
         }
     };
     let server = &target.server;
-    diagnosis.add(Health::Good, server.info.summary());
+    checkup.add(Health::Good, server.info.summary());
     if !server.models.contains(&server.model) && server.serves(&server.model) {
-        diagnosis.add(
+        checkup.add(
             Health::Note,
             format!(
                 "the server does not list `{}`, and may still serve it",
@@ -89,40 +89,40 @@ async fn examine_endpoint(name: &str, plan: &CheckedPlan, sources: &PromptSource
             .refuse_any(&problems_on(&target, &plan.cells, sources)),
         target.max_context(),
     ) {
-        (Err(error), _) => diagnosis.add(Health::Bad(Exit::WrongInput), error),
-        (Ok(()), Some(limit)) => diagnosis.add(
+        (Err(error), _) => checkup.add(Health::Bad(Exit::WrongInput), error),
+        (Ok(()), Some(limit)) => checkup.add(
             Health::Good,
             format!("every cell fits the limit of {} tokens", with_commas(limit)),
         ),
-        (Ok(()), None) => diagnosis.add(
+        (Ok(()), None) => checkup.add(
             Health::Note,
             "the server states no context limit; set `max_context` to have cells checked",
         ),
     }
     match target.monitor().state().await.busy {
-        Some(0.0) => diagnosis.add(Health::Good, "idle"),
-        Some(busy) => diagnosis.add(UNUSABLE, format!("busy with {busy} requests")),
-        None => diagnosis.add(
+        Some(0.0) => checkup.add(Health::Good, "idle"),
+        Some(busy) => checkup.add(UNUSABLE, format!("busy with {busy} requests")),
+        None => checkup.add(
             Health::Note,
             "it cannot say whether it is idle, so runs will record that as unverified",
         ),
     }
-    examine_counters(&target, &mut diagnosis).await;
+    examine_counters(&target, &mut checkup).await;
     if server.info.shows_cache_hits {
-        diagnosis.add(Health::Good, "cache hits can be observed");
+        checkup.add(Health::Good, "cache hits can be observed");
     } else {
-        diagnosis.add(
+        checkup.add(
             Health::Note,
             "cache hits may not be reported, so cold prompts begin with a nonce",
         );
     }
-    diagnosis
+    checkup
 }
 
-async fn examine_counters(target: &Target, diagnosis: &mut Diagnosis) {
+async fn examine_counters(target: &Target, checkup: &mut Checkup) {
     match target.monitor().read_counters().await {
         Some(Ok(reading)) => {
-            diagnosis.add(
+            checkup.add(
                 Health::Good,
                 format!(
                     "counters: {}",
@@ -141,7 +141,7 @@ async fn examine_counters(target: &Target, diagnosis: &mut Diagnosis) {
                     .or(reading.gauges.get(counter))
                     .is_none()
                 {
-                    diagnosis.add(UNUSABLE, format!("the metrics page has no {series}"));
+                    checkup.add(UNUSABLE, format!("the metrics page has no {series}"));
                 }
             }
         }
@@ -151,24 +151,24 @@ async fn examine_counters(target: &Target, diagnosis: &mut Diagnosis) {
             } else {
                 Health::Note
             };
-            diagnosis.add(health, format!("no counters: {error}"));
+            checkup.add(health, format!("no counters: {error}"));
         }
-        None => diagnosis.add(
+        None => checkup.add(
             Health::Note,
             "no counters, so other traffic cannot be detected",
         ),
     }
 }
 
-fn examine_host(name: &str, readings: HostReadings) -> Diagnosis {
-    let mut diagnosis = Diagnosis::new("telemetry", name);
+fn examine_host(name: &str, readings: HostReadings) -> Checkup {
+    let mut checkup = Checkup::new("telemetry", name);
     if !readings.values.is_empty() {
         let gpus = readings
             .values
             .keys()
             .filter_map(|name| Sensor::PowerW.source_in(name))
             .count();
-        diagnosis.add(
+        checkup.add(
             Health::Good,
             format!(
                 "{}, from {}",
@@ -178,7 +178,7 @@ fn examine_host(name: &str, readings: HostReadings) -> Diagnosis {
         );
     }
     for error in readings.errors {
-        diagnosis.add(UNUSABLE, error);
+        checkup.add(UNUSABLE, error);
     }
-    diagnosis
+    checkup
 }

@@ -17,7 +17,7 @@ pub(crate) mod scheduler;
 mod signals;
 mod target;
 
-pub use doctor::{Diagnosis, Health, examine};
+pub use doctor::{Checkup, Health, examine};
 pub use error::ExecutorError;
 pub use invocation::{Destination, Invocation, execute};
 pub use progress::{LiveStatus, PlanProgress};

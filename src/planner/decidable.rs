@@ -8,6 +8,7 @@ use super::cost::Cost;
 use super::dealing::requests_to_send_all;
 use super::gate_rule::GateRule;
 use crate::metric::{Figure, RequestMetric};
+use crate::plan::LoadAxis;
 use crate::results::{PartKind, key_without_endpoint};
 
 /// The most runs of a cell whose plan does not write `reps`.
@@ -147,6 +148,14 @@ enum Shortfall {
     RateNotReached(String),
     #[error("a change needs two pairs of runs; set `reps = 3` in bench `{0}`")]
     OneRun(String),
+    #[error(
+        "the search in bench `{0}` runs most loads once, and a change needs two pairs of runs; gate its `capacity`, or use a ladder"
+    )]
+    SearchedLoads(String),
+    #[error(
+        "the search in bench `{0}` finds a capacity no more exactly than the gate allows; set its `within` to a third of the limit"
+    )]
+    CoarseSearch(String),
 }
 
 impl Undecidable {
@@ -174,6 +183,15 @@ impl Shortfall {
         }
         if !reaches_its_rate(cell) {
             return Some(Self::RateNotReached(bench));
+        }
+        if let Some((allowed, search)) = gate.max_regression.zip(cell.bench.search) {
+            if gate.figure != Figure::Capacity {
+                return Some(Self::SearchedLoads(bench));
+            }
+            // Small whole numbers of streams are found exactly.
+            if search.axis == LoadAxis::Rate && search.precision() >= allowed {
+                return Some(Self::CoarseSearch(bench));
+            }
         }
         if gate.max_regression.is_some() && gate.figure != Figure::Capacity && cell.reps.max < 2 {
             return Some(Self::OneRun(bench));

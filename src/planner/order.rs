@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 
 use super::cell::Cell;
 use crate::results::cell_key;
@@ -44,11 +45,13 @@ fn turns(cells: &[Cell]) -> Vec<(&str, u32)> {
     };
     let endpoints: IndexSet<&str> = cells.iter().map(|cell| cell.endpoint.as_str()).collect();
     let pattern: Vec<&str> = match &bench.order {
-        Some(order) => order
-            .iter()
-            .map(String::as_str)
-            .filter(|name| endpoints.contains(name))
-            .collect(),
+        Some(order) => in_step(
+            order
+                .iter()
+                .map(String::as_str)
+                .filter(|name| endpoints.contains(name))
+                .collect(),
+        ),
         None => endpoints
             .iter()
             .chain(endpoints.iter().rev())
@@ -70,4 +73,22 @@ fn turns(cells: &[Cell]) -> Vec<(&str, u32)> {
         }
     }
     turns
+}
+
+/// Gives each endpoint as many turns as the others. One that ran ahead would be paired with runs from
+/// much later, and drift would no longer cancel.
+fn in_step(mut pattern: Vec<&str>) -> Vec<&str> {
+    let fewest = pattern
+        .iter()
+        .counts()
+        .into_values()
+        .min()
+        .unwrap_or_default();
+    let mut taken = HashMap::new();
+    pattern.retain(|endpoint| {
+        let turns = taken.entry(*endpoint).or_insert(0);
+        *turns += 1;
+        *turns <= fewest
+    });
+    pattern
 }

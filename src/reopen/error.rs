@@ -21,7 +21,7 @@ pub enum ReopenError {
         index: u32,
         count: u32,
     },
-    #[error("cannot read {0}")]
+    #[error("cannot search a folder: {0}")]
     Folder(#[from] walkdir::Error),
     #[error("{} holds no results", .0.display())]
     NoResults(PathBuf),

@@ -35,6 +35,10 @@ pub enum ReadErrorCause {
     Empty,
     #[error("it is not a results file: it does not begin with a header record")]
     NoHeader,
+    #[error(
+        "it does not begin with a header record, though other records follow; its first line is damaged or lost"
+    )]
+    LostHeader,
     #[error("it has format {0}, and this inferplan reads up to {FORMAT}; upgrade it")]
     NewerFormat(u32),
     #[error("its header is damaged: {0}")]

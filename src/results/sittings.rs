@@ -42,16 +42,32 @@ impl Sittings {
         while let Some(line) = self.lines.next()? {
             self.line_number += 1;
             self.offset += line.len() as u64;
+            let lacks_line_end = !line.ends_with(b"\n");
             let record = record_in(line);
             if !record.is_empty() {
-                let mut results = Results::new(&self.path, parse_header(record)?);
+                let header = match parse_header(record) {
+                    Err(ReadErrorCause::NoHeader) if self.has_records_ahead() => {
+                        return Err(ReadErrorCause::LostHeader);
+                    }
+                    header => header?,
+                };
+                let mut results = Results::new(&self.path, header);
                 results.whole_len = self.offset;
-                results.lacks_line_end = !line.ends_with(b"\n");
+                results.lacks_line_end = lacks_line_end;
                 self.current = Some(results);
                 return Ok(());
             }
         }
         Err(ReadErrorCause::Empty)
+    }
+
+    /// Whether the next line is ours, which tells damaged results from a file of another kind.
+    fn has_records_ahead(&mut self) -> bool {
+        let Ok(Some(line)) = self.lines.next() else {
+            return false;
+        };
+        let is_ours = |kind: &str| ["header", "server", "request", "run"].contains(&kind);
+        type_of(record_in(line)).is_ok_and(|kind| is_ours(&kind))
     }
 
     /// Reads to the end of the file, or to the header of the next sitting.

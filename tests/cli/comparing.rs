@@ -219,7 +219,7 @@ fn endpoints_take_turns_and_are_compared() {
         json!(["e", "slow", "slow", "e", "e", "slow", "slow", "e"])
     );
     let chosen = project.run_with(
-        "--simulate --set bench.b.reps=2 --set workload.w.max_tokens=4 --set 'bench.b.order=[\"slow\", \"e\"]'",
+        "--simulate --set bench.b.reps=2 --set workload.w.max_tokens=4 --set 'bench.b.order=[\"slow\", \"slow\", \"e\"]'",
     );
     assert_eq!(order(&chosen), json!(["slow", "e", "slow", "e"]));
 }

@@ -115,6 +115,9 @@ fn one_bad_night_is_unconfirmed_and_then_forgotten() {
     };
     assert_eq!(after(10, 50.0), [0, 1]);
     assert_eq!(after(11, 100.0), [0, 0]);
+    project
+        .call("history all.jsonl")
+        .says("left out of its noise: night 10");
 }
 
 #[test]
@@ -178,4 +181,29 @@ fn a_stray_damaged_or_repeated_file_is_named_and_the_rest_are_read() {
         .call("history 0.jsonl base.jsonl")
         .exits(0)
         .says("too few sittings");
+}
+
+#[test]
+fn more_repetitions_with_other_prompts_are_no_change() {
+    let project = measured();
+    for day in 1..=12 {
+        let mut text = night(&project, day, 100.0, |_| {});
+        if day > 8 {
+            let slow = night(&project, day, 50.0, |record| record["rep"] = 2.into());
+            let extra = slow
+                .lines()
+                .find(|line| line.contains("\"concurrency\":2"))
+                .unwrap();
+            text = text.replacen(
+                "{\"type\":\"end\"",
+                &format!("{extra}\n{{\"type\":\"end\""),
+                1,
+            );
+        }
+        project.write(&format!("nights/{day}.jsonl"), text);
+    }
+    project
+        .call("history nights")
+        .exits(0)
+        .says("No change stands out");
 }

@@ -111,7 +111,7 @@ fn old_slow_sittings_do_not_hide_the_loss_of_a_recent_gain() {
     project
         .call("gate new.jsonl --baseline old")
         .exits(4)
-        .says("13.0% worse than the baseline's latest sitting");
+        .says("13.0% worse than the latest or the median one");
 }
 
 #[test]
@@ -174,6 +174,14 @@ fn what_cannot_stand_for_a_cell_is_left_out_of_a_folder_and_counted() {
         .says("notes.md is not a results file")
         .says("prompts.jsonl is not a results file");
 
+    project.write(
+        "old/damaged.jsonl",
+        format!("<<<<<<< HEAD\n{}", project.read("0.jsonl")),
+    );
+    project
+        .call("gate new.jsonl --baseline old")
+        .exits(2)
+        .says("its first line is damaged");
     project.write(
         "old/damaged.jsonl",
         project.read("0.jsonl").replace("{\"type\":\"end\"", "{"),

@@ -7,22 +7,25 @@ use itertools::Itertools;
 
 use super::coverage::PlannedCell;
 use super::ladder::{Ladder, surely_missed};
+use super::regression::check_one_level;
 use super::unproved::Unproved;
 use super::work_done::WorkDone;
-use crate::analysis::capacity::{Capacity, ladder_of, load_of};
+use crate::analysis::capacity::{Capacity, load_of};
 use crate::analysis::cause::Stretch;
-use crate::analysis::cells::{CellRuns, by_cell};
-use crate::analysis::differences::Undecided;
+use crate::analysis::cells::CellRuns;
+use crate::analysis::differences::{PairedDifferences, Undecided};
 use crate::analysis::drift::{DriftEstimate, DriftPrior};
 use crate::analysis::pairing::{PairedCell, PairedSitting, Pairing, PairingError};
 use crate::analysis::stats::{Moments, TAIL};
-use crate::metric::Figure;
+use crate::metric::{Better, Figure, RequestMetric, Statistic};
 use crate::plan::LoadAxis;
 use crate::planner::GateRule;
 use crate::results::{Bounds, Change, Verdict};
 
 /// One run can miss by chance.
 const MIN_MISSES_TO_FAIL: usize = 2;
+/// Just beyond what the assumed drift explains.
+const MIN_CLEAR_SLOWDOWN: f64 = 0.03;
 
 /// A rung that the baseline has too.
 struct SharedRung<'a> {
@@ -40,6 +43,9 @@ pub struct CapacityRegression<'a, 'b> {
     rungs: Option<Vec<f64>>,
     /// The mean of the sittings' bounds.
     base: Bounds,
+    /// The capacity in each sitting, oldest first.
+    base_capacities: Vec<f64>,
+    left_out: usize,
     drift: Option<DriftEstimate>,
 }
 
@@ -52,12 +58,23 @@ impl<'a, 'b> CapacityRegression<'a, 'b> {
     ) -> Result<Self, Unproved> {
         let shared = shared_rungs(ladder, pairing)?;
         // Searches part ways as they go, so only their first loads are in every sitting.
-        let widest = &shared
+        let widest = shared.iter().max_by_key(|rung| rung.paired.sittings.len());
+        let mut widest = widest.ok_or(PairingError::NoSuchCell)?.paired.clone();
+        let is_search = shared[0].cell.cell.bench.search.is_some();
+        if is_search {
+            widest.prefer(|sitting| lowest_sure_miss(&sitting.ladder()).is_some());
+        } else {
+            // Other rungs give another capacity on the same server.
+            let own_rungs = ladder.rungs.iter().map(|(load, _)| *load).collect_vec();
+            widest.prefer(|sitting| rungs_of(sitting) == own_rungs);
+            let latest_rungs = rungs_of(widest.latest());
+            widest.prefer(|sitting| rungs_of(sitting) == latest_rungs);
+        }
+        let base_ladders = widest
+            .sittings
             .iter()
-            .max_by_key(|rung| rung.paired.sittings.len())
-            .ok_or(PairingError::NoSuchCell)?
-            .paired;
-        let base_ladders = widest.sittings.iter().map(ladder_in).collect_vec();
+            .map(PairedSitting::ladder)
+            .collect_vec();
         let capacities: Vec<Capacity> = base_ladders.iter().filter_map(Capacity::of).collect();
         if capacities.iter().all(|found| found.capacity == 0.0) {
             return Err(Unproved::NoCapacityInBaseline);
@@ -67,8 +84,6 @@ impl<'a, 'b> CapacityRegression<'a, 'b> {
             .flatten()
             .filter_map(load_of)
             .chain(ladder.rungs.iter().map(|(load, _)| *load));
-        let is_search = shared[0].cell.cell.bench.search.is_some();
-        let is_interleaved = widest.is_interleaved;
 
         let lows = capacities.iter().map(|found| found.capacity).collect_vec();
         let mut regression = Self {
@@ -76,15 +91,17 @@ impl<'a, 'b> CapacityRegression<'a, 'b> {
             ladder,
             rungs: (!is_search).then(|| loads.collect()),
             base: Bounds::exactly(Moments::of(&lows).mean),
+            base_capacities: lows.clone(),
+            left_out: widest.left_out,
             drift: None,
             shared,
         };
-        let highs = capacities
+        let highs = base_ladders
             .iter()
-            .map(|found| regression.most_below(found.missed_at))
+            .map(|rungs| regression.most_below(lowest_sure_miss(rungs)))
             .collect_vec();
         regression.base.high = Moments::of(&highs).mean;
-        if !is_interleaved {
+        if !widest.is_interleaved {
             let prior = DriftPrior::new(&gate.figure, gate.drift);
             regression.drift = Some(prior.estimate(regression.base.low, &lows, 0.0));
         }
@@ -131,10 +148,16 @@ impl<'a, 'b> CapacityRegression<'a, 'b> {
         let kept = 1.0 - self.allowed;
         let drift = self.drift_half_width();
         if self.is_surely_under(self.base.low * kept - drift) {
+            self.check_miss_is_clear()?;
             return Ok(Verdict::Fail);
         }
         let (proved, doubt) = self.ladder.proved();
         if proved >= self.base.high * kept + drift {
+            let losses = self
+                .base_capacities
+                .iter()
+                .map(|capacity| 1.0 - proved / capacity);
+            check_one_level(losses.collect(), self.allowed)?;
             self.check_work_done(proved, family)?;
             return Ok(Verdict::Pass);
         }
@@ -143,11 +166,48 @@ impl<'a, 'b> CapacityRegression<'a, 'b> {
         Err(match (doubt, self.drift) {
             (Some(doubt), _) => doubt,
             _ if self.base.high.is_infinite() => Unproved::NoMissInBaseline,
-            (None, Some(drift)) if would_decide_without_drift => {
+            (None, Some(drift))
+                if would_decide_without_drift
+                    && self.base.high - self.base.low < self.drift_half_width() =>
+            {
                 Undecided::WithinDrift(drift.source).into()
             }
             _ => Unproved::CoarseCapacity,
         })
+    }
+
+    /// A ladder loses a whole rung when a latency that was just inside the SLO drifts just outside.
+    fn check_miss_is_clear(&self) -> Result<(), Unproved> {
+        let Some(found) = self.ladder.capacity() else {
+            return Ok(());
+        };
+        let Some(rung) = self
+            .shared
+            .iter()
+            .find(|rung| Some(rung.load) == found.missed_at)
+        else {
+            return Ok(());
+        };
+        let Some(metric) = found
+            .missed
+            .and_then(|limit| format!("{limit}_ms").parse::<RequestMetric>().ok())
+        else {
+            return Ok(());
+        };
+        let is_within_drift = |statistic| {
+            let differences =
+                PairedDifferences::of_figure(&rung.paired, &metric.at(statistic), None, None);
+            differences
+                .is_some_and(|differences| differences.loss(Better::Lower) < MIN_CLEAR_SLOWDOWN)
+        };
+        if rung.load <= self.base.low
+            && [Statistic::Mean, Statistic::P95]
+                .into_iter()
+                .all(is_within_drift)
+        {
+            return Err(Unproved::NearSlo(rung.load));
+        }
+        Ok(())
     }
 
     /// Shorter replies would make room for more of them.
@@ -184,7 +244,7 @@ impl<'a, 'b> CapacityRegression<'a, 'b> {
             detectable: Some(self.allowed + drift / self.base.low),
             drift: self
                 .drift
-                .map(|drift| drift.to_record(self.base.low, self.shared[0].paired.left_out)),
+                .map(|drift| drift.to_record(self.base.low, self.left_out)),
         }
     }
 
@@ -229,11 +289,23 @@ fn shared_rungs<'a>(
     Ok(shared)
 }
 
-/// All the rungs of the ladder that a sitting's cell is in.
-fn ladder_in<'a>(sitting: &PairedSitting<'a>) -> Vec<CellRuns<'a>> {
-    let ladder = ladder_of(sitting.cell.axes);
-    let cells = by_cell(sitting.results).into_values();
-    cells
-        .filter(|cell| ladder_of(cell.axes) == ladder)
+fn rungs_of(sitting: &PairedSitting) -> Vec<f64> {
+    sitting
+        .ladder()
+        .iter()
+        .filter_map(load_of)
+        .sorted_by(f64::total_cmp)
         .collect()
+}
+
+/// The lowest load that missed above every load that was carried. A miss below one was chance.
+fn lowest_sure_miss(rungs: &[CellRuns]) -> Option<f64> {
+    let loads = |has_met: bool| {
+        rungs
+            .iter()
+            .filter(move |rung| rung.met_slo() == Some(has_met))
+            .filter_map(load_of)
+    };
+    let carried = loads(true).fold(0.0, f64::max);
+    loads(false).filter(|load| *load > carried).reduce(f64::min)
 }

@@ -6,8 +6,9 @@ use super::work_done::WorkDone;
 use crate::analysis::differences::{LossLimit, PairedDifferences, PairedValues};
 use crate::analysis::drift::DriftPrior;
 use crate::analysis::estimate::lag_bounds;
-use crate::analysis::pairing::{PairedCell, RunPair};
+use crate::analysis::pairing::{PairedCell, PairedSitting, RunPair};
 use crate::analysis::pooling;
+use crate::analysis::stats::{Moments, mean_interval};
 use crate::metric::{Better, Figure};
 use crate::planner::GateRule;
 use crate::results::{Bounds, Change, Run, Verdict};
@@ -57,7 +58,7 @@ impl<'a> Regression<'a> {
         self.check_lag(verdict)?;
         if verdict == Verdict::Pass {
             self.check_unpaired_runs()?;
-            self.check_latest_sitting()?;
+            self.check_single_sittings()?;
             if self.gate.figure.definition().is_speed() {
                 let work = WorkDone {
                     paired: self.paired,
@@ -99,46 +100,70 @@ impl<'a> Regression<'a> {
         }
     }
 
-    /// A server that got faster leaves slower sittings in its baseline, whose mean would hide a loss.
-    fn check_latest_sitting(&self) -> Result<(), Unproved> {
-        let latest = PairedCell {
-            sittings: vec![self.paired.latest().clone()],
-            ..*self.paired
+    /// Sittings of another level would move the baseline's mean, and so hide a loss. The server may
+    /// have got faster since most of them, or one may have been a bad night.
+    fn check_single_sittings(&self) -> Result<(), Unproved> {
+        let loss_against = |sitting: &PairedSitting| {
+            let alone = PairedCell {
+                sittings: vec![sitting.clone()],
+                left_out: 0,
+                is_interleaved: false,
+            };
+            let values = |pair: &RunPair| PairedValues::of(pair, &self.gate.figure, self.part());
+            Some(PairedDifferences::new(&alone, None, values)?.loss(self.limit.better))
         };
-        let differences =
-            PairedDifferences::of_figure(&latest, &self.gate.figure, self.part(), None);
-        let loss = differences.map_or(0.0, |differences| {
-            differences.change().loss(self.limit.better)
-        });
-        match self.change().detectable {
-            Some(failing) if loss > failing => Err(Unproved::BehindLatestSitting(loss)),
-            _ => Ok(()),
-        }
+        let losses: Vec<f64> = self
+            .paired
+            .sittings
+            .iter()
+            .filter_map(loss_against)
+            .collect();
+        check_one_level(losses, self.limit.allowed)
     }
 
     /// A run with no partner has other prompts than any in the baseline, so it cannot be in the
-    /// interval. It is not dropped either: with it, the mean must still be within the limit. Runs
-    /// that were added only for a percentile's samples need no partner.
+    /// interval. It is not dropped either: with it, the mean must still be within the limit. A run
+    /// that inferplan added is allowed as much more as the baseline's runs differ among themselves.
     fn check_unpaired_runs(&self) -> Result<(), Unproved> {
         let paired = self.differences.change();
         let figure = &self.gate.figure;
-        let runs = self.cell.runs.valid().filter(|run| {
-            !self.cell.is_added_for_samples(run) && run.metrics_of(self.part()).is_some()
-        });
         let mut values = Vec::new();
-        for run in runs {
-            let value = run.figure(figure, self.part());
-            values.push(value.ok_or_else(|| Unproved::UnknownInRun {
-                rep: run.rep,
-                figure: figure.clone(),
-            })?);
+        let mut asked_for = 0;
+        for run in self
+            .cell
+            .runs
+            .valid()
+            .filter(|run| run.metrics_of(self.part()).is_some())
+        {
+            let is_added = self.cell.is_added_for_samples(run);
+            match run.figure(figure, self.part()) {
+                Some(value) => values.push(value),
+                None if is_added => {}
+                None => {
+                    return Err(Unproved::UnknownInRun {
+                        rep: run.rep,
+                        figure: figure.clone(),
+                    });
+                }
+            }
+            asked_for += usize::from(!is_added);
         }
-
         if values.len() <= paired.pairs {
             return Ok(());
         }
-        let mean = values.iter().sum::<f64>() / values.len() as f64;
-        if !self.is_allowed(paired.base, mean) {
+        let mut base = paired.base;
+        if asked_for <= paired.pairs
+            && let Some([low, high]) =
+                mean_interval(&self.paired.latest().cell.values(figure, self.part()))
+        {
+            base = if self.limit.better == Better::Higher {
+                low.min(base)
+            } else {
+                high.max(base)
+            };
+        }
+        let mean = Moments::of(&values).mean;
+        if !self.is_allowed(base, mean) {
             return Err(Unproved::UnpairedRuns(mean / paired.base - 1.0));
         }
         Ok(())
@@ -181,4 +206,18 @@ impl<'a> Regression<'a> {
             new <= base * (1.0 + allowed)
         }
     }
+}
+
+/// `losses` are against each of a baseline's sittings alone, oldest first. The loss against the
+/// latest, and against the median one, must each be allowed.
+pub fn check_one_level(mut losses: Vec<f64>, allowed: f64) -> Result<(), Unproved> {
+    let [_, .., latest] = losses[..] else {
+        return Ok(());
+    };
+    losses.sort_by(f64::total_cmp);
+    let worst = latest.max(losses[(losses.len() - 1) / 2]);
+    if worst > allowed {
+        return Err(Unproved::UnevenBaseline(worst));
+    }
+    Ok(())
 }

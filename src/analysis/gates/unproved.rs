@@ -59,8 +59,8 @@ pub enum Unproved {
     UnknownInBaseline,
     #[error(transparent)]
     Unpaired(#[from] PairingError),
-    #[error("it is {:.1}% worse than the baseline's latest sitting, which differs from the earlier ones; make the baseline from the sittings since the last change, which `history` finds", .0 * 100.0)]
-    BehindLatestSitting(f64),
+    #[error("the baseline's sittings disagree, and it is {:.1}% worse than the latest or the median one; make the baseline from sittings at one level, which `history` shows", .0 * 100.0)]
+    UnevenBaseline(f64),
     #[error(
         "some runs have no partner in the baseline, and with them the change is {:+.1}%; give \
          both sides the same `reps`",
@@ -131,15 +131,21 @@ pub enum Unproved {
     NoMiss,
 
     #[error(
-        "no load missed the SLO in the baseline, so its capacity may have been higher; add a higher rung, and make it again"
+        "no load missed the SLO in what it is compared with, whose capacity may be higher; add a higher rung, and run both sides"
     )]
     NoMissInBaseline,
-    #[error("no load met the SLO in the baseline; add a lower rung, and make it again")]
+    #[error(
+        "no load met the SLO in what it is compared with; add a lower rung, and run both sides"
+    )]
     NoCapacityInBaseline,
     #[error(
         "one run that missed the SLO could be chance, or the loads that were tried are too far apart to say; add rungs or `reps`, or narrow the search's `within`"
     )]
     CoarseCapacity,
+    #[error(
+        "the load {0} was so near the SLO that drift could have made it miss; gate the latency there, or use a search"
+    )]
+    NearSlo(f64),
     // The figure is the server's.
     #[error(
         "the client's own lag, or waits to be sent, leave it anywhere from {} to {}; {LAG_REMEDY}",

@@ -124,13 +124,16 @@ impl HistoryBuilder {
             let is_rung =
                 |cell: &&CellRuns| cell.met_slo().is_some() && ladder_of(cell.axes) == found.cell;
             if let Some(rung) = cells.iter().find(is_rung) {
-                let point = Point::new(
+                let mut point = Point::new(
                     sitting,
                     vec![RunValue {
                         rep: 0,
                         value: found.capacity,
                     }],
                 );
+                if let Some(point) = &mut point {
+                    point.missed_at = found.missed_at;
+                }
                 self.work_of(&found.cell, rung, true)
                     .points
                     .entry(Figure::Capacity)

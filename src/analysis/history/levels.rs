@@ -17,6 +17,8 @@ const MAX_SPLITS: usize = 40;
 const ODD_DEVIATIONS: f64 = 6.0;
 /// The median step between two independent normal values, in their deviations.
 const MEDIAN_STEP: f64 = 0.954;
+/// A sum of squares under this is only the error of floating point.
+const ROUNDING: f64 = 1e-9;
 
 pub struct LevelTest {
     /// The chance of finding a change where there is none.
@@ -37,12 +39,16 @@ pub struct Levels {
 
 impl LevelTest {
     pub fn levels(&self, values: &[f64]) -> Levels {
-        let mut kept = self.without_odd_values(values);
-        let ends_apart = self.ends_apart(&kept.iter().map(|at| values[*at]).collect_vec());
+        let far = self.far(values);
+        let mut kept = without_odd_values(values, far);
+        let values_at = |kept: &[usize]| kept.iter().map(|at| values[*at]).collect_vec();
+        let ends_apart = self.ends_apart(&values_at(&kept));
         if ends_apart {
             kept.pop();
         }
-        let segments = self.segment(&kept.iter().map(|at| values[*at]).collect_vec());
+        let values = values_at(&kept);
+        let mut segments = self.segment(&values);
+        segments.move_splits_to_onsets(&values, far);
         Levels {
             members: segments
                 .ranges()
@@ -53,29 +59,21 @@ impl LevelTest {
         }
     }
 
-    /// A single odd value would swell the deviation, and so hide a real change.
-    fn without_odd_values(&self, values: &[f64]) -> Vec<usize> {
-        let steps = values
-            .windows(2)
-            .map(|pair| (pair[1] - pair[0]).abs())
-            .sorted_by(f64::total_cmp)
-            .collect_vec();
-        // With fewer steps, the odd value's own two would decide their median.
-        if steps.len() < 5 {
-            return (0..values.len()).collect();
+    /// A distance that noise does not explain, judged by the median step so that no change sways it.
+    fn far(&self, values: &[f64]) -> f64 {
+        // With fewer values, an odd one's own two steps would decide the median.
+        if values.len() < 6 {
+            return f64::INFINITY;
         }
-        let far = ODD_DEVIATIONS * (steps[steps.len() / 2] / MEDIAN_STEP).max(self.least_deviation);
-        let is_odd = |at: usize| {
-            let neighbours = match at {
-                0 => [values[1], values[2]],
-                _ if at + 1 == values.len() => return false,
-                _ => [values[at - 1], values[at + 1]],
-            };
-            let value = values[at];
-            neighbours.iter().all(|other| value > other + far)
-                || neighbours.iter().all(|other| value < other - far)
+        let steps = values.windows(2).map(|pair| (pair[1] - pair[0]).abs());
+        // A stretch that never moves, as at 0, says nothing of the noise elsewhere.
+        let moves = steps.filter(|step| *step > 0.0).collect_vec();
+        let deviation = if moves.len() < 5 {
+            0.0
+        } else {
+            median(&moves) / MEDIAN_STEP
         };
-        (0..values.len()).filter(|at| !is_odd(*at)).collect()
+        ODD_DEVIATIONS * deviation.max(self.least_deviation)
     }
 
     fn ends_apart(&self, values: &[f64]) -> bool {
@@ -122,12 +120,31 @@ impl LevelTest {
     }
 }
 
+fn median(values: &[f64]) -> f64 {
+    let sorted = values.iter().sorted_by(|a, b| a.total_cmp(b)).collect_vec();
+    *sorted[sorted.len() / 2]
+}
+
+/// A single odd value would swell the deviation, and so hide a real change. A value is odd if it is
+/// `far` from two neighbours that agree with each other.
+fn without_odd_values(values: &[f64], far: f64) -> Vec<usize> {
+    let is_odd = |at: usize| {
+        let neighbours = if at == 0 { [1, 2] } else { [at - 1, at + 1] };
+        let [Some(a), Some(b)] = neighbours.map(|at| values.get(at)) else {
+            return false;
+        };
+        (a - b).abs() < far && (values[at] - a).abs() > far && (values[at] - b).abs() > far
+    };
+    (0..values.len()).filter(|at| !is_odd(*at)).collect()
+}
+
 /// Some values, and the places at which they are split.
 struct Segments {
     /// The sum of the values before each place, taken from the first value to keep their precision.
     sums: Vec<f64>,
     first: f64,
-    sum_of_squares: f64,
+    /// The same for their squares.
+    squares: Vec<f64>,
     /// 0, each split, and the number of values.
     edges: Vec<usize>,
 }
@@ -136,13 +153,15 @@ impl Segments {
     fn new(values: &[f64]) -> Self {
         let first = values.first().copied().unwrap_or_default();
         let mut sums = vec![0.0];
+        let mut squares = vec![0.0];
         for value in values {
             sums.push(sums[sums.len() - 1] + (value - first));
+            squares.push(squares[squares.len() - 1] + (value - first).powi(2));
         }
         Self {
             sums,
             first,
-            sum_of_squares: values.iter().map(|value| (value - first).powi(2)).sum(),
+            squares,
             edges: [0, values.len()].into_iter().dedup().collect(),
         }
     }
@@ -214,11 +233,33 @@ impl Segments {
         self.len() - self.ranges().count()
     }
 
+    /// A segment that never moves is left out, unless none does.
     fn deviation(&self) -> Option<f64> {
-        let explained: f64 = self.ranges().map(|range| self.explained(range)).sum();
-        let variance =
-            (self.sum_of_squares - explained).max(0.0) / self.degrees_of_freedom() as f64;
-        (self.degrees_of_freedom() >= 2).then(|| variance.sqrt())
+        let mut squares = 0.0;
+        let mut freedom = 0;
+        for range in self.ranges() {
+            let about_mean =
+                self.squares[range.end] - self.squares[range.start] - self.explained(range.clone());
+            if about_mean > ROUNDING {
+                squares += about_mean;
+                freedom += range.len() - 1;
+            }
+        }
+        (self.degrees_of_freedom() >= 2).then(|| (squares / freedom.max(1) as f64).sqrt())
+    }
+
+    /// A change that builds up begins at the first value that is `far` from the old level, even if
+    /// that value is still nearer to it than to the new one.
+    fn move_splits_to_onsets(&mut self, values: &[f64], far: f64) {
+        for split in self.splits() {
+            let start = self.edges[split - 1];
+            let level = median(&values[start..self.edges[split]]);
+            while self.edges[split] > start + MIN_LEVEL_LEN
+                && (values[self.edges[split] - 1] - level).abs() > far
+            {
+                self.edges[split] -= 1;
+            }
+        }
     }
 }
 
@@ -268,6 +309,16 @@ mod tests {
         let last_is_odd = levels_of(&[(10.0, 20), (2.0, 1)]);
         assert!(last_is_odd.ends_apart);
         assert_eq!(last_is_odd.members.len(), 1);
+    }
+
+    #[test]
+    fn a_change_to_an_unsteady_level_is_dated_at_its_first_value() {
+        let unsteady = [6.0, 7.5, 5.0, 7.0, 5.5, 8.0, 5.2, 7.2].map(|value| (value, 1));
+        assert_eq!(starts(&[&[(10.0, 15)], &unsteady[..]].concat()), [0, 15]);
+        assert_eq!(
+            starts(&[(10.0, 15), (8.0, 1), (6.0, 1), (4.0, 1), (2.0, 1)])[1],
+            15
+        );
     }
 
     #[test]

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::levels::LevelTest;
 use crate::analysis::drift::{DriftEstimate, MIN_SITTINGS_TO_MEASURE};
-use crate::analysis::stats::{Moments, TAIL, mean, normal_quantile};
+use crate::analysis::stats::{Moments, TAIL, mean};
 use crate::json::Object;
 use crate::metric::Figure;
 use crate::results::DriftSource;
@@ -37,12 +37,15 @@ pub struct Series {
 pub struct Point {
     /// Its place among the history's sittings.
     pub sitting: usize,
-    /// The mean over the sitting's valid runs.
+    /// The mean over the sitting's valid runs, of the repetitions that the other sittings have too.
     pub value: f64,
     /// The mean of the sittings at its level. Null if it lies apart from those around it.
     pub level: Option<f64>,
     #[serde(skip)]
     runs: Vec<RunValue>,
+    /// For a capacity, the lowest load that missed.
+    #[serde(skip)]
+    pub(super) missed_at: Option<f64>,
 }
 
 pub struct RunValue {
@@ -59,6 +62,7 @@ impl Point {
             value,
             level: None,
             runs,
+            missed_at: None,
         })
     }
 
@@ -87,6 +91,7 @@ pub struct Step {
 impl Series {
     /// Sets its levels, noise and tightest gate, and returns the steps between its levels.
     pub(super) fn analyse(&mut self, false_alarms: f64) -> Vec<Step> {
+        self.keep_shared_repetitions();
         let values = self.points.iter().map(|point| point.value).collect_vec();
         // Drift is a share of the figure, so it is the same at every level only in logarithms.
         let is_positive = values.iter().all(|value| *value > 0.0);
@@ -132,9 +137,34 @@ impl Series {
         steps
     }
 
+    /// Each repetition has its own prompts, so more repetitions would move the mean. One sitting that
+    /// ended early does not cut all the others short.
+    fn keep_shared_repetitions(&mut self) {
+        let last_reps = self
+            .points
+            .iter()
+            .filter_map(|point| point.runs.iter().map(|run| run.rep).max());
+        let Some(last) = last_reps.sorted().nth(1) else {
+            return;
+        };
+        for point in &mut self.points {
+            let shared = point.runs.iter().filter(|run| run.rep <= last);
+            if let Some(value) = mean(shared.map(|run| run.value)) {
+                point.value = value;
+            }
+        }
+    }
+
     fn step(&self, before: usize, first: usize) -> Option<Step> {
         let before = &self.points[before];
         let first = &self.points[first];
+        // Other rungs give another capacity, so it has changed only if a load was carried on one side
+        // and missed on the other.
+        let missed_what_other_carried =
+            |a: &Point, b: &Point| a.missed_at.is_none_or(|miss| miss <= b.value);
+        if !missed_what_other_carried(before, first) && !missed_what_other_carried(first, before) {
+            return None;
+        }
         Some(Step {
             before: before.sitting,
             first: first.sitting,
@@ -157,21 +187,18 @@ impl Series {
             source,
             sittings,
         };
-        let mut of_runs = 0.0;
-        if self.metric != Figure::Capacity {
-            let variances = self
-                .points
-                .iter()
-                .tuple_windows()
-                .filter_map(|(old, new)| Some((new.run_deviation(old)? / new.value).powi(2)));
-            let differences = Moments {
-                n: self.points.last()?.runs.len(),
-                mean: 0.0,
-                deviation: (mean(variances)? * (1.0 + 1.0 / sittings as f64)).sqrt(),
-            };
-            of_runs = differences.half_width(TAIL);
-        }
-        let straying = normal_quantile(UNDECIDED_SHARE) * drift.standard_error();
+        let variances = self
+            .points
+            .iter()
+            .tuple_windows()
+            .filter_map(|(old, new)| Some((new.run_deviation(old)? / new.value).powi(2)));
+        let differences = Moments {
+            n: self.points.last()?.runs.len(),
+            mean: 0.0,
+            deviation: (mean(variances)? * (1.0 + 1.0 / sittings as f64)).sqrt(),
+        };
+        let of_runs = differences.half_width(TAIL);
+        let straying = drift.half_width(UNDECIDED_SHARE);
         Some(of_runs.hypot(drift.half_width(TAIL)) + straying).filter(|limit| limit.is_finite())
     }
 }

@@ -1,6 +1,7 @@
 //! `max_regression` on a capacity.
 
-use super::plans::{plan_with, results_of};
+use super::plans::{plan_with, results_of, run_of};
+use super::records::answered;
 use crate::analysis::{Basis, judge};
 use crate::executor::scheduler::Scheduler;
 use crate::planner::CheckedPlan;
@@ -83,10 +84,7 @@ fn a_search_is_judged_by_the_loads_either_side_of_its_capacity() {
 #[test]
 fn a_capacity_that_is_not_known_passes_nothing() {
     let ladder = plan(LADDER, "10%");
-    assert_inconclusive(
-        after_change(&ladder, 999, 999),
-        "no load missed the SLO in the baseline",
-    );
+    assert_inconclusive(after_change(&ladder, 999, 999), "no load missed the SLO");
     assert_eq!(after_change(&ladder, 999, 16).status, Fail);
     assert_inconclusive(after_change(&ladder, 0, 0), "no load met the SLO");
     assert_inconclusive(after_change(&plan(LADDER, "2%"), 16, 16), "drift");
@@ -139,4 +137,69 @@ fn two_endpoints_of_one_file_have_no_drift() {
         assert_eq!(results.runs.len(), 24);
         assert_eq!(verdict(&plan, &[], &results).status, status);
     }
+}
+
+#[test]
+fn a_chance_miss_or_an_older_level_in_the_baseline_hides_no_loss() {
+    let plan = plan(LADDER, "10%");
+    let hiccup = perform(&plan, |run| {
+        streams(run) <= 16 && (streams(run), run.rep) != (8, 0)
+    });
+    assert_eq!(
+        verdict(&plan, &[hiccup], &carrying(&plan, 4)).status,
+        Inconclusive
+    );
+
+    let mut baseline = vec![carrying(&plan, 8); 200];
+    baseline.push(carrying(&plan, 16));
+    assert_inconclusive(
+        verdict(
+            &plan_with(
+                &format!("slo.ttft = '1s'\n{LADDER}"),
+                "metric = 'capacity'\nmax_regression = '20%'",
+            ),
+            &baseline,
+            &carrying(&plan, 8),
+        ),
+        "sittings disagree",
+    );
+}
+
+#[test]
+fn sittings_with_other_rungs_are_left_out() {
+    let ladder = plan(LADDER, "10%");
+    let baseline = [
+        carrying(&ladder, 16),
+        carrying(&plan("concurrency = [4]", "10%"), 16),
+    ];
+    let verdict = verdict(&ladder, &baseline, &carrying(&ladder, 16));
+    assert_eq!(verdict.status, Pass);
+    assert_eq!(verdict.change.unwrap().drift.unwrap().left_out, 1);
+}
+
+#[test]
+fn a_rung_that_only_drifted_across_the_slo_fails_nothing() {
+    let plan = plan("concurrency = [1, 2]", "10%");
+    let with_ttft = |ttft_ms: [f64; 2]| {
+        let runs = plan
+            .cells
+            .iter()
+            .zip(ttft_ms)
+            .flat_map(|(cell, ttft)| (0..3).map(move |rep| (cell, ttft, rep)));
+        results_of(runs.map(|(cell, ttft, rep)| {
+            let requests: Vec<_> = (0..u64::from(cell.streams()))
+                .map(|index| answered(index, 0.0, &[ttft]))
+                .collect();
+            run_of(&plan, cell, rep, &requests)
+        }))
+    };
+    let baseline = [with_ttft([500.0, 995.0])];
+    assert_inconclusive(
+        verdict(&plan, &baseline, &with_ttft([505.0, 1005.0])),
+        "so near the SLO",
+    );
+    assert_eq!(
+        verdict(&plan, &baseline, &with_ttft([505.0, 1200.0])).status,
+        Fail
+    );
 }

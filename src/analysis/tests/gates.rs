@@ -322,3 +322,14 @@ fn the_exit_code_is_that_of_the_gravest_outcome() {
     assert_eq!(exit_with(&[passing], Status::Invalid), Exit::NoMeasurement);
     assert_eq!(exit_of(&results(&[])), Exit::NoMeasurement);
 }
+
+#[test]
+fn runs_that_were_added_are_not_ignored_for_want_of_a_partner() {
+    let plan = plan_with("", REGRESSION);
+    let baseline = [results(&runs("output_tps", &[99.0, 100.0, 101.0]))];
+    let status_with = |added: f64| {
+        let new = results(&runs("output_tps", &[99.0, 100.0, 101.0, added, added]));
+        judge(&plan, Basis::AsRun, &new, &baseline)[0].status
+    };
+    assert_eq!([status_with(85.0), status_with(30.0)], [Pass, Inconclusive]);
+}

@@ -369,7 +369,7 @@ fn runs_that_were_added_for_a_tail_need_no_partner_but_are_part_of_the_tail() {
         first_verdict(&plan, &results_from(&plan, &runs), Some(&base))
     };
     assert_verdict(with_added(105.0), Pass, "");
-    assert_verdict(with_added(600.0), Inconclusive, "from 100 to 600");
+    assert_verdict(with_added(600.0), Inconclusive, "the change is +125.0%");
 }
 
 #[test]

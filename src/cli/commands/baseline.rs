@@ -14,7 +14,7 @@ use crate::text::counted;
     after_help = "Examples:\n  inferplan baseline new.jsonl > baselines/plan.jsonl\n  inferplan baseline monday.jsonl tuesday.jsonl wednesday.jsonl > baselines/plan.jsonl"
 )]
 pub struct BaselineArgs {
-    /// Results, baselines, or folders of them. Three sittings or more let a gate measure the drift between them
+    /// Results, baselines, or folders of them. With several sittings, ideally eight or more, a gate measures the drift between them
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Where it goes. Never an existing file [default: standard output]

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use crate::cli::arguments::PlanArgs;
 use crate::cli::error::CliError;
 use crate::cli::output::print_beside_verdict;
-use crate::executor::{Diagnosis, Health, examine};
+use crate::executor::{Checkup, Health, examine};
 use crate::plan::Access;
 use crate::results::Exit;
 use crate::text::printable;
@@ -24,7 +24,7 @@ pub fn main(args: DoctorArgs) -> Result<Exit, CliError> {
     plan.loaded.hash_inputs()?;
     let mut text = String::new();
     let mut exit = Exit::Passed;
-    for Diagnosis { subject, lines } in examine(&plan)? {
+    for Checkup { subject, lines } in examine(&plan)? {
         text += &format!("{}\n", printable(&subject));
         for (health, line) in lines {
             let mark = match health {

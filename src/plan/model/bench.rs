@@ -9,6 +9,7 @@ use super::selector::Selector;
 use super::values::{HumanDuration, OneOrMany, Percent, ValueOrTable};
 
 const DEFAULT_REPS: u32 = 3;
+const DEFAULT_SEARCH_PRECISION: f64 = 0.05;
 
 /// Axes that multiply into cells, and how each cell is run.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -199,6 +200,13 @@ pub struct Search {
     pub to: f64,
     /// How close the highest pass and the lowest miss must come. Default "5%".
     pub within: Option<Percent>,
+}
+
+impl Search {
+    pub fn precision(&self) -> f64 {
+        self.within
+            .map_or(DEFAULT_SEARCH_PRECISION, |share| share.0)
+    }
 }
 
 #[derive(

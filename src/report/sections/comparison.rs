@@ -62,6 +62,16 @@ pub fn add_comparison(comparison: &Comparison, document: &mut Document) {
     if let Some(drift) = describe_drift(&of_speed.map(|(_, change)| change).collect::<Vec<_>>()) {
         document.line(Tone::Quiet, drift);
     }
+    document.list(comparison.capacities.iter().map(|capacity| {
+        let place = describe_cell(&capacity.cell, &axes);
+        (
+            Tone::Plain,
+            format!(
+                "Capacity of {place}: {} -> {}.",
+                capacity.base, capacity.new
+            ),
+        )
+    }));
     document.list_groups(comparison.cells.iter().filter_map(|cell| {
         let mut lines = vec![format!("Slower in {}:", describe_cell(&cell.cell, &axes))];
         lines.extend(describe_diagnosis(cell.diagnosis.as_ref()?));

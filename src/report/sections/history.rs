@@ -19,6 +19,8 @@ const MIN_BAR_SPAN: f64 = 0.1;
 /// Of more sittings than this, only the latest and those that began a change are listed.
 const MAX_LISTED_SITTINGS: usize = 31;
 const COMMIT_DIGITS: usize = 8;
+/// Two at each level.
+const MIN_POINTS_FOR_CHANGE: usize = 4;
 
 pub fn history_document(history: &History) -> Document {
     let mut document = Document::default();
@@ -45,7 +47,11 @@ pub fn add_history_changes(history: &History, document: &mut Document) {
     if history.sittings.iter().any(|sitting| sitting.simulated) {
         document.line(Tone::Doubtful, SIMULATED);
     }
-    if history.series.iter().all(|series| series.noise.is_none()) && history.changes.is_empty() {
+    if history
+        .series
+        .iter()
+        .all(|series| series.points.len() < MIN_POINTS_FOR_CHANGE)
+    {
         document.line(
             Tone::Doubtful,
             "There are too few sittings of the same work to tell a change from noise.",
@@ -66,6 +72,21 @@ pub fn add_history_changes(history: &History, document: &mut Document) {
             &axes,
             document,
         );
+    }
+    let earlier_points = history
+        .series
+        .iter()
+        .flat_map(|series| &series.points[..series.points.len() - 1]);
+    let odd = earlier_points
+        .filter(|point| point.level.is_none())
+        .map(|point| point.sitting);
+    let odd = odd
+        .unique()
+        .sorted()
+        .map(|sitting| &history.sittings[sitting].label)
+        .join(", ");
+    if !odd.is_empty() {
+        document.line(Tone::Plain, format!("Odd in some series, and left out of its noise: {odd}. A baseline is better without these."));
     }
     let restarts = history
         .series
