@@ -9,12 +9,16 @@ use super::capacity::{Capacity, capacities, ladder_of};
 use super::cause::{Stretch, diagnose};
 use super::cells::{CellRuns, by_cell};
 use super::differences::PairedDifferences;
+use super::gates::WorkDone;
 use super::pairing::{PairedCell, Pairing};
 use super::stats::mean;
 use crate::json::Object;
 use crate::metric::Figure;
 use crate::results::{Cause, Change, Diagnosis, Results};
 use crate::text::counted;
+
+/// A comparison has no limit, so the work done is judged as under this one.
+const USUAL_ALLOWED_LOSS: f64 = 0.05;
 
 #[derive(Default, Serialize)]
 pub struct Comparison {
@@ -40,6 +44,8 @@ pub struct CellComparison {
     #[serde(flatten)]
     pub diagnosis: Option<Diagnosis>,
     pub server_changes: Vec<String>,
+    /// Whether more replies failed, were empty or were broken, or replies got much shorter.
+    pub does_less: bool,
 }
 
 /// A ladder's or a search's capacity, here and in the baseline's latest sitting.
@@ -125,6 +131,12 @@ impl Comparison {
                     }
                     compared.diagnosis = compared.diagnose(&paired);
                     compared.server_changes = paired.server_changes(new);
+                    let work = WorkDone {
+                        paired: &paired,
+                        new: cell,
+                        family: cells.len(),
+                    };
+                    compared.does_less = work.check_no_less(None, USUAL_ALLOWED_LOSS).is_err();
                 }
                 Err(error) => compared.refused = Some(error.to_string()),
             }

@@ -49,6 +49,24 @@ impl Total {
     }
 }
 
+/// How many of the cases that were judged held.
+#[derive(Clone, Copy, Default)]
+pub struct Proportion {
+    pub held: u64,
+    pub judged: u64,
+}
+
+impl Proportion {
+    pub fn add(&mut self, holds: Option<bool>) {
+        self.judged += u64::from(holds.is_some());
+        self.held += u64::from(holds == Some(true));
+    }
+
+    pub fn share(self) -> Option<f64> {
+        ratio(self.held as f64, self.judged as f64)
+    }
+}
+
 /// The span from the earliest to the latest of some times.
 #[derive(Clone, Copy, Default)]
 pub struct Extent(pub Option<Span>);

@@ -6,7 +6,7 @@
 use super::definition::Better::{Higher, Lower, Neither};
 use super::definition::Needs::{
     CountedStream, Counters, LongOpenLoop, PlanKey, ServerTimes, Speculation, Stream, Success,
-    TokenCounts,
+    Text, TokenCounts, ToolCall,
 };
 use super::definition::Unit::{Fraction, Milliseconds, Number};
 use super::definition::{Combine, Definition};
@@ -114,6 +114,10 @@ catalogue! {
         ErrorRate "error_rate": Definition::new(Fraction, Lower, Success).in_parts(),
         /// The share of requests whose reply had no output, or was ended by a content filter.
         EmptyRate "empty_rate": Definition::new(Fraction, Lower, Success).in_parts(),
+        /// The share of the replies with text that ended in a loop or were garbage.
+        DegenerateRate "degenerate_rate": Definition::new(Fraction, Lower, Text).in_parts(),
+        /// The share of the replies with tool calls whose calls all named an offered tool and fitted its schema.
+        ToolValidRate "tool_valid_rate": Definition::new(Fraction, Higher, ToolCall).in_parts(),
         /// The share of the requests with an `expect` that met it.
         CorrectRate "correct_rate": Definition::new(Fraction, Higher, PlanKey("expect")).in_parts(),
         /// The share of replies that ended early despite `ignore_eos`.

@@ -78,6 +78,10 @@ pub enum Needs {
         to_string = "a streamed reply with token counts, whose events did not all arrive at once"
     )]
     CountedStream,
+    #[strum(to_string = "a reply with text, measured by this release")]
+    Text,
+    #[strum(to_string = "a reply that calls a tool")]
+    ToolCall,
     #[strum(to_string = "the server's token counts")]
     TokenCounts,
     #[strum(to_string = "the server's counters")]

@@ -16,6 +16,7 @@ use super::grammar::{FILLER, pool_prompt, pool_size};
 use super::images;
 use super::key::{PromptKey, Purpose};
 use super::messages::{append_image, message, prepend_text, user_message};
+use super::offered_tools::OfferedTools;
 use super::template::Templates;
 use super::trace::{TraceFile, TraceRequest};
 use super::variables::{EXPECT_REGEX_KEY, Variables, in_turn, templates_of};
@@ -81,6 +82,7 @@ pub struct PromptBuilder {
     fixed_regex: Option<Regex>,
     dataset: Option<Arc<Dataset>>,
     pub trace: Option<TraceFile>,
+    pub tools: Arc<OfferedTools>,
     filler: FillerSource,
     images: Vec<String>,
 }
@@ -137,6 +139,7 @@ impl PromptBuilder {
             fixed_regex,
             dataset,
             trace,
+            tools: Arc::new(OfferedTools::of(workload)),
             filler,
             images,
         })

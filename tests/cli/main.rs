@@ -2,6 +2,7 @@
 //! guarantees.
 
 mod answers;
+mod broken_output;
 mod causes;
 mod comparing;
 mod endpoints;

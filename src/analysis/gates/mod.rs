@@ -24,6 +24,7 @@ use self::coverage::{PlannedCell, planned_cells};
 use self::ladder::Ladder;
 pub use self::stopping::could_more_runs_decide;
 use self::unproved::{Unproved, all_of, cell_verdict};
+pub(super) use self::work_done::WorkDone;
 use super::capacity::ladder_of;
 use super::cause::{Stretch, diagnose};
 use super::pairing::{PairedCell, Pairing};

@@ -159,6 +159,10 @@ pub enum Unproved {
     #[error("`{0}` has risen since the baseline, and fewer answers are quicker; mend that first")]
     FewerAnswers(Figure),
     #[error(
+        "`{0}` is worse than in the baseline, and broken replies can be quicker; mend that first, or run the baseline again if it lacks that figure"
+    )]
+    BrokenAnswers(Figure),
+    #[error(
         "replies are {:.1}% shorter than the baseline's, which is less work; make a new baseline, \
          with `ignore_eos` to keep them equal",
         .0 * 100.0

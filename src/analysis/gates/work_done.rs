@@ -1,5 +1,5 @@
 //! Whether a server did as much as in the baseline. One that answers fewer requests, or answers
-//! more briefly, is quicker at what is left.
+//! more briefly or with nonsense, is quicker at what is left.
 //!
 //! Each change is tested twice. The paired runs show one that is steady, however small. The
 //! requests taken together show one that is large, even if it differs from run to run.
@@ -9,7 +9,7 @@ use crate::analysis::cells::CellRuns;
 use crate::analysis::differences::{PairedDifferences, PairedValues};
 use crate::analysis::pairing::PairedCell;
 use crate::analysis::stats::is_surely_lower;
-use crate::metric::{Figure, RequestMetric, RunMetric, Statistic};
+use crate::metric::{Better, Figure, RequestMetric, RunMetric, Statistic};
 use crate::results::{Run, ValueCount};
 
 /// Requests are not quite independent, so their counts must differ by this many deviations.
@@ -28,11 +28,13 @@ impl WorkDone<'_> {
     /// Less work in another part makes room for this one, so the whole run is checked as well.
     pub fn check_no_less(&self, part: Option<&str>, allowed_loss: f64) -> Result<(), Unproved> {
         for metric in [RunMetric::ErrorRate, RunMetric::EmptyRate] {
-            if self.share_has_risen(metric, None)
-                || self.share_has_risen(metric, part)
-                || self.count_has_risen(metric)
-            {
+            if self.has_risen(metric, part) {
                 return Err(Unproved::FewerAnswers(metric.into()));
+            }
+        }
+        for metric in [RunMetric::DegenerateRate, RunMetric::ToolValidRate] {
+            if self.has_risen(metric, part) {
+                return Err(Unproved::BrokenAnswers(metric.into()));
             }
         }
         match self.shortening(None).or_else(|| self.shortening(part)) {
@@ -45,6 +47,13 @@ impl WorkDone<'_> {
 
     fn base_runs(&self) -> impl Iterator<Item = &Run> {
         self.paired.pairs().map(|pair| pair.base)
+    }
+
+    /// Whether the share of bad replies that `metric` counts has risen beyond doubt.
+    fn has_risen(&self, metric: RunMetric, part: Option<&str>) -> bool {
+        self.share_has_risen(metric, None)
+            || self.share_has_risen(metric, part)
+            || self.count_has_risen(metric)
     }
 
     fn share_has_risen(&self, metric: RunMetric, part: Option<&str>) -> bool {
@@ -91,9 +100,16 @@ fn lengths_in<'a>(runs: impl Iterator<Item = &'a Run>, part: Option<&str>) -> Ve
         .collect()
 }
 
-/// A baseline that does not have the share is given no allowance.
+/// The share of replies that were bad. A baseline that does not have it is given no allowance.
 fn share_in(run: &Run, metric: RunMetric, part: Option<&str>) -> f64 {
-    run.figure(&Figure::Run(metric), part).unwrap_or_default()
+    match (
+        run.figure(&Figure::Run(metric), part),
+        metric.definition().better,
+    ) {
+        (None, _) => 0.0,
+        (Some(share), Better::Higher) => 1.0 - share,
+        (Some(share), _) => share,
+    }
 }
 
 #[derive(Default)]

@@ -17,7 +17,7 @@ use crate::metric::{Better, Figure};
 use crate::results::Results;
 
 /// The chance that a history with no change is said to have one, however many series it has.
-const FALSE_ALARMS: f64 = 0.02;
+const FALSE_ALARMS: f64 = 0.01;
 
 #[derive(Serialize)]
 pub struct History {

@@ -74,6 +74,8 @@ pub enum Finding {
     UnwantedReasoning(Portion),
     ForeignCodeWords(Portion),
     ClumpedReplies(Portion),
+    DegenerateReplies(Portion),
+    InvalidToolCalls(Portion),
     ResentRequests(Portion),
     RecycledPrompts(Portion),
     UncountedReplies(Portion),
@@ -281,7 +283,14 @@ Self::ShortReplies(portion) => Warning.when(format!(
                 ))
                 .cause("a buffering proxy may be holding them back")
                 .remedy("in nginx, set `proxy_buffering off`"),
-            Self::ResentRequests(portion) => Warning
+            Self::DegenerateReplies(portion) => Warning
+                .when(format!("{portion} ended in a loop or were garbage"))
+                .cause("the server may be broken, though a small model or `ignore_eos` does that too")
+                .remedy("read them with `keep_text = true`"),
+            Self::InvalidToolCalls(portion) => Warning
+                .when(format!("{portion} called a tool that was not offered, or with arguments that do not fit it"))
+                .remedy("read them with `keep_text = true`, and check the server's tool parser and `max_tokens`"),
+Self::ResentRequests(portion) => Warning
                 .when(format!("{portion} went out again on a new connection"))
                 .cause("the server had just closed a kept-alive one"),
             Self::RecycledPrompts(portion) => Warning.when(format!(

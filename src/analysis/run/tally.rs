@@ -5,7 +5,7 @@ use enum_map::EnumMap;
 use super::metric_samples::MetricSamples;
 use super::slo::SloCounts;
 use crate::analysis::doubt::{Doubts, Missing};
-use crate::analysis::optional_math::{Extent, Total, per_second, ratio, rounded};
+use crate::analysis::optional_math::{Extent, Proportion, Total, per_second, ratio, rounded};
 use crate::analysis::request_metrics::MeasuredRequest;
 use crate::analysis::token_shares::CountProblem;
 use crate::metric::{Metrics, RequestMetric, RequestValue, RunMetric};
@@ -35,8 +35,9 @@ pub struct Tally {
     has_late_tokens: bool,
     /// How far the server's counts are known to be out.
     miscounted_tokens: u64,
-    judged: u64,
-    correct: u64,
+    correct: Proportion,
+    pub degenerate: Proportion,
+    pub tools_valid: Proportion,
     short: u64,
     pub slo: SloCounts,
     prompt_tokens: Total,
@@ -52,8 +53,9 @@ impl Tally {
     pub fn add(&mut self, spec: &RunSpec, measured: &MeasuredRequest, doubts: &Doubts) {
         let request = &measured.request;
         self.slo.add(spec, measured, doubts);
-        self.judged += u64::from(request.correct.is_some());
-        self.correct += u64::from(request.correct == Some(true));
+        self.correct.add(request.correct);
+        self.degenerate.add(request.degenerate);
+        self.tools_valid.add(request.tools_valid);
 
         if request
             .error
@@ -171,10 +173,9 @@ impl Tally {
             RunMetric::EmptyRate,
             ratio(self.empty as f64, self.requests as f64),
         );
-        metrics.set(
-            RunMetric::CorrectRate,
-            ratio(self.correct as f64, self.judged as f64),
-        );
+        metrics.set(RunMetric::DegenerateRate, self.degenerate.share());
+        metrics.set(RunMetric::ToolValidRate, self.tools_valid.share());
+        metrics.set(RunMetric::CorrectRate, self.correct.share());
         metrics.set(
             RunMetric::CacheHitRate,
             share_of_prompts(self.cached_tokens),

@@ -84,6 +84,13 @@ impl ReplyCounts {
                 Flag::StampedAtRead => {}
             }
         }
+        if tally.degenerate.held > 0 {
+            warnings.push(Finding::DegenerateReplies(portion(tally.degenerate.held)));
+        }
+        let with_bad_calls = tally.tools_valid.judged - tally.tools_valid.held;
+        if with_bad_calls > 0 {
+            warnings.push(Finding::InvalidToolCalls(portion(with_bad_calls)));
+        }
         if self.without_token_count > 0 {
             warnings.push(Finding::UncountedReplies(portion(self.without_token_count)));
         }

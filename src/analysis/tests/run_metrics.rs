@@ -25,6 +25,8 @@ fn two_slots() -> Vec<Request> {
     ];
     for request in &mut requests {
         request.correct = Some(request.index != 0);
+        request.degenerate = Some(request.index == 1);
+        request.tools_valid = (request.index < 2).then_some(request.index == 0);
         request.cached_tokens = Some(40);
         request.asked.cached_tokens = Some(50);
     }
@@ -159,6 +161,8 @@ fn every_run_metric_has_its_exact_value() {
             // Medians of 200 ms and 800 ms, and of 11 ms and 17 ms.
             RunMetric::TtftTrend => (&slowing, 3.0),
             RunMetric::TpotTrend => (&slowing, 0.5455),
+            RunMetric::DegenerateRate => (&closed, 0.25),
+            RunMetric::ToolValidRate => (&closed, 0.5),
             RunMetric::CorrectRate => (&closed, 0.75),
             RunMetric::ShortRate => (&closed, 0.25),
             RunMetric::CacheHitRate => (&closed, 0.4),

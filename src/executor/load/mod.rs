@@ -3,6 +3,7 @@
 
 mod client;
 mod conversation;
+mod degeneracy;
 mod in_flight;
 mod prepared_request;
 mod redaction;

@@ -1,12 +1,13 @@
 //! One request: as it is decided, and then as it is ready to send.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::reply_checks::ReplyChecks;
 use crate::api::{Decoder, GenerationRequest};
 use crate::executor::target::Target;
-use crate::prompt::{Expectation, FollowUp};
+use crate::prompt::{Expectation, FollowUp, OfferedTools};
 use crate::results::{KeptText, Phase, Request};
 use crate::server::CacheControl;
 use crate::wire::clock::Micros;
@@ -24,6 +25,8 @@ pub struct RequestSpec {
     /// For the last reply of the conversation.
     pub expect: Option<Expectation>,
     pub code_word: Option<String>,
+    /// Set if the reply's calls are to be checked.
+    pub tools: Option<Arc<OfferedTools>>,
     pub keep_text: bool,
 }
 
@@ -72,6 +75,7 @@ impl PreparedRequest {
             must_not_reason: request.thinking == Some(false),
             expect,
             code_word: spec.code_word.take(),
+            tools: spec.tools.clone(),
             prompt_bytes: request.texts().map(|text| text.len() as u64).sum(),
         };
         Self {

@@ -2,11 +2,12 @@
 //! recorded.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::reply_content::ReplyText;
-use crate::prompt::{Expectation, Mismatch, code_words_in};
+use crate::prompt::{Expectation, Mismatch, OfferedTools, code_words_in};
 use crate::results::{Flag, Request};
 
 /// Ordinary text has about four, so this understates the tokens of nearly any prompt.
@@ -35,6 +36,7 @@ pub struct ReplyChecks {
     pub must_not_reason: bool,
     pub expect: Option<Expectation>,
     pub code_word: Option<String>,
+    pub tools: Option<Arc<OfferedTools>>,
     pub prompt_bytes: u64,
 }
 
@@ -54,6 +56,12 @@ impl ReplyChecks {
         if self.must_reach_cap && is_short {
             record.flags.push(Flag::Short);
         }
+        if let Some(tools) = &self.tools
+            && !text.calls.is_empty()
+        {
+            record.tools_valid = Some(text.calls.iter().all(|call| tools.accept(call)));
+        }
+
         let has_foreign_code = self
             .code_word
             .as_ref()

@@ -3,6 +3,7 @@
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use super::degeneracy::Degeneracy;
 use crate::api::{Event, ToolCallDelta, Usage};
 use crate::hash::hex;
 use crate::request_error::{RequestError, RequestErrorKind};
@@ -34,6 +35,7 @@ pub struct ReplyContent {
     keeps_text: bool,
     timeline: TimelineBuilder,
     hash: Sha256,
+    degeneracy: Degeneracy,
     text_bytes: usize,
     text: ReplyText,
     usage: Usage,
@@ -137,16 +139,16 @@ impl ReplyContent {
     }
 
     fn add_text(&mut self, event: &Event) {
-        self.add_to_hash(&event.reasoning);
-        self.add_to_hash(&event.answer);
+        self.add_output(&event.reasoning);
+        self.add_output(&event.answer);
         self.text.has_reasoning |= !event.reasoning.trim_ascii().is_empty();
         if self.keeps_text {
             self.text.reasoning += &event.reasoning;
             self.text.answer += &event.answer;
         }
         for delta in &event.calls {
-            self.add_to_hash(&delta.name);
-            self.add_to_hash(&delta.arguments);
+            self.add_output(&delta.name);
+            self.add_output(&delta.arguments);
             let Some(call) = self
                 .text
                 .calls
@@ -164,9 +166,10 @@ impl ReplyContent {
         }
     }
 
-    fn add_to_hash(&mut self, text: &str) {
+    fn add_output(&mut self, text: &str) {
         if !text.is_empty() {
             self.hash.update(text);
+            self.degeneracy.add(text);
             self.text_bytes += text.len();
         }
     }
@@ -222,6 +225,9 @@ impl ReplyContent {
             .map(|call| call.name.clone())
             .collect();
         record.finish = self.finish;
+        if record.ok && self.text_bytes > 0 {
+            record.degenerate = Some(self.degeneracy.is_degenerate(record.was_cut()));
+        }
         record.speculation = self.speculation;
         record.server = self.details;
         self.text

@@ -421,6 +421,7 @@ impl RequestSource {
             .unwrap_or_default();
         spec.expect = workload.builder.expectation(&prompt)?;
         spec.code_word = prompt.code;
+        spec.tools = Some(workload.builder.tools.clone());
         spec.follow_ups = prompt.follow_ups.into();
         Ok(())
     }

@@ -10,8 +10,9 @@ use crate::metric::RequestMetric::{
 };
 use crate::metric::RunMetric::{
     Acceptance, Attainment, BackgroundAfterTps, BackgroundBeforeTps, BackgroundDuringTps,
-    BackgroundStallMs, CacheHitRate, CorrectRate, EmptyRate, ErrorRate, ExpectedHitRate, Goodput,
-    InputTps, JoulesPerToken, OutputTps, Preemptions, RequestRate, SentRate, Sustained,
+    BackgroundStallMs, CacheHitRate, CorrectRate, DegenerateRate, EmptyRate, ErrorRate,
+    ExpectedHitRate, Goodput, InputTps, JoulesPerToken, OutputTps, Preemptions, RequestRate,
+    SentRate, Sustained, ToolValidRate,
 };
 use crate::metric::Statistic::{Max, Mean, P50, P95};
 use crate::metric::{Better, Figure};
@@ -117,7 +118,8 @@ fn interesting_figures(cells: &[CellRuns]) -> Vec<Figure> {
     ] {
         add(metric.into(), true);
     }
-    for metric in [ErrorRate, EmptyRate, Preemptions] {
+    add(ToolValidRate.into(), true);
+    for metric in [ErrorRate, EmptyRate, DegenerateRate, Preemptions] {
         add(metric.into(), is_above_zero(&metric.into()));
     }
     add(JoulesPerToken.into(), true);

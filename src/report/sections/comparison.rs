@@ -22,6 +22,7 @@ fn better_or_worse(cell: &CellComparison, figure: &Figure, change: &Change) -> &
             .is_some_and(|diagnosis| diagnosis.cause == Cause::Queue);
     match change.is_surely_worse(figure.better()) {
         None => "",
+        Some(false) if cell.does_less && figure.definition().is_speed() => "less work",
         Some(false) => "better",
         Some(true) if is_queueing => "queueing",
         Some(true) => "worse",

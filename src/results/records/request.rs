@@ -100,6 +100,12 @@ pub struct Request {
     /// Which `expect` the reply failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mismatch: Option<String>,
+    /// Whether its text ended in a loop or was garbage. Absent if it had none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub degenerate: Option<bool>,
+    /// Whether each of its calls named an offered tool and fitted that tool's schema. Absent if it made none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools_valid: Option<bool>,
     /// Things to know about the request.
     pub flags: Vec<Flag>,
     /// The names of the tools that the reply called.
@@ -133,6 +139,11 @@ impl Request {
     /// Whether it got a reply with output, that no filter cut short.
     pub fn is_answered(&self) -> bool {
         self.ok && !self.flags.contains(&Flag::Empty) && !self.flags.contains(&Flag::Filtered)
+    }
+
+    /// Whether the cap on tokens ended its reply.
+    pub fn was_cut(&self) -> bool {
+        self.finish.as_deref() == Some("length")
     }
 
     pub fn set_flag(&mut self, flag: Flag, is_set: bool) {
