@@ -27,7 +27,7 @@ impl Agreement {
         for pair in pairs.iter().filter(|pair| is_greedy(pair.base)) {
             for (base, new) in pair.base.hashes.iter().zip(&pair.new.hashes) {
                 // A request that now fails has not given the same output.
-                if base.index == new.index && base.output.is_some() {
+                if base.index == new.index && base.prompt == new.prompt && base.output.is_some() {
                     self.add(base.output == new.output);
                 }
             }

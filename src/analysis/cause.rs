@@ -68,7 +68,7 @@ impl Stretch {
                 | JoulesPerToken,
             )
             | Figure::Capacity => Some(Self::Whole),
-            Figure::Run(_) | Figure::Series(_) | Figure::OutputMatch => None,
+            Figure::Run(_) | Figure::Series(_) | Figure::OutputMatch | Figure::LogprobDrift => None,
         }
     }
 }

@@ -5,6 +5,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::agreement::Agreement;
+use super::answers::{PairedQuestions, prompt_token_change, reply_changes};
 use super::capacity::{Capacity, capacities, ladder_of};
 use super::cause::{Stretch, diagnose};
 use super::cells::{CellRuns, by_cell};
@@ -13,8 +14,9 @@ use super::gates::WorkDone;
 use super::pairing::{PairedCell, Pairing};
 use super::stats::mean;
 use crate::json::Object;
-use crate::metric::Figure;
-use crate::results::{Cause, Change, Diagnosis, Results};
+use crate::metric::{Figure, RunMetric};
+use crate::planner::Against;
+use crate::results::{Cause, Change, Diagnosis, ReplyChanges, Results};
 use crate::text::counted;
 
 /// A comparison has no limit, so the work done is judged as under this one.
@@ -46,6 +48,8 @@ pub struct CellComparison {
     pub server_changes: Vec<String>,
     /// Whether more replies failed, were empty or were broken, or replies got much shorter.
     pub does_less: bool,
+    pub replies: Option<ReplyChanges>,
+    pub prompt_token_change: Option<f64>,
 }
 
 /// A ladder's or a search's capacity, here and in the baseline's latest sitting.
@@ -91,7 +95,8 @@ impl Comparison {
         new: &str,
         figures: impl Fn(&CellRuns) -> Vec<Figure>,
     ) -> Self {
-        let pairing = Pairing::with_endpoint(results, base);
+        let against = Against::endpoint(base);
+        let pairing = Pairing::within(results, &against);
         let is_shared = |cell: &CellRuns| cell.name("endpoint") == new && pairing.has(cell.axes);
         let cells = by_cell(results)
             .into_values()
@@ -127,10 +132,12 @@ impl Comparison {
                         .into_iter()
                         .chain(figures(&paired.latest().cell));
                     for figure in of_either_side.unique() {
-                        compared.add(&paired, figure);
+                        compared.add(&paired, cell, figure);
                     }
                     compared.diagnosis = compared.diagnose(&paired);
                     compared.server_changes = paired.server_changes(new);
+                    compared.replies = reply_changes(&paired, new, cell, None);
+                    compared.prompt_token_change = prompt_token_change(&paired);
                     let work = WorkDone {
                         paired: &paired,
                         new: cell,
@@ -161,12 +168,17 @@ impl CellComparison {
         diagnoses.find_or_first(|diagnosis| diagnosis.cause != Cause::Unknown)
     }
 
-    fn add(&mut self, paired: &PairedCell, figure: Figure) {
-        let comparable = paired.for_figure(&figure).ok();
-        if let Some(differences) =
-            comparable.and_then(|paired| PairedDifferences::of_figure(&paired, &figure, None, None))
-        {
-            self.changes.insert(figure, differences.change());
+    fn add(&mut self, paired: &PairedCell, cell: &CellRuns, figure: Figure) {
+        let change = paired.for_figure(&figure).ok().and_then(|paired| {
+            if figure == RunMetric::CorrectRate.into()
+                && let Some(questions) = PairedQuestions::of(&paired, cell, None)
+            {
+                return Some(questions.change(0.0));
+            }
+            Some(PairedDifferences::of_figure(&paired, &figure, None, None)?.change())
+        });
+        if let Some(change) = change {
+            self.changes.insert(figure, change);
             return;
         }
         let base = mean(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::f64::consts::SQRT_2;
 
 use super::drift::{DriftEstimate, DriftPrior, drift_remedy};
-use super::pairing::{PairedCell, RunPair};
+use super::pairing::{PairedCell, RunPair, Sides};
 use super::stats::{Moments, TAIL};
 use crate::metric::{Better, Figure};
 use crate::results::{Change, DriftSource, Verdict};
@@ -22,6 +22,10 @@ pub enum Undecided {
     TooNear,
     #[error("drift between sittings could explain it, and more repetitions would not help; {}", drift_remedy(*.0))]
     WithinDrift(DriftSource),
+    #[error("too few questions to say; about {0} would decide")]
+    FewQuestions(u64),
+    #[error("the loss is too near the limit for any number of questions to say")]
+    AtTheLimit,
 }
 
 /// The most that a figure may lose.
@@ -102,12 +106,12 @@ impl PairedDifferences {
             .map(|pairs| PairedValues::mean(pairs))
             .collect();
         let means = PairedValues::mean(&reps);
-        let prior = prior.filter(|_| !paired.is_interleaved);
+        let is_one_sitting = paired.sides != Sides::Sittings;
+        let prior = prior.filter(|_| !is_one_sitting);
         Some(Self {
             means,
             differences: moments_of_differences(&reps),
-            is_sequential: paired.is_interleaved
-                && paired.pairs().any(|pair| pair.new.until_decided),
+            is_sequential: is_one_sitting && paired.pairs().any(|pair| pair.new.until_decided),
             drift: prior.map(|prior| estimate_drift(prior, means.base, &by_sitting)),
             left_out: paired.left_out,
         })
@@ -174,6 +178,7 @@ impl PairedDifferences {
             new: self.means.base + self.differences.mean,
             change: self.relative(self.differences.mean),
             interval: self.interval(),
+            in_points: false,
             detectable: self.relative(self.half_width(TAIL)),
             drift: self
                 .drift
@@ -247,7 +252,7 @@ impl PairedDifferences {
     }
 }
 
-fn family_tail(family: usize) -> f64 {
+pub fn family_tail(family: usize) -> f64 {
     TAIL / family.max(1) as f64
 }
 

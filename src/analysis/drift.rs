@@ -115,7 +115,7 @@ pub fn tighter_than_drift(plan: &CheckedPlan, sittings: usize) -> Vec<TighterTha
     for gate in plan
         .gates
         .iter()
-        .filter(|gate| gate.needs_baseline() && sittings > 0)
+        .filter(|gate| gate.needs_baseline() && !gate.pairs_by_prompt() && sittings > 0)
     {
         let least =
             DriftPrior::new(&gate.figure, gate.drift).estimate(1.0, &vec![1.0; sittings], 0.0);

@@ -1,6 +1,7 @@
 //! Metrics, validity, statistics, gates and comparison. Pure: it works from records alone.
 
 mod agreement;
+mod answers;
 mod capacity;
 mod cause;
 mod cells;
@@ -25,6 +26,7 @@ mod tests;
 mod token_shares;
 
 pub use agreement::Agreement;
+pub use answers::ungraded_mismatches;
 pub use capacity::{Capacity, GROWING_QUEUE, capacities, next_probe};
 pub use cells::{CellRuns, by_cell};
 pub use comparison::{CellComparison, Comparison, OneSided};

@@ -11,10 +11,8 @@ use super::cells::{CellRuns, by_cell};
 use super::server_changes::ServerIdentity;
 use crate::json::Object;
 use crate::metric::Figure;
-use crate::planner::{Purpose, WorkDifference, WorkIdentity};
-use crate::results::{
-    Results, Run, ServerInfo, Status, cell_key, key_without_endpoint, without_addresses,
-};
+use crate::planner::{Against, Purpose, WorkDifference, WorkIdentity};
+use crate::results::{Results, Run, ServerInfo, Status, key_without, without_addresses};
 
 /// One repetition of one cell, on both sides.
 #[derive(Clone, Copy)]
@@ -41,6 +39,27 @@ pub enum PairingError {
     OtherWork(Vec<WorkDifference>),
 }
 
+/// What tells the two sides of a comparison apart.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sides {
+    /// A baseline and new results, between which the machine drifts.
+    Sittings,
+    /// Two endpoints of one sitting.
+    Endpoints,
+    /// Two cells of one sitting, whose work is meant to differ.
+    Cells,
+}
+
+impl Sides {
+    fn of(against: &Against) -> Self {
+        if against.is_endpoint() {
+            Self::Endpoints
+        } else {
+            Self::Cells
+        }
+    }
+}
+
 /// A cell's runs in one sitting, with the new runs that they pair with.
 #[derive(Clone)]
 pub struct PairedSitting<'a> {
@@ -51,15 +70,18 @@ pub struct PairedSitting<'a> {
 }
 
 impl<'a> PairedSitting<'a> {
-    pub fn new(
+    fn new(
         results: &'a Results,
+        sides: Sides,
         base: &CellRuns<'a>,
         new: &CellRuns<'a>,
     ) -> Result<Self, PairingError> {
         let mut pairs = Vec::new();
         for new in new.valid() {
             if let Some(base) = base.valid().find(|base| base.rep == new.rep) {
-                check_same_work(base, new, Purpose::Comparable)?;
+                if sides != Sides::Cells {
+                    check_same_work(base, new, Purpose::Comparable)?;
+                }
                 pairs.push(RunPair { base, new });
             }
         }
@@ -131,25 +153,26 @@ pub struct PairedCell<'a> {
     pub sittings: Vec<PairedSitting<'a>>,
     /// The sittings that have the cell, and cannot stand for it.
     pub left_out: usize,
-    /// Whether both sides took turns in one sitting.
-    pub is_interleaved: bool,
+    pub sides: Sides,
 }
 
 impl<'a> PairedCell<'a> {
-    pub fn interleaved(
+    /// Two cells of one file.
+    pub fn within(
         results: &'a Results,
+        against: &Against,
         base: &CellRuns<'a>,
         new: &CellRuns<'a>,
     ) -> Result<Self, PairingError> {
-        Ok(Self {
-            sittings: vec![PairedSitting::new(results, base, new)?],
-            left_out: 0,
-            is_interleaved: true,
-        })
+        let sides = Sides::of(against);
+        Self::of(vec![PairedSitting::new(results, sides, base, new)], sides)
     }
 
     /// Takes the sittings that paired. If none did, the latest says why.
-    fn of(candidates: Vec<Result<PairedSitting<'a>, PairingError>>) -> Result<Self, PairingError> {
+    fn of(
+        candidates: Vec<Result<PairedSitting<'a>, PairingError>>,
+        sides: Sides,
+    ) -> Result<Self, PairingError> {
         let count = candidates.len();
         let (sittings, mut errors): (Vec<_>, Vec<_>) = candidates.into_iter().partition_result();
         if sittings.is_empty() {
@@ -158,7 +181,7 @@ impl<'a> PairedCell<'a> {
         Ok(Self {
             left_out: count - sittings.len(),
             sittings,
-            is_interleaved: false,
+            sides,
         })
     }
 
@@ -191,18 +214,28 @@ impl<'a> PairedCell<'a> {
         self.pairs().map(|pair| pair.new).unique_by(|run| run.rep)
     }
 
-    /// Goodput, attainment and capacity compare only under one SLO. No other figure depends on it.
+    /// All the valid runs of the other side.
+    pub fn base_runs(&self) -> impl Iterator<Item = &'a Run> {
+        self.sittings
+            .iter()
+            .flat_map(|sitting| sitting.cell.valid())
+    }
+
+    /// A figure that counts the requests which met an SLO or an `expect` compares only under the same one.
     pub fn for_figure(&self, figure: &Figure) -> Result<Cow<'_, Self>, PairingError> {
-        if !figure.needs_slo() {
+        let purpose = Purpose::to_compare(figure);
+        if purpose == Purpose::Comparable || self.sides == Sides::Cells {
             return Ok(Cow::Borrowed(self));
         }
-        let under_same_slo = |sitting: &PairedSitting<'a>| {
+        let if_comparable = |sitting: &PairedSitting<'a>| {
             let RunPair { base, new } = sitting.pairs[0];
-            check_same_work(base, new, Purpose::ComparableBySlo).map(|()| sitting.clone())
+            check_same_work(base, new, purpose).map(|()| sitting.clone())
         };
-        let mut paired = Self::of(self.sittings.iter().map(under_same_slo).collect())?;
+        let mut paired = Self::of(
+            self.sittings.iter().map(if_comparable).collect(),
+            self.sides,
+        )?;
         paired.left_out += self.left_out;
-        paired.is_interleaved = self.is_interleaved;
         Ok(Cow::Owned(paired))
     }
 }
@@ -211,19 +244,19 @@ impl<'a> PairedCell<'a> {
 struct BaseSitting<'a> {
     results: &'a Results,
     cells: IndexMap<String, CellRuns<'a>>,
-    ignores_endpoint: bool,
+    ignored_axes: Vec<&'a str>,
 }
 
 impl<'a> BaseSitting<'a> {
     fn new(
         results: &'a Results,
         cells: impl Iterator<Item = CellRuns<'a>>,
-        ignores_endpoint: bool,
+        ignored_axes: Vec<&'a str>,
     ) -> Self {
         let mut sitting = Self {
             results,
             cells: IndexMap::new(),
-            ignores_endpoint,
+            ignored_axes,
         };
         for cell in cells {
             sitting.cells.insert(sitting.key(cell.axes), cell);
@@ -232,11 +265,7 @@ impl<'a> BaseSitting<'a> {
     }
 
     fn key(&self, axes: &Object) -> String {
-        if self.ignores_endpoint {
-            key_without_endpoint(axes)
-        } else {
-            cell_key(axes)
-        }
+        key_without(axes, &self.ignored_axes)
     }
 
     fn cell(&self, axes: &Object) -> Option<&CellRuns<'a>> {
@@ -249,7 +278,7 @@ pub struct Pairing<'a> {
     /// Oldest first.
     sittings: Vec<BaseSitting<'a>>,
     new: &'a Results,
-    is_interleaved: bool,
+    sides: Sides,
 }
 
 impl<'a> Pairing<'a> {
@@ -264,28 +293,29 @@ impl<'a> Pairing<'a> {
         };
         let is_new_of_one = has_one_endpoint(new);
         let index = |sitting| {
-            BaseSitting::new(
-                sitting,
-                by_cell(sitting).into_values(),
-                is_new_of_one && has_one_endpoint(sitting),
-            )
+            let ignored_axes = if is_new_of_one && has_one_endpoint(sitting) {
+                vec!["endpoint"]
+            } else {
+                Vec::new()
+            };
+            BaseSitting::new(sitting, by_cell(sitting).into_values(), ignored_axes)
         };
         Self {
             sittings: sittings.iter().map(index).collect(),
             new,
-            is_interleaved: false,
+            sides: Sides::Sittings,
         }
     }
 
-    /// Against one endpoint of the same file.
-    pub fn with_endpoint(results: &'a Results, endpoint: &str) -> Self {
+    /// Against other cells of the same file.
+    pub fn within(results: &'a Results, against: &'a Against) -> Self {
         let cells = by_cell(results)
             .into_values()
-            .filter(|cell| cell.name("endpoint") == endpoint);
+            .filter(|cell| against.is_reference(cell.axes));
         Self {
-            sittings: vec![BaseSitting::new(results, cells, true)],
+            sittings: vec![BaseSitting::new(results, cells, against.axes())],
             new: results,
-            is_interleaved: true,
+            sides: Sides::of(against),
         }
     }
 
@@ -323,12 +353,12 @@ impl<'a> Pairing<'a> {
         let candidates = self.sittings.iter().filter_map(|sitting| {
             Some(PairedSitting::new(
                 sitting.results,
+                self.sides,
                 sitting.cell(cell.axes)?,
                 cell,
             ))
         });
-        let mut paired = PairedCell::of(candidates.collect())?;
-        paired.is_interleaved = self.is_interleaved;
+        let mut paired = PairedCell::of(candidates.collect(), self.sides)?;
 
         // A folder may hold the new results themselves, and those of other machines and models.
         paired.prefer(|sitting| !sitting.is_same_runs());

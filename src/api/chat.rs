@@ -16,11 +16,15 @@ impl Protocol for Chat {
     fn body(&self, request: &GenerationRequest) -> Value {
         let mut body = openai_common::sampling_fields(request);
         body["messages"] = request.messages.clone().into();
+        if let Some(count) = request.top_logprobs() {
+            body["logprobs"] = true.into();
+            body["top_logprobs"] = count.into();
+        }
         crate::json::merge(&mut body, &request.template_fields());
         body
     }
 
-    fn decoder(&self, _: &GenerationRequest) -> Box<dyn Decoder> {
-        Box::<ChunkDecoder>::default()
+    fn decoder(&self, request: &GenerationRequest) -> Box<dyn Decoder> {
+        Box::new(ChunkDecoder::new(request))
     }
 }

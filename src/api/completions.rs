@@ -16,10 +16,13 @@ impl Protocol for Completions {
     fn body(&self, request: &GenerationRequest) -> Value {
         let mut body = openai_common::sampling_fields(request);
         body["prompt"] = request.bare_prompt();
+        if let Some(count) = request.top_logprobs() {
+            body["logprobs"] = count.into();
+        }
         body
     }
 
-    fn decoder(&self, _: &GenerationRequest) -> Box<dyn Decoder> {
-        Box::<ChunkDecoder>::default()
+    fn decoder(&self, request: &GenerationRequest) -> Box<dyn Decoder> {
+        Box::new(ChunkDecoder::new(request))
     }
 }

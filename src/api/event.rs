@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::logprobs::TokenChoice;
 use crate::results::Speculation;
 
 /// What one event, or one whole reply, said.
@@ -13,6 +14,7 @@ pub struct Event<'a> {
     pub reasoning: Cow<'a, str>,
     pub answer: Cow<'a, str>,
     pub calls: Vec<ToolCallDelta>,
+    pub logprobs: Vec<TokenChoice>,
     pub usage: Usage,
     /// The tokens generated so far, on an event that stands for a step of generation.
     pub running: Option<u64>,

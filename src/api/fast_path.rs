@@ -134,6 +134,7 @@ fn is_only_text(event: &Event) -> bool {
         reasoning,
         answer,
         calls,
+        logprobs,
         usage,
         running,
         speculation,
@@ -143,6 +144,7 @@ fn is_only_text(event: &Event) -> bool {
     } = event;
     reasoning.is_empty() != answer.is_empty()
         && calls.is_empty()
+        && logprobs.is_empty()
         && *running == usage.output
         && speculation.is_none()
         && finish.is_none()

@@ -7,6 +7,7 @@ mod embeddings_rerank;
 mod errors;
 mod event;
 mod fast_path;
+mod logprobs;
 mod messages;
 mod openai_common;
 mod protocol;
@@ -16,6 +17,7 @@ mod sglang;
 
 pub use errors::{error_message, http_error, unexpected};
 pub use event::{Event, ToolCallDelta, Usage};
+pub use logprobs::{ScoredToken, TokenChoice};
 pub use protocol::{Decoder, Protocol};
 pub use request::{GenerationRequest, text_of};
 

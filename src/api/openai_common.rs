@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::errors::{parse, reported_error, unexpected};
 use super::event::{BorrowedText, Event, ToolCallDelta, Usage};
 use super::fast_path::FastPath;
+use super::logprobs;
 use super::protocol::Decoder;
 use super::request::GenerationRequest;
 use super::sglang;
@@ -52,6 +53,7 @@ struct Choice<'a> {
     delta: Option<Delta<'a>>,
     text: Option<BorrowedText<'a>>,
     finish_reason: Option<String>,
+    logprobs: Option<&'a RawValue>,
     meta_info: Option<&'a RawValue>,
 }
 
@@ -93,6 +95,16 @@ struct Timings {
 #[derive(Default)]
 pub struct ChunkDecoder {
     fast_path: Option<FastPath>,
+    wants_logprobs: bool,
+}
+
+impl ChunkDecoder {
+    pub fn new(request: &GenerationRequest) -> Self {
+        Self {
+            fast_path: None,
+            wants_logprobs: request.logprobs,
+        }
+    }
 }
 
 impl Decoder for ChunkDecoder {
@@ -105,7 +117,7 @@ impl Decoder for ChunkDecoder {
         if let Some(end) = Event::end_marker(data) {
             return Ok(end);
         }
-        let event = decode(parse(data)?, data)?;
+        let event = decode(parse(data)?, data, self.wants_logprobs)?;
         if let Some(fast_path) = FastPath::learn(data, &event) {
             self.fast_path = Some(fast_path);
         }
@@ -114,13 +126,17 @@ impl Decoder for ChunkDecoder {
 
     fn whole<'a>(&mut self, body: &'a str) -> Result<Event<'a>, RequestError> {
         match serde_json::from_str::<Chunk>(body) {
-            Ok(chunk) if chunk.choices.is_some() => decode(chunk, body),
+            Ok(chunk) if chunk.choices.is_some() => decode(chunk, body, self.wants_logprobs),
             _ => Err(unexpected("a completion", body)),
         }
     }
 }
 
-fn decode<'a>(chunk: Chunk<'a>, data: &str) -> Result<Event<'a>, RequestError> {
+fn decode<'a>(
+    chunk: Chunk<'a>,
+    data: &str,
+    wants_logprobs: bool,
+) -> Result<Event<'a>, RequestError> {
     let may_be_error = chunk.error.is_some() || chunk.choices.is_none();
     if may_be_error && let Some(error) = reported_error(data) {
         return Err(error);
@@ -150,6 +166,9 @@ fn decode<'a>(chunk: Chunk<'a>, data: &str) -> Result<Event<'a>, RequestError> {
         event.answer = first_with_text(delta.content.or(choice.text), delta.refusal);
         for (position, call) in delta.tool_calls.iter().flatten().enumerate() {
             event.calls.push(tool_call_delta(position, call));
+        }
+        if wants_logprobs && let Some(fields) = choice.logprobs.and_then(to_value) {
+            event.logprobs = logprobs::from_choice(&fields);
         }
         event.finish = choice.finish_reason.filter(|reason| !reason.is_empty());
         extensions = extensions.or(choice.meta_info);

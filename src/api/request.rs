@@ -15,6 +15,8 @@ const CAP_FIELDS: [&str; 5] = [
     "/sampling_params/max_new_tokens",
     "/max_completion_tokens",
 ];
+/// The most that every API allows.
+const TOP_LOGPROBS: u32 = 5;
 const MINIMUM_FIELDS: [&str; 2] = ["/min_tokens", "/sampling_params/min_new_tokens"];
 
 #[derive(Clone, Debug, Default)]
@@ -32,6 +34,7 @@ pub struct GenerationRequest {
     pub thinking: Option<bool>,
     pub reasoning_effort: Option<String>,
     pub ignore_eos: Option<bool>,
+    pub logprobs: bool,
     /// Each with a `name`, and perhaps a `description` and `parameters`.
     pub tools: Vec<Value>,
     /// The user's own fields, merged over the body.
@@ -70,6 +73,11 @@ impl GenerationRequest {
                 *tokens = cap.into();
             }
         }
+    }
+
+    /// How many of the likeliest tokens to ask for at each position.
+    pub(super) fn top_logprobs(&self) -> Option<u32> {
+        self.logprobs.then_some(TOP_LOGPROBS)
     }
 
     /// What an API without messages is sent.

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::errors::{parse_value, unexpected};
 use super::event::{Event, ToolCallDelta, Usage, string};
+use super::logprobs;
 use super::protocol::{Decoder, Protocol};
 use super::request::{GenerationRequest, text_of};
 use crate::json::{merge, without_nulls};
@@ -29,6 +30,8 @@ impl Protocol for Responses {
             "reasoning": request.reasoning_effort.as_ref().map(|effort| json!({ "effort": effort })),
             "chat_template_kwargs": request.thinking_switch(),
             "tools": request.tools_as(tool),
+            "top_logprobs": request.top_logprobs(),
+            "include": request.logprobs.then_some(["message.output_text.logprobs"]),
         }))
     }
 
@@ -133,7 +136,10 @@ impl Decoder for Responses {
         let delta = string(&fields["delta"]);
         let mut event = Event::default();
         match kind.unwrap_or_default() {
-            "output_text.delta" | "refusal.delta" => event.answer = delta.into(),
+            "output_text.delta" | "refusal.delta" => {
+                event.answer = delta.into();
+                event.logprobs = logprobs::from_entries(&fields["logprobs"]);
+            }
             "reasoning_text.delta" | "reasoning_summary_text.delta" => {
                 event.reasoning = delta.into()
             }
@@ -161,7 +167,14 @@ impl Decoder for Responses {
         let mut event = closing_event(&response)?;
         for (index, item) in items.iter().enumerate() {
             match item["type"].as_str() {
-                Some("message") => event.answer.to_mut().push_str(&text_of(&item["content"])),
+                Some("message") => {
+                    event.answer.to_mut().push_str(&text_of(&item["content"]));
+                    for part in item["content"].as_array().into_iter().flatten() {
+                        event
+                            .logprobs
+                            .extend(logprobs::from_entries(&part["logprobs"]));
+                    }
+                }
                 Some("reasoning") => event
                     .reasoning
                     .to_mut()

@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use super::errors::{parse, unexpected};
 use super::event::{Event, Usage};
+use super::logprobs::{self, TokenChoice};
 use super::protocol::{Decoder, Protocol};
 use super::request::GenerationRequest;
-use crate::json::without_nulls;
+use crate::json::{Object, without_nulls};
 use crate::request_error::{RequestError, RequestErrorKind};
 use crate::results::Speculation;
 
@@ -29,6 +30,10 @@ impl Protocol for Generate {
             "ignore_eos": request.ignore_eos,
         }));
         let mut body = json!({ "stream": request.stream, "sampling_params": sampling });
+        if let Some(count) = request.top_logprobs() {
+            body["return_logprob"] = true.into();
+            body["top_logprobs_num"] = count.into();
+        }
         let prompt = request.bare_prompt();
         let field = if prompt.is_array() {
             "input_ids"
@@ -39,8 +44,11 @@ impl Protocol for Generate {
         body
     }
 
-    fn decoder(&self, _: &GenerationRequest) -> Box<dyn Decoder> {
-        Box::<GenerateDecoder>::default()
+    fn decoder(&self, request: &GenerationRequest) -> Box<dyn Decoder> {
+        Box::new(GenerateDecoder {
+            wants_logprobs: request.logprobs,
+            ..GenerateDecoder::default()
+        })
     }
 }
 
@@ -80,6 +88,9 @@ enum StreamMode {
 
 #[derive(Default)]
 struct GenerateDecoder {
+    wants_logprobs: bool,
+    /// The tokens whose log-probabilities have been passed on.
+    scored: usize,
     tokens: u64,
     mode: StreamMode,
     /// The last event's ids and text, as they were written between their brackets and quotes.
@@ -143,6 +154,23 @@ impl GenerateDecoder {
         Ok(tokens)
     }
 
+    /// A stream that repeats them all is read at its end, since each event has all before it.
+    fn new_logprobs(
+        &mut self,
+        meta: &RawValue,
+        is_last: bool,
+    ) -> Result<Vec<TokenChoice>, RequestError> {
+        if !self.wants_logprobs || (self.mode == StreamMode::Cumulative && !is_last) {
+            return Ok(Vec::new());
+        }
+        let mut choices = logprobs::from_meta_info(&parse(meta.get())?);
+        if choices.len() as u64 == self.tokens {
+            choices.drain(..self.scored.min(choices.len()));
+        }
+        self.scored += choices.len();
+        Ok(choices)
+    }
+
     fn new_text(&mut self, escaped: &str) -> Result<String, RequestError> {
         let new = match (self.mode, escaped.strip_prefix(&self.text)) {
             (StreamMode::Incremental, _) | (StreamMode::Unknown, None) => unescape(escaped)?,
@@ -187,6 +215,7 @@ impl Decoder for GenerateDecoder {
         let text = self.new_text(between(generation.text, '"', '"').unwrap_or_default())?;
         let mut event = Event {
             answer: text.into(),
+            logprobs: self.new_logprobs(generation.meta_info, meta.finish_reason.is_some())?,
             usage: Usage {
                 prompt: meta.prompt_tokens,
                 cached: meta.cached_tokens,
@@ -198,7 +227,12 @@ impl Decoder for GenerateDecoder {
         };
         if let Some(finish) = meta.finish_reason {
             event.finish = Some(finish.kind);
-            event.details = serde_json::from_str(generation.meta_info.get()).ok();
+            let details = serde_json::from_str::<Object>(generation.meta_info.get()).ok();
+            event.details = details.map(|mut fields| {
+                // Token ids are the reply's text in another form.
+                fields.retain(|name, _| !name.contains("logprobs"));
+                fields.into()
+            });
             event.speculation = event.details.as_ref().and_then(speculation);
         }
         Ok(event)

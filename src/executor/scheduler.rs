@@ -48,7 +48,7 @@ impl<'a> Scheduler<'a> {
         let queue = if is_search {
             cells.iter().map(|cell| (cell, 0)).collect()
         } else {
-            run_order(cells, restarts_server).into()
+            run_order(cells, &plan.gates, restarts_server).into()
         };
         Self {
             cells,
@@ -112,42 +112,39 @@ impl<'a> Scheduler<'a> {
         if !results.runs.contains_key(&cell.run_key(rep - 1)) {
             return false;
         }
-        let counterparts: Vec<&Cell> = self
+        let mut counterparts = self
             .cells
             .iter()
-            .filter(|other| cell.matches_except(&other.axes, Some("endpoint")))
-            .collect();
+            .filter(|other| cell.matches_except(&other.axes, Some("endpoint")));
         // For precision and for samples, all endpoints stop together, to stay paired.
-        let lacks_runs = |cell: &&Cell| {
+        let lacks_runs = |cell: &Cell| {
             let runs: Vec<&Run> = valid_runs(results, cell, rep).collect();
             is_imprecise(cell, &runs) || needs_samples(cell, &runs, self.gates)
         };
-        counterparts.iter().any(lacks_runs)
+        counterparts.any(lacks_runs)
             || self
                 .gates
                 .iter()
-                .any(|gate| self.could_decide(gate, cell, &counterparts, rep, results))
+                .any(|gate| self.could_decide(gate, cell, rep, results))
     }
 
     /// Whether `cell` is on either side of a comparison that is still undecided.
-    fn could_decide(
-        &self,
-        gate: &GateRule,
-        cell: &Cell,
-        counterparts: &[&Cell],
-        rep: u32,
-        results: &Results,
-    ) -> bool {
-        if !cell.until_decided || !gate.repeats_until_decided() {
-            return false;
-        }
-        let is_reference = |cell: &Cell| gate.against.as_ref() == Some(&cell.endpoint);
-        let Some(reference) = counterparts.iter().find(|other| is_reference(other)) else {
+    fn could_decide(&self, gate: &GateRule, cell: &Cell, rep: u32, results: &Results) -> bool {
+        let Some(against) = gate.taking_turns().filter(|_| cell.until_decided) else {
             return false;
         };
-        let involved = counterparts
+        let key = against.key(&cell.axes);
+        let group: Vec<&Cell> = self
+            .cells
             .iter()
-            .filter(|other| is_reference(cell) || other.endpoint == cell.endpoint);
+            .filter(|other| against.key(&other.axes) == key)
+            .collect();
+        let Some(reference) = group.iter().find(|other| against.is_reference(&other.axes)) else {
+            return false;
+        };
+        let involved = group
+            .iter()
+            .filter(|other| against.is_reference(&cell.axes) || other.axes == cell.axes);
         let mut judged = involved.filter(|other| gate.judges(&other.axes));
         judged.any(|judged| {
             let reference = CellRuns::before(results, reference, rep);

@@ -100,6 +100,7 @@ impl Target {
             thinking: workload.thinking,
             reasoning_effort: workload.reasoning_effort.clone(),
             ignore_eos: workload.ignore_eos,
+            logprobs: workload.logprobs,
             tools: workload.tools.iter().map(tool_json).collect(),
             extra: workload.body.clone().into(),
         };

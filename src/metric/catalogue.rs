@@ -120,6 +120,8 @@ catalogue! {
         ToolValidRate "tool_valid_rate": Definition::new(Fraction, Higher, ToolCall).in_parts(),
         /// The share of the requests with an `expect` that met it.
         CorrectRate "correct_rate": Definition::new(Fraction, Higher, PlanKey("expect")).in_parts(),
+        /// The share of the requests with an `expect` that missed it in a reply which `max_tokens` cut short.
+        CutRate "cut_rate": Definition::new(Fraction, Lower, PlanKey("expect")).in_parts(),
         /// The share of replies that ended early despite `ignore_eos`.
         ShortRate "short_rate": Definition::new(Fraction, Lower, PlanKey("ignore_eos")).in_parts(),
         /// Cached over all prompt tokens.

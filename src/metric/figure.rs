@@ -14,6 +14,7 @@ use crate::text::suggest;
 pub(super) const ACCEPTANCE_BY_POSITION: &str = "acceptance_by_position";
 const SERIES_PREFIX: &str = "server.";
 const OUTPUT_MATCH: &str = "output_match";
+const LOGPROB_DRIFT: &str = "logprob_drift";
 const CAPACITY: &str = "capacity";
 
 #[derive(
@@ -66,6 +67,8 @@ pub enum Figure {
     Series(String),
     /// The share of greedy outputs that are the same as the baseline's.
     OutputMatch,
+    /// The mean distance, in nats, from the reference's log-probability of each token.
+    LogprobDrift,
     /// One number for a whole ladder or search.
     Capacity,
 }
@@ -104,6 +107,9 @@ impl Figure {
                 Better::Neither,
                 Needs::PlanKey("temperature = 0"),
             ),
+            Self::LogprobDrift => {
+                Definition::new(Unit::Number, Better::Neither, Needs::PlanKey("logprobs"))
+            }
             Self::Capacity => Definition::new(Unit::Number, Better::Higher, Needs::PlanKey("slo")),
         }
     }
@@ -128,6 +134,15 @@ impl Figure {
         self.definition().needs == Needs::PlanKey("slo")
     }
 
+    pub fn needs_expect(&self) -> bool {
+        self.definition().needs == Needs::PlanKey("expect")
+    }
+
+    /// Whether it is a distance from other runs, and so is in no run's own record.
+    pub fn needs_reference(&self) -> bool {
+        matches!(self, Self::OutputMatch | Self::LogprobDrift)
+    }
+
     pub fn format(&self, value: f64) -> String {
         self.unit().format(value)
     }
@@ -138,7 +153,15 @@ impl Figure {
             .map(|metric| format!("{}.{statistic}", metric.name()))
             .collect();
         names.extend(RunMetric::iter().map(|metric| metric.name().to_owned()));
-        names.extend([ACCEPTANCE_BY_POSITION, OUTPUT_MATCH, CAPACITY].map(String::from));
+        names.extend(
+            [
+                ACCEPTANCE_BY_POSITION,
+                OUTPUT_MATCH,
+                LOGPROB_DRIFT,
+                CAPACITY,
+            ]
+            .map(String::from),
+        );
         names
     }
 }
@@ -151,6 +174,7 @@ impl fmt::Display for Figure {
             Self::AcceptanceAt(position) => write!(f, "{ACCEPTANCE_BY_POSITION}.{position}"),
             Self::Series(name) => write!(f, "{SERIES_PREFIX}{name}"),
             Self::OutputMatch => f.write_str(OUTPUT_MATCH),
+            Self::LogprobDrift => f.write_str(LOGPROB_DRIFT),
             Self::Capacity => f.write_str(CAPACITY),
         }
     }
@@ -199,6 +223,7 @@ impl FromStr for Figure {
                 return Ok(Self::AcceptanceAt(position.ok_or(FigureError::NoPosition)?));
             }
             OUTPUT_MATCH => Self::OutputMatch,
+            LOGPROB_DRIFT => Self::LogprobDrift,
             CAPACITY => Self::Capacity,
             _ => Self::Run(name.parse().map_err(|_| FigureError::UnknownMetric {
                 given: text.into(),

@@ -187,7 +187,7 @@ impl Metrics {
             Figure::Run(metric) => self.of_run(*metric),
             Figure::AcceptanceAt(position) => self.acceptance_by_position().get(*position).copied(),
             Figure::Series(_) => self.number(&figure.to_string()),
-            Figure::OutputMatch | Figure::Capacity => None,
+            Figure::OutputMatch | Figure::LogprobDrift | Figure::Capacity => None,
         }
     }
 

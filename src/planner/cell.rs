@@ -7,7 +7,9 @@ use serde_json::Value;
 
 use super::dealing::requests_to_send_all;
 use crate::json::Object;
-use crate::plan::{Bench, Cache, HumanDuration, LoadAxis, Plan, PromptFormat, Reps, Slo, Workload};
+use crate::plan::{
+    Bench, Cache, HumanDuration, LoadAxis, Plan, PromptFormat, Reps, Slo, ValueOrTable, Workload,
+};
 use crate::results::{RunKey, RunSpec, SloLimits, TokenWindow, cell_key};
 
 /// The cap on an open loop that states none.
@@ -71,6 +73,10 @@ impl Cell {
         self.workloads.iter().any(|sent| holds(&sent.workload))
     }
 
+    pub fn has_logprobs(&self) -> bool {
+        !self.any_workload(|workload| !workload.logprobs)
+    }
+
     pub fn weights(&self) -> Vec<f64> {
         self.workloads.iter().map(|sent| sent.weight).collect()
     }
@@ -116,7 +122,7 @@ impl Cell {
     pub fn streams(&self) -> u32 {
         let default = if self.is_open_loop() { DEFAULT_CAP } else { 1 };
         let streams = self.concurrency.unwrap_or(default);
-        match self.bench.requests {
+        match self.written_requests() {
             Some(requests) => u64::from(streams).min(requests) as u32,
             None => streams,
         }
@@ -131,10 +137,20 @@ impl Cell {
         has_no_other_end.then_some(DEFAULT_OPEN_DURATION)
     }
 
-    /// Requests in a run, counting a conversation as one. None when time or a trace decides.
+    /// The bench's `requests`, unless it is all of a file that the planner does not read.
+    pub fn written_requests(&self) -> Option<u64> {
+        match &self.workloads.first()?.workload.prompts {
+            Some(ValueOrTable::Plain(prompts)) if self.bench.sends_all() => {
+                Some(prompts.len() as u64)
+            }
+            _ => self.bench.request_count(),
+        }
+    }
+
+    /// Requests in a run, counting a conversation as one. None when time or a file decides.
     pub fn requests(&self) -> Option<u64> {
         if self.bench.requests.is_some() || self.duration().is_some() || self.is_trace() {
-            return self.bench.requests;
+            return self.written_requests();
         }
         let streams = u64::from(self.streams());
         if let Some(each) = self.bench.requests_per_stream {

@@ -19,7 +19,7 @@ pub struct Cost {
     pub prompt_tokens: u64,
     /// Only requests that have a cap are counted.
     pub output_tokens: u64,
-    /// Whether time, a trace or a search adds requests that cannot be counted ahead.
+    /// Whether time, a file or a search adds requests that cannot be counted ahead.
     pub open_ended: bool,
 }
 

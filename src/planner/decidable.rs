@@ -9,7 +9,7 @@ use super::dealing::requests_to_send_all;
 use super::gate_rule::GateRule;
 use crate::metric::{Figure, RequestMetric};
 use crate::plan::LoadAxis;
-use crate::results::{PartKind, key_without_endpoint};
+use crate::results::{PartKind, key_without};
 
 /// The most runs of a cell whose plan does not write `reps`.
 const MAX_AUTOMATIC_REPS: u32 = 20;
@@ -19,26 +19,35 @@ const MAX_MIX_LOOKAHEAD: u64 = 100_000;
 /// Lets a cell go on past its three runs, to decide an `against` gate or to give a percentile its
 /// samples. Its counterparts on other endpoints may go on with it, to stay paired.
 pub fn allow_extra_reps(cells: &mut [Cell], gates: &[GateRule]) {
-    let groups_where = |holds: &dyn Fn(&GateRule, &Cell) -> bool| -> HashSet<String> {
-        let free = cells
-            .iter()
-            .filter(|cell| cell.bench.reps.is_none() && cell.bench.search.is_none());
-        let chosen = free.filter(|cell| gates.iter().any(|gate| holds(gate, cell)));
-        chosen
-            .map(|cell| key_without_endpoint(&cell.axes))
-            .collect()
-    };
-    let for_samples = groups_where(&could_use_more_runs);
-    let until_decided =
-        groups_where(&|gate, cell| gate.repeats_until_decided() && gate.judges(&cell.axes));
-    if for_samples.is_empty() && until_decided.is_empty() {
-        return;
+    let is_free = |cell: &&Cell| cell.bench.reps.is_none() && cell.bench.search.is_none();
+    let on_any_endpoint = |cell: &Cell| key_without(&cell.axes, &["endpoint"]);
+    let lacking = cells
+        .iter()
+        .filter(is_free)
+        .filter(|cell| gates.iter().any(|gate| could_use_more_runs(gate, cell)));
+    let for_samples: HashSet<String> = lacking.map(on_any_endpoint).collect();
+    for cell in cells
+        .iter_mut()
+        .filter(|cell| !for_samples.is_empty() && for_samples.contains(&on_any_endpoint(cell)))
+    {
+        cell.reps.max = MAX_AUTOMATIC_REPS;
     }
-    for cell in cells {
-        let group = key_without_endpoint(&cell.axes);
-        cell.until_decided = until_decided.contains(&group);
-        if cell.until_decided || for_samples.contains(&group) {
-            cell.reps.max = MAX_AUTOMATIC_REPS;
+
+    for gate in gates {
+        let Some(against) = gate.taking_turns() else {
+            continue;
+        };
+        let judged = cells
+            .iter()
+            .filter(is_free)
+            .filter(|cell| gate.judges(&cell.axes));
+        let compared: HashSet<String> = judged.map(|cell| against.key(&cell.axes)).collect();
+        for cell in cells.iter_mut() {
+            let is_a_side = gate.judges(&cell.axes) || against.is_reference(&cell.axes);
+            if is_a_side && compared.contains(&against.key(&cell.axes)) {
+                cell.until_decided = true;
+                cell.reps.max = MAX_AUTOMATIC_REPS;
+            }
         }
     }
 }
@@ -156,6 +165,14 @@ enum Shortfall {
         "the search in bench `{0}` finds a capacity no more exactly than the gate allows; set its `within` to a third of the limit"
     )]
     CoarseSearch(String),
+    #[error(
+        "even with no changed answer, its limit needs {needed} questions, and a cell of bench `{bench}` asks at most {asked}; send more, or loosen the gate"
+    )]
+    FewQuestions {
+        needed: u64,
+        bench: String,
+        asked: u64,
+    },
 }
 
 impl Undecidable {
@@ -185,18 +202,40 @@ impl Shortfall {
             return Some(Self::RateNotReached(bench));
         }
         if let Some((allowed, search)) = gate.max_regression.zip(cell.bench.search) {
-            if gate.figure != Figure::Capacity {
+            if gate.pairs_by_run() {
                 return Some(Self::SearchedLoads(bench));
             }
             // Small whole numbers of streams are found exactly.
-            if search.axis == LoadAxis::Rate && search.precision() >= allowed {
+            if gate.figure == Figure::Capacity
+                && search.axis == LoadAxis::Rate
+                && search.precision() >= allowed
+            {
                 return Some(Self::CoarseSearch(bench));
             }
         }
-        if gate.max_regression.is_some() && gate.figure != Figure::Capacity && cell.reps.max < 2 {
+        if gate.pairs_by_run() && cell.reps.max < 2 {
             return Some(Self::OneRun(bench));
         }
         let requests = Cost::requests_per_run(cell)?;
+        if let Some(allowed) = gate.max_regression
+            && gate.pairs_by_prompt()
+        {
+            // So many questions can all keep their answers, one time in forty, when that share would not.
+            let needed = (0.025f64.ln() / (1.0 - allowed).ln()).ceil() as u64;
+            let rounds = if cell.bench.sends_all() {
+                1
+            } else {
+                cell.reps.min
+            };
+            let asked = requests * u64::from(rounds);
+            if asked < needed && allowed > 0.0 {
+                return Some(Self::FewQuestions {
+                    needed,
+                    bench,
+                    asked,
+                });
+            }
+        }
         if gate.part.is_none()
             && let Some(enough) = requests_to_send_all(&cell.weights(), MAX_MIX_LOOKAHEAD)
             && requests < enough

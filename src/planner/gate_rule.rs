@@ -2,9 +2,10 @@
 
 use std::fmt;
 
+use super::against::Against;
 use super::cell::Cell;
 use crate::json::{Object, to_text};
-use crate::metric::{Figure, Unit};
+use crate::metric::{Figure, RunMetric, Unit};
 use crate::plan::{Bound, Gate, Selector, is_among};
 
 pub struct GateRule {
@@ -16,7 +17,7 @@ pub struct GateRule {
     pub max: Option<f64>,
     pub max_regression: Option<f64>,
     pub drift: Option<f64>,
-    pub against: Option<String>,
+    pub against: Option<Against>,
     /// A value in `where`, as `axis = value`, that selects no cell of the whole plan.
     pub unmatched: Option<String>,
 }
@@ -34,27 +35,49 @@ impl GateRule {
             max: limit(&gate.max),
             max_regression: gate.max_regression.map(|share| share.0),
             drift: gate.drift.map(|share| share.0),
-            against: gate.against.clone(),
+            against: gate.against.as_ref().map(Against::new),
             unmatched: unmatched_value(&gate.cells, cells),
             figure,
         })
     }
 
-    /// The endpoint that the others are held against is not itself judged.
+    /// A cell that others are held against is not itself judged.
     pub fn judges(&self, axes: &Object) -> bool {
-        let endpoint = axes.get("endpoint").and_then(|name| name.as_str());
-        let is_reference = self.against.is_some() && endpoint == self.against.as_deref();
-        self.cells.selects(axes) && !is_reference
+        self.cells.selects(axes) && !self.has_as_reference(axes)
     }
 
-    /// Whether more runs of a cell can decide it. A capacity depends on the rungs instead.
-    pub fn repeats_until_decided(&self) -> bool {
-        self.against.is_some() && self.max_regression.is_some() && self.figure != Figure::Capacity
+    pub fn has_as_reference(&self, axes: &Object) -> bool {
+        self.against
+            .as_ref()
+            .is_some_and(|against| against.is_reference(axes))
+    }
+
+    /// Whether it needs a baseline or an `against`.
+    pub fn compares(&self) -> bool {
+        self.max_regression.is_some() || self.figure.needs_reference()
     }
 
     pub fn needs_baseline(&self) -> bool {
-        self.against.is_none()
-            && (self.max_regression.is_some() || self.figure == Figure::OutputMatch)
+        self.against.is_none() && self.compares()
+    }
+
+    /// Whether it compares the replies to each prompt, and not the figures of each run.
+    pub fn pairs_by_prompt(&self) -> bool {
+        self.figure.needs_reference()
+            || (self.compares() && self.figure == RunMetric::CorrectRate.into())
+    }
+
+    /// Whether it holds the figures of runs to a `max_regression`.
+    pub fn pairs_by_run(&self) -> bool {
+        self.compares() && !self.pairs_by_prompt() && self.figure != Figure::Capacity
+    }
+
+    /// Its `against`, if the two sides take turns, so that more runs of them can decide it. Benches
+    /// run one after another.
+    pub fn taking_turns(&self) -> Option<&Against> {
+        self.against
+            .as_ref()
+            .filter(|against| self.pairs_by_run() && !against.axes().contains(&"bench"))
     }
 }
 
@@ -86,11 +109,17 @@ impl fmt::Display for GateRule {
             clauses.push(format!("<= {}", unit.format_limit(max)));
         }
         if let Some(share) = self.max_regression {
-            let reference = self.against.as_deref().unwrap_or("the baseline");
-            clauses.push(format!(
-                "at most {} worse than {reference}",
-                Unit::Fraction.format_limit(share)
-            ));
+            let reference = self
+                .against
+                .as_ref()
+                .map_or("the baseline".into(), Against::to_string);
+            let mut loss = Unit::Fraction.format_limit(share);
+            if self.pairs_by_prompt() {
+                loss = loss.replace('%', " points");
+            }
+            clauses.push(format!("at most {loss} worse than {reference}"));
+        } else if let Some(against) = &self.against {
+            clauses.push(format!("against {against}"));
         }
         if let Some(part) = &self.part {
             clauses.push(format!("in {part}"));

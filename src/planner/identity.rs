@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::cell::{Cell, CellWorkload};
 use crate::json::{self, Difference, Object};
-use crate::metric::RunMetric;
+use crate::metric::{Figure, RunMetric};
 use crate::plan::{
     Api, BENCH_KEYS, ENDPOINT_KEYS, InputHashes, KeyRoles, PLAN_KEYS, PromptFormat, Role,
     WORKLOAD_KEYS, without_axis_lists,
@@ -36,6 +36,8 @@ pub enum Purpose {
     Comparable,
     /// The same, for the figures that count requests which met an SLO.
     ComparableBySlo,
+    /// The same, for those that count replies which met an `expect`.
+    ComparableByExpect,
     /// Did these runs do what the plan now asks for?
     MatchesPlan,
     /// What would a reviewer of the plan want to know about this cell?
@@ -48,11 +50,22 @@ pub enum Purpose {
 }
 
 impl Purpose {
+    pub fn to_compare(figure: &Figure) -> Self {
+        if figure.needs_slo() {
+            Self::ComparableBySlo
+        } else if figure.needs_expect() {
+            Self::ComparableByExpect
+        } else {
+            Self::Comparable
+        }
+    }
+
     fn compares_setting(self, role: Role) -> bool {
         let decides_figures = matches!(role, Role::Load | Role::Prompts);
         match self {
             Self::Comparable => decides_figures,
             Self::ComparableBySlo => decides_figures || role == Role::Slo,
+            Self::ComparableByExpect => decides_figures || role == Role::Expect,
             Self::MatchesPlan => role != Role::Procedure,
             // A review lists the changes to an endpoint once, and not in each of its cells.
             Self::Review => !matches!(role, Role::Method | Role::Server | Role::Fingerprint),
@@ -63,9 +76,11 @@ impl Purpose {
 
     fn compares_input(self, role: Role) -> bool {
         match self {
-            Self::Comparable | Self::ComparableBySlo | Self::MatchesPlan | Self::Review => {
-                self.compares_setting(role)
-            }
+            Self::Comparable
+            | Self::ComparableBySlo
+            | Self::ComparableByExpect
+            | Self::MatchesPlan
+            | Self::Review => self.compares_setting(role),
             Self::SameInputs | Self::Continuable => true,
         }
     }
@@ -219,13 +234,18 @@ impl<'a> WorkIdentity<'a> {
         };
         load.shift_insert(1, "api".into(), json!(api));
         load.retain(|key, value| {
-            let is_default_stream = key.rsplit('.').next() == Some("stream") && *value == true;
-            !is_default_stream && !key.starts_with("requests")
+            let is_default = matches!(
+                (key.rsplit('.').next(), value.as_bool()),
+                (Some("stream"), Some(true)) | (Some("logprobs"), Some(false))
+            ) && !key.ends_with("body.logprobs");
+            !is_default && !key.starts_with("requests")
         });
         if let Some(requests) = cell.requests()
             && requests != u64::from(cell.streams())
         {
             load.insert("requests".into(), requests.into());
+        } else if cell.bench.sends_all() && cell.requests().is_none() && !cell.is_trace() {
+            load.insert("requests".into(), "all".into());
         }
     }
 
@@ -305,9 +325,11 @@ impl<'a> WorkIdentity<'a> {
             }
             (Purpose::MatchesPlan, Some(old), Some(new)) => old.contents != new.contents,
             (Purpose::MatchesPlan, ..) => true,
-            (Purpose::Comparable | Purpose::ComparableBySlo, Some(old), Some(new)) => {
-                old.is_load && old.contents != new.contents
-            }
+            (
+                Purpose::Comparable | Purpose::ComparableBySlo | Purpose::ComparableByExpect,
+                Some(old),
+                Some(new),
+            ) => old.is_load && old.contents != new.contents,
             _ => false,
         };
         keys.into_iter()

@@ -1,6 +1,7 @@
 //! Validates a plan, and expands it into cells and runs with their cost. Pure: it reads no clock,
 //! file or socket.
 
+mod against;
 mod arrivals;
 mod cell;
 mod checked_plan;
@@ -19,6 +20,7 @@ mod selection;
 mod shard_share;
 pub mod validate;
 
+pub use against::Against;
 pub use arrivals::Arrivals;
 pub use cell::{Cell, CellWorkload};
 pub use checked_plan::{CheckError, CheckedPlan};

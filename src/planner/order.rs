@@ -5,34 +5,52 @@ use std::collections::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 
+use super::against::Against;
 use super::cell::Cell;
-use crate::results::cell_key;
+use super::gate_rule::GateRule;
+use crate::results::key_without;
 
 /// Every possible run of one bench's cells, as a cell and a repetition.
 ///
 /// Endpoints take turns, so that drift falls on all alike. A turn covers one cell, or the whole
-/// bench when changing endpoint `restarts_server`.
-pub fn run_order(cells: &[Cell], restarts_server: bool) -> Vec<(&Cell, u32)> {
+/// bench when changing endpoint `restarts_server`. Cells that a gate holds against each other take
+/// turns too.
+pub fn run_order<'a>(
+    cells: &'a [Cell],
+    gates: &[GateRule],
+    restarts_server: bool,
+) -> Vec<(&'a Cell, u32)> {
+    let judging = gates
+        .iter()
+        .filter(|gate| cells.iter().any(|cell| gate.judges(&cell.axes)));
+    let mut turn_axes: Vec<&str> = judging
+        .filter_map(GateRule::taking_turns)
+        .flat_map(Against::axes)
+        .collect();
+    turn_axes.push("endpoint");
     let mut groups = IndexMap::<String, Vec<&Cell>>::new();
     for cell in cells {
-        let mut axes = if restarts_server {
-            Default::default()
+        let key = if restarts_server {
+            String::new()
         } else {
-            cell.axes.clone()
+            key_without(&cell.axes, &turn_axes)
         };
-        axes.remove("endpoint");
-        groups.entry(cell_key(&axes)).or_default().push(cell);
+        groups.entry(key).or_default().push(cell);
     }
+    let has_cells_in_turn = turn_axes.iter().any(|axis| *axis != "endpoint");
+
     let turns = turns(cells);
     let mut runs = Vec::new();
     for group in groups.values() {
         for &(endpoint, rep) in &turns {
-            for cell in group
+            let mut due = group
                 .iter()
                 .filter(|cell| cell.endpoint == endpoint && rep < cell.reps.max)
-            {
-                runs.push((*cell, rep));
+                .collect_vec();
+            if has_cells_in_turn && rep % 2 == 1 {
+                due.reverse();
             }
+            runs.extend(due.into_iter().map(|cell| (*cell, rep)));
         }
     }
     runs

@@ -5,21 +5,21 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use minijinja::context;
-use regex::Regex;
 use serde_json::Value;
 
-use super::dataset::{Dataset, DatasetCache};
-use super::error::PromptError;
-use super::expect::Expectation;
+use super::dataset::{Dataset, DatasetCache, messages_of};
+use super::error::{PromptError, RecordError};
+use super::expect::{ExpectError, Expectation, SharedChecks};
 use super::filler::{FillerSource, FillerText, with_insert};
 use super::grammar::{FILLER, pool_prompt, pool_size};
 use super::images;
 use super::key::{PromptKey, Purpose};
 use super::messages::{append_image, message, prepend_text, user_message};
 use super::offered_tools::OfferedTools;
+use super::record_templates::RecordTemplates;
 use super::template::Templates;
 use super::trace::{TraceFile, TraceRequest};
-use super::variables::{EXPECT_REGEX_KEY, Variables, in_turn, templates_of};
+use super::variables::{Variables, in_turn, templates_of};
 use crate::api::text_of;
 use crate::plan::{Distribution, Filler, Length, Pool, ValueOrTable, Workload};
 use crate::random::{Rng, Shuffle};
@@ -36,6 +36,8 @@ pub struct PromptSpec {
     pub code: Option<String>,
     pub insert: Option<Insert>,
     pub follow_ups: Vec<FollowUp>,
+    /// The line of its dataset's record.
+    pub record: Option<u64>,
     variables: minijinja::Value,
     opening: Opening,
 }
@@ -78,8 +80,8 @@ pub struct PromptBuilder {
     /// The templates that say where the filler goes.
     templates_with_filler: Vec<String>,
     uses_code: bool,
-    /// `expect.regex`, compiled once if it is the same for every request.
-    fixed_regex: Option<Regex>,
+    checks: SharedChecks,
+    record_templates: RecordTemplates,
     dataset: Option<Arc<Dataset>>,
     pub trace: Option<TraceFile>,
     pub tools: Arc<OfferedTools>,
@@ -99,21 +101,19 @@ impl PromptBuilder {
         let mut templates = Templates::default();
         let mut templates_with_filler = Vec::new();
         let mut uses_code = false;
-        let mut fixed_regex = None;
-        for (key, text) in templates_of(workload) {
+        for (_, text) in templates_of(workload) {
             let variables = templates.add(text)?;
             if variables.iter().any(|variable| variable == "filler") {
                 templates_with_filler.push(text.to_owned());
             }
             uses_code |= variables.iter().any(|variable| variable == "code");
-            if key == EXPECT_REGEX_KEY && variables.is_empty() {
-                fixed_regex = Regex::new(&templates.render(text, &context! {})?).ok();
-            }
         }
+        let checks = SharedChecks::of(workload.expect.as_ref(), &mut templates)?;
+        let record_templates = RecordTemplates::of(workload, &templates);
         let folder = datasets.folder;
         let seed = datasets.seed;
         let dataset = match workload.dataset() {
-            Some(source) => Some(datasets.get(source)?),
+            Some(source) => Some(datasets.get(source, &record_templates.fields)?),
             None => None,
         };
         let trace = match &workload.trace {
@@ -129,20 +129,66 @@ impl PromptBuilder {
         for file in workload.images.iter().flat_map(|images| images.file.iter()) {
             images.push(images::read(&folder.join(file))?);
         }
-        Ok(Self {
+        let builder = Self {
             name: name.into(),
             workload: workload.clone(),
             seed,
             templates,
             templates_with_filler,
             uses_code,
-            fixed_regex,
+            checks,
+            record_templates,
             dataset,
             trace,
             tools: Arc::new(OfferedTools::of(workload)),
             filler,
             images,
+        };
+        builder.check_records()?;
+        Ok(builder)
+    }
+
+    /// A bad record must show before any load, not in the middle of a run.
+    fn check_records(&self) -> Result<(), PromptError> {
+        let Some(dataset) = &self.dataset else {
+            return Ok(());
+        };
+        let key = PromptKey {
+            context: 0,
+            rep: 0,
+            index: 0,
+            purpose: Purpose::Measure,
+        };
+        let variables = self
+            .bare_spec(
+                key,
+                None,
+                self.workload.max_tokens.as_ref().map(Length::max),
+            )
+            .variables;
+        dataset.check_all(|position| {
+            dataset.read(position, |record| {
+                let variables = self.record_templates.add_to(variables.clone(), &record);
+                self.record_templates
+                    .check(&self.templates, &variables, &record)?;
+                if !self.record_templates.is_empty() {
+                    self.expectation_with(&variables)?;
+                }
+                self.messages_of_record(record, &variables).map(drop)
+            })
         })
+    }
+
+    fn messages_of_record(
+        &self,
+        record: Value,
+        variables: &minijinja::Value,
+    ) -> Result<Vec<Value>, RecordError> {
+        let source = self.workload.dataset();
+        match source.and_then(|source| source.template.as_ref()) {
+            Some(template) => messages_of(self.templates.render(template, variables)?.into(), None),
+            None => messages_of(record, source.and_then(|source| source.field.as_deref())),
+        }
     }
 
     fn pool(&self) -> Option<Pool> {
@@ -222,6 +268,7 @@ impl PromptBuilder {
             .as_ref()
             .map(|length| self.length(length, "output", key));
         let mut spec = self.bare_spec(key, size, max_tokens);
+        let given = self.given_messages(&mut spec)?;
         if let Some(text) = workload
             .filler
             .as_ref()
@@ -235,7 +282,7 @@ impl PromptBuilder {
                 depth: depth.copied().unwrap_or(DEFAULT_DEPTH),
             });
         }
-        if let Some(mut messages) = self.given_messages(key)? {
+        if let Some(mut messages) = given {
             if workload.dataset().is_some_and(|source| source.conversation) {
                 spec.follow_ups = split_off_follow_ups(&mut messages);
             }
@@ -295,6 +342,7 @@ impl PromptBuilder {
             code: self.uses_code.then_some(code),
             insert: None,
             follow_ups: Vec::new(),
+            record: None,
             opening: Opening::Template,
         }
     }
@@ -306,10 +354,18 @@ impl PromptBuilder {
         }
     }
 
-    /// A pool's or a dataset's messages.
-    fn given_messages(&self, key: PromptKey) -> Result<Option<Vec<Value>>, PromptError> {
+    /// A pool's or a dataset's messages. A dataset's record joins the spec's variables.
+    fn given_messages(&self, spec: &mut PromptSpec) -> Result<Option<Vec<Value>>, PromptError> {
+        let key = spec.key;
         if let Some(dataset) = &self.dataset {
-            return Ok(Some(dataset.messages(self.position(dataset.len(), key))?));
+            let position = self.position(dataset.len(), key);
+            spec.record = Some(dataset.number(position));
+            return dataset.read(position, |record| {
+                spec.variables = self
+                    .record_templates
+                    .add_to(spec.variables.clone(), &record);
+                self.messages_of_record(record, &spec.variables).map(Some)
+            });
         }
         let text = if let Some(pool) = self.pool() {
             let size = pool_size(pool);
@@ -401,15 +457,17 @@ impl PromptBuilder {
     }
 
     pub fn expectation(&self, spec: &PromptSpec) -> Result<Option<Expectation>, PromptError> {
-        let Some(expect) = &self.workload.expect else {
-            return Ok(None);
-        };
-        let render = |text: &str| self.templates.render(text, &spec.variables);
-        Ok(Some(Expectation::new(
-            expect,
-            self.fixed_regex.as_ref(),
-            render,
-        )?))
+        Ok(self.expectation_with(&spec.variables)?)
+    }
+
+    fn expectation_with(
+        &self,
+        variables: &minijinja::Value,
+    ) -> Result<Option<Expectation>, ExpectError> {
+        let expect = self.workload.expect.as_ref();
+        expect
+            .map(|expect| Expectation::new(expect, &self.checks, &self.templates, variables))
+            .transpose()
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::data_file::{RawRecord, RecordSample, TextUnit, field_of};
@@ -17,17 +18,15 @@ const USUAL_FIELDS: [&str; 4] = ["messages", "conversations", "prompt", "text"];
 pub struct Dataset {
     path: PathBuf,
     records: Vec<RawRecord>,
-    field: Option<String>,
     /// Whether the file has more records than were kept.
     pub is_sample: bool,
 }
 
 impl Dataset {
-    fn load(path: &Path, field: Option<&str>, seed: u64) -> Result<Self, PromptError> {
-        let columns = field.map_or(USUAL_FIELDS.to_vec(), |field| vec![field]);
+    fn load(path: &Path, columns: &[&str], seed: u64) -> Result<Self, PromptError> {
         let sample = RecordSample::read(
             path,
-            &columns,
+            columns,
             TextUnit::Line,
             Rng::named(&[&seed, &"dataset"]),
         )?;
@@ -35,14 +34,9 @@ impl Dataset {
             path: path.into(),
             is_sample: sample.is_partial(),
             records: sample.shuffled(),
-            field: field.map(String::from),
         };
         if dataset.records.is_empty() {
             return Err(PromptError::EmptyDataset(path.into()));
-        }
-        // A bad record must show before any load, not in the middle of a run.
-        for position in 0..dataset.len() {
-            dataset.messages(position)?;
         }
         Ok(dataset)
     }
@@ -51,10 +45,29 @@ impl Dataset {
         self.records.len() as u64
     }
 
-    pub fn messages(&self, position: u64) -> Result<Vec<Value>, PromptError> {
-        self.records[position as usize].parse(&self.path, |value| {
-            messages_of(value, self.field.as_deref())
-        })
+    /// The record's line, or in a JSON list its place, from 1.
+    pub fn number(&self, position: u64) -> u64 {
+        self.records[position as usize].number()
+    }
+
+    /// What `interpret` makes of a record. An error names its place in the file.
+    pub fn read<T>(
+        &self,
+        position: u64,
+        interpret: impl FnOnce(Value) -> Result<T, RecordError>,
+    ) -> Result<T, PromptError> {
+        self.records[position as usize].parse(&self.path, interpret)
+    }
+
+    /// The error of the earliest record in the file that fails `check`.
+    pub fn check_all(
+        &self,
+        check: impl Fn(u64) -> Result<(), PromptError>,
+    ) -> Result<(), PromptError> {
+        for position in (0..self.len()).sorted_by_key(|position| self.number(*position)) {
+            check(position)?;
+        }
+        Ok(())
     }
 }
 
@@ -62,8 +75,8 @@ impl Dataset {
 pub struct DatasetCache<'a> {
     pub(super) folder: &'a Path,
     pub(super) seed: u64,
-    /// By file and field.
-    loaded: HashMap<(String, Option<String>), Arc<Dataset>>,
+    /// By file and columns.
+    loaded: HashMap<(String, Vec<String>), Arc<Dataset>>,
 }
 
 impl<'a> DatasetCache<'a> {
@@ -75,14 +88,25 @@ impl<'a> DatasetCache<'a> {
         }
     }
 
-    pub(super) fn get(&mut self, source: &PromptSource) -> Result<Arc<Dataset>, PromptError> {
+    /// `fields` are those that the workload's templates take from a record.
+    pub(super) fn get(
+        &mut self,
+        source: &PromptSource,
+        fields: &[String],
+    ) -> Result<Arc<Dataset>, PromptError> {
+        let mut columns = match (&source.field, &source.template) {
+            (Some(field), _) => vec![field.as_str()],
+            (None, Some(_)) => Vec::new(),
+            (None, None) => USUAL_FIELDS.to_vec(),
+        };
+        columns.extend(fields.iter().map(String::as_str));
         let file = source.file.clone().unwrap_or_default();
         let path = self.folder.join(&file);
-        let key = (file, source.field.clone());
+        let key = (file, columns.iter().map(ToString::to_string).collect());
         if let Some(dataset) = self.loaded.get(&key) {
             return Ok(dataset.clone());
         }
-        let dataset = Arc::new(Dataset::load(&path, source.field.as_deref(), self.seed)?);
+        let dataset = Arc::new(Dataset::load(&path, &columns, self.seed)?);
         self.loaded.insert(key, dataset.clone());
         Ok(dataset)
     }

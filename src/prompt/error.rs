@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use super::expect::ExpectError;
 use super::template::TemplateError;
 
 #[derive(Debug, thiserror::Error)]
@@ -10,7 +11,7 @@ pub enum PromptError {
     #[error(transparent)]
     Template(#[from] TemplateError),
     #[error(transparent)]
-    Regex(#[from] regex::Error),
+    Expect(#[from] ExpectError),
     #[error("cannot read {}: {cause}", path.display())]
     Unreadable { path: PathBuf, cause: io::Error },
     #[error("{}, {place}: {cause}", path.display())]
@@ -53,7 +54,11 @@ pub enum RecordError {
     #[error(transparent)]
     Encoding(#[from] io::Error),
     #[error(transparent)]
-    Heading(#[from] TemplateError),
+    Template(#[from] TemplateError),
+    #[error(transparent)]
+    Expect(#[from] ExpectError),
+    #[error("it has no `{field}`, which a template uses; {advice}")]
+    LacksField { field: String, advice: String },
     #[error("its `{0}` is null")]
     NullField(String),
     #[error("it has no `{names}`; set `field`: {advice}")]

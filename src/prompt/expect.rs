@@ -1,17 +1,18 @@
 //! Judges a reply against a workload's `expect`.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
+use jsonschema::Validator;
 use regex::Regex;
-use regex_syntax::hir::{Class, ClassUnicode, Hir, HirKind};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::error::PromptError;
-use super::template::TemplateError;
+use super::examples::{plainest_instance, shortest_match};
+use super::final_answer::{chosen_letter, final_number, last_number, only_letter};
+use super::template::{TemplateError, Templates};
 use crate::api::ToolCallDelta;
 use crate::json::Object;
-use crate::plan::Expect;
+use crate::plan::{Expect, NumberText, ValueOrTable};
 
 /// The check that a reply failed. Its text quotes neither side, since either may be private.
 #[derive(Clone, Copy, Debug, strum::Display)]
@@ -22,6 +23,12 @@ pub enum Mismatch {
     Contains,
     #[strum(to_string = "the answer does not match `regex`")]
     Regex,
+    #[strum(to_string = "the answer's final number is not the one that `number` gives")]
+    Number,
+    #[strum(to_string = "the answer does not choose the letter that `choice` gives")]
+    Choice,
+    #[strum(to_string = "the answer does not fit `schema`")]
+    Schema,
     #[strum(to_string = "the answer is not valid JSON")]
     Json,
     #[strum(to_string = "the reply called no tool")]
@@ -34,12 +41,92 @@ pub enum Mismatch {
     ForeignCode,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum ExpectError {
+    #[error(transparent)]
+    Template(#[from] TemplateError),
+    /// The error's earlier lines quote the pattern, which may be private.
+    #[error("not a regular expression: {}", .0.to_string().lines().last().unwrap_or_default())]
+    Regex(#[from] regex::Error),
+    #[error("`expect.number` gives no number")]
+    NoNumber,
+    #[error(
+        "`expect.choice` must give one letter; for an index, write {{{{ \"ABCD\"[record.answer] }}}}"
+    )]
+    NoLetter,
+    #[error("not a JSON Schema that stands alone: {0}")]
+    Schema(String),
+}
+
+impl ExpectError {
+    /// The key of a workload that is at fault.
+    pub fn key(&self) -> &'static str {
+        match self {
+            Self::Template(_) => "expect",
+            Self::Regex(_) => "expect.regex",
+            Self::NoNumber => "expect.number",
+            Self::NoLetter => "expect.choice",
+            Self::Schema(_) => "expect.schema",
+        }
+    }
+}
+
+#[derive(Debug)]
+struct AnswerSchema {
+    source: Value,
+    validator: Validator,
+}
+
+impl AnswerSchema {
+    fn new(written: &ValueOrTable<String, Object>) -> Result<Self, ExpectError> {
+        let source = match written {
+            ValueOrTable::Plain(text) => serde_json::from_str(text)
+                .map_err(|error| ExpectError::Schema(error.to_string()))?,
+            ValueOrTable::Table(table) => table.clone().into(),
+        };
+        // A masked error quotes no value, since the schema may be private.
+        let validator = jsonschema::validator_for(&source)
+            .map_err(|error| ExpectError::Schema(error.masked().to_string()))?;
+        Ok(Self { source, validator })
+    }
+}
+
+/// The parts of an `expect` that are the same for every request, compiled once.
+#[derive(Default)]
+pub struct SharedChecks {
+    regex: Option<Regex>,
+    schema: Option<Arc<AnswerSchema>>,
+}
+
+impl SharedChecks {
+    pub fn of(expect: Option<&Expect>, templates: &mut Templates) -> Result<Self, ExpectError> {
+        let mut shared = Self::default();
+        let Some(expect) = expect else {
+            return Ok(shared);
+        };
+        if let Some(pattern) = &expect.regex
+            && templates.add(pattern)?.is_empty()
+        {
+            shared.regex = Some(Regex::new(
+                &templates.render(pattern, &minijinja::context! {})?,
+            )?);
+        }
+        if let Some(schema) = &expect.schema {
+            shared.schema = Some(Arc::new(AnswerSchema::new(schema)?));
+        }
+        Ok(shared)
+    }
+}
+
 /// An `expect` with one request's variables filled in.
 #[derive(Debug, Default)]
 pub struct Expectation {
     equals: Option<String>,
     contains: Vec<String>,
     regex: Option<Regex>,
+    number: Option<f64>,
+    choice: Option<char>,
+    schema: Option<Arc<AnswerSchema>>,
     json: bool,
     call: Option<RenderedCall>,
     finish: Vec<String>,
@@ -65,14 +152,16 @@ impl RenderedCall {
 }
 
 impl Expectation {
-    /// `fixed_regex` is the compiled pattern, if it is the same for every request.
-    pub(super) fn new(
+    pub fn new(
         expect: &Expect,
-        fixed_regex: Option<&Regex>,
-        render: impl Fn(&str) -> Result<String, TemplateError>,
-    ) -> Result<Self, PromptError> {
+        shared: &SharedChecks,
+        templates: &Templates,
+        variables: &minijinja::Value,
+    ) -> Result<Self, ExpectError> {
+        let render = |text: &str| templates.render(text, variables);
         let mut expectation = Self {
-            regex: fixed_regex.cloned(),
+            regex: shared.regex.clone(),
+            schema: shared.schema.clone(),
             json: expect.json,
             finish: expect.finish.to_vec(),
             ..Self::default()
@@ -84,9 +173,15 @@ impl Expectation {
             expectation.contains.push(render(text)?);
         }
         if let Some(pattern) = &expect.regex
-            && fixed_regex.is_none()
+            && shared.regex.is_none()
         {
             expectation.regex = Some(Regex::new(&render(pattern)?)?);
+        }
+        if let Some(NumberText(text)) = &expect.number {
+            expectation.number = Some(last_number(&render(text)?).ok_or(ExpectError::NoNumber)?);
+        }
+        if let Some(text) = &expect.choice {
+            expectation.choice = Some(only_letter(&render(text)?).ok_or(ExpectError::NoLetter)?);
         }
         if let Some(call) = &expect.tool_call {
             let mut arguments = Object::new();
@@ -130,6 +225,19 @@ impl Expectation {
         {
             return Some(Mismatch::Regex);
         }
+        if self.number.is_some() && final_number(answer) != self.number {
+            return Some(Mismatch::Number);
+        }
+        if self.choice.is_some() && chosen_letter(answer) != self.choice {
+            return Some(Mismatch::Choice);
+        }
+        if let Some(schema) = &self.schema {
+            match serde_json::from_str(answer) {
+                Ok(value) if schema.validator.is_valid(&value) => {}
+                Ok(_) => return Some(Mismatch::Schema),
+                Err(_) => return Some(Mismatch::Json),
+            }
+        }
         if self.json && !is_json(answer) {
             return Some(Mismatch::Json);
         }
@@ -160,12 +268,17 @@ impl Expectation {
         if self.equals.is_some() {
             return self.equals.clone();
         }
+        if let Some(schema) = &self.schema {
+            return Some(plainest_instance(&schema.source, &schema.source, 0).to_string());
+        }
         let mut parts = self.contains.clone();
         if let Some(regex) = &self.regex
             && let Ok(pattern) = regex_syntax::parse(regex.as_str())
         {
             parts.push(shortest_match(&pattern));
         }
+        parts.extend(self.choice.map(|letter| format!("Answer: {letter}")));
+        parts.extend(self.number.map(|number| number.to_string()));
         let answer = parts.join(" ");
         if self.json && !is_json(&answer) {
             return Some(json!({ "answer": answer }).to_string());
@@ -176,32 +289,6 @@ impl Expectation {
 
 fn is_json(text: &str) -> bool {
     serde_json::from_str::<IgnoredAny>(text).is_ok()
-}
-
-fn shortest_match(pattern: &Hir) -> String {
-    match pattern.kind() {
-        HirKind::Empty | HirKind::Look(_) | HirKind::Class(Class::Bytes(_)) => String::new(),
-        HirKind::Literal(literal) => String::from_utf8_lossy(&literal.0).into_owned(),
-        HirKind::Class(Class::Unicode(class)) => {
-            plainest_member(class).map(String::from).unwrap_or_default()
-        }
-        HirKind::Repetition(repeat) => shortest_match(&repeat.sub).repeat(repeat.min as usize),
-        HirKind::Capture(group) => shortest_match(&group.sub),
-        HirKind::Concat(parts) => parts.iter().map(shortest_match).collect(),
-        HirKind::Alternation(choices) => shortest_match(&choices[0]),
-    }
-}
-
-/// A letter if the class has one, or else any printable character, or else its first.
-fn plainest_member(class: &ClassUnicode) -> Option<char> {
-    let is_member = |c: &char| {
-        class
-            .ranges()
-            .iter()
-            .any(|range| (range.start()..=range.end()).contains(c))
-    };
-    let printable = ('a'..='z').chain(' '..='~').find(is_member);
-    printable.or(class.ranges().first().map(|range| range.start()))
 }
 
 /// Everything in a reply that is shaped like a `{{ code }}`.

@@ -152,9 +152,24 @@ impl Templates {
         self.0
             .add_template_owned(text.to_owned(), text.to_owned())?;
         let mut needed = Vec::from_iter(self.0.get_template(text)?.undeclared_variables(false));
-        needed.retain(|name| self.0.globals().all(|(global, _)| global != name));
+        needed.retain(|name| !self.is_function(name));
         needed.sort();
         Ok(needed)
+    }
+
+    pub fn is_function(&self, name: &str) -> bool {
+        self.0.globals().any(|(global, _)| global == name)
+    }
+
+    /// The variables of a template that was added, with any fields: `record.answer`.
+    pub fn paths_in(&self, text: &str) -> Vec<String> {
+        let paths = self
+            .0
+            .get_template(text)
+            .map(|template| template.undeclared_variables(true));
+        let mut paths = Vec::from_iter(paths.unwrap_or_default());
+        paths.sort();
+        paths
     }
 
     /// Renders a template that was added.

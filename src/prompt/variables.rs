@@ -17,7 +17,10 @@ pub const BUILT_IN_VARIABLES: [&str; 8] = [
     "seed",
     "workload",
 ];
-pub const EXPECT_REGEX_KEY: &str = "expect.regex";
+
+pub const PROMPT_TEMPLATE_KEY: &str = "prompts.template";
+/// The variable that holds a dataset's record.
+pub const RECORD: &str = "record";
 
 /// The values of the built-in variables for one request. `filler` is set later, once it has been
 /// fitted.
@@ -75,6 +78,9 @@ pub fn templates_of(workload: &Workload) -> Vec<(String, &str)> {
             found.push((format!("prompts.{index}"), Some(text)));
         }
     }
+    if let Some(source) = workload.dataset() {
+        found.push((PROMPT_TEMPLATE_KEY.into(), source.template.as_ref()));
+    }
     for (index, turn) in workload.turns.iter().enumerate() {
         let text = match turn {
             ValueOrTable::Plain(text) => text,
@@ -87,7 +93,12 @@ pub fn templates_of(workload: &Workload) -> Vec<(String, &str)> {
     }
     if let Some(expect) = &workload.expect {
         found.push(("expect.equals".into(), expect.equals.as_ref()));
-        found.push((EXPECT_REGEX_KEY.into(), expect.regex.as_ref()));
+        found.push(("expect.regex".into(), expect.regex.as_ref()));
+        found.push((
+            "expect.number".into(),
+            expect.number.as_ref().map(|number| &number.0),
+        ));
+        found.push(("expect.choice".into(), expect.choice.as_ref()));
         for text in expect.contains.iter() {
             found.push(("expect.contains".into(), Some(text)));
         }

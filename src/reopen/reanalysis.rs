@@ -12,7 +12,7 @@ use super::recorded_plan::load_recorded_plan;
 use crate::analysis::{ANALYSIS_VERSION, Basis, analyse_run, exit_of, judge};
 use crate::metric::{RequestMetric, RunMetric};
 use crate::planner::CheckedPlan;
-use crate::results::{Results, Run, RunObservations, Sittings};
+use crate::results::{RequestHashes, Results, Run, RunObservations, Sittings};
 
 /// A file of one sitting.
 pub fn open(path: &Path) -> Result<Results, ReopenError> {
@@ -90,8 +90,7 @@ fn reanalyse(results: &mut Results, plan: Option<&CheckedPlan>) {
 
 /// None if some of the run's records cannot be read again, since the saved figures then know more.
 fn analyse_whole(results: &Results, cached: &Run, observed: RunObservations) -> Option<Run> {
-    // A pipe can be read only once.
-    if !results.path.is_file() {
+    if !results.can_read_requests() {
         return None;
     }
     let spec = observed.spec;
@@ -100,7 +99,8 @@ fn analyse_whole(results: &Results, cached: &Run, observed: RunObservations) -> 
 
     let has_measured_requests = run.requests == cached.requests
         && run.prompts_digest == cached.prompts_digest
-        && run.hashes.starts_with(&cached.hashes);
+        && run.hashes.len() >= cached.hashes.len()
+        && run.hashes.iter().zip(&cached.hashes).all(is_same_request);
     let has_other_requests = match cached.other_requests {
         Some(count) => run.other_requests == Some(count),
         // The first release did not count them. These are the ones that the validity rules need.
@@ -111,6 +111,10 @@ fn analyse_whole(results: &Results, cached: &Run, observed: RunObservations) -> 
     let lost_telemetry = has_telemetry(cached) && !has_telemetry(&run);
     (has_measured_requests && has_other_requests && !lost_timelines && !lost_telemetry)
         .then_some(run)
+}
+
+fn is_same_request((a, b): (&RequestHashes, &RequestHashes)) -> bool {
+    a.index == b.index && a.prompt == b.prompt && a.output == b.output
 }
 
 fn has_telemetry(run: &Run) -> bool {

@@ -3,7 +3,7 @@
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::sections::describe_cell_verdict;
-use crate::analysis::{CellRuns, by_cell, exit_of};
+use crate::analysis::{CellRuns, by_cell, exit_of, ungraded_mismatches};
 use crate::results::{Exit, Results, Status, Verdict, describe_cell, varying_axes};
 use crate::text::printable;
 
@@ -39,7 +39,7 @@ fn suite(file: &Results) -> TestSuite {
     };
     let mut suite = TestSuite::new(printable(&file.name()) + simulated);
     for cell in by_cell(file).values() {
-        suite.add_test_case(runs_case(cell, &describe_cell(cell.axes, &axes)));
+        suite.add_test_case(runs_case(file, cell, &describe_cell(cell.axes, &axes)));
     }
     for gate in &file.gates {
         for cell in &gate.cells {
@@ -90,7 +90,7 @@ fn suite(file: &Results) -> TestSuite {
     suite
 }
 
-fn runs_case(cell: &CellRuns, name: &str) -> TestCase {
+fn runs_case(file: &Results, cell: &CellRuns, name: &str) -> TestCase {
     if let Some(run) = cell.runs.iter().find(|run| !run.status.is_settled()) {
         return case(
             "runs",
@@ -99,11 +99,11 @@ fn runs_case(cell: &CellRuns, name: &str) -> TestCase {
             &format!("{}: {}", run.status, run.reasons.join("; ")),
         );
     }
-    if let Some(mismatch) = cell
+    let ungraded = cell
         .runs
         .iter()
-        .find_map(|run| run.mismatches.keys().next())
-    {
+        .find(|run| ungraded_mismatches(file, run) > 0);
+    if let Some(mismatch) = ungraded.and_then(|run| run.mismatches.keys().next()) {
         return case("runs", name, failure(), mismatch);
     }
     if cell.runs.iter().all(|run| run.status == Status::Skipped) {

@@ -8,17 +8,17 @@ use crate::text::printable;
 
 /// Text that is equal for equal cells.
 pub fn cell_key(axes: &Object) -> String {
-    axes.iter()
-        .map(|(axis, value)| format!("{axis}={:?}", to_text(value)))
-        .sorted()
-        .join(" ")
+    key_without(axes, &[])
 }
 
-/// Text that is equal for one cell's counterparts on every endpoint.
-pub fn key_without_endpoint(axes: &Object) -> String {
-    let mut axes = axes.clone();
-    axes.remove("endpoint");
-    cell_key(&axes)
+/// Text that is equal for cells that differ only on the `ignored` axes.
+pub fn key_without(axes: &Object, ignored: &[&str]) -> String {
+    let kept = axes
+        .iter()
+        .filter(|(axis, _)| !ignored.contains(&axis.as_str()));
+    kept.map(|(axis, value)| format!("{axis}={:?}", to_text(value)))
+        .sorted()
+        .join(" ")
 }
 
 /// The axes that tell `cells` apart.

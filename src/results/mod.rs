@@ -10,7 +10,7 @@ mod requests;
 mod sittings;
 mod writer;
 
-pub use axes::{cell_key, describe_cell, key_without_endpoint, varying_axes};
+pub use axes::{cell_key, describe_cell, key_without, varying_axes};
 pub use baseline::{Baseline, without_addresses};
 pub use exit::Exit;
 pub use lines::ReadError;

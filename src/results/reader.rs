@@ -155,6 +155,11 @@ impl Results {
         self.telemetry.get(run).map_or(&[], Vec::as_slice)
     }
 
+    /// A baseline has none, and a pipe can be read only once.
+    pub fn can_read_requests(&self) -> bool {
+        !self.header.is_baseline() && self.path.is_file()
+    }
+
     pub fn requests_of<'a>(&'a self, run: &'a str) -> RequestsInFile<'a> {
         RequestsInFile {
             path: &self.path,

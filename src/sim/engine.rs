@@ -131,6 +131,19 @@ impl Engine {
         }
     }
 
+    /// The share of prompts that it would answer wrongly now, if they had these blocks.
+    pub fn wrong_share(&self, blocks: &[u64]) -> f64 {
+        let state = self.state.lock();
+        let mut share = self.settings.wrong.0;
+        if !state.waiting.is_empty() || state.unfinished().next().is_some() {
+            share += self.settings.wrong_under_load.0;
+        }
+        if state.cache.cached_tokens(blocks) > 0 {
+            share += self.settings.wrong_when_cached.0;
+        }
+        share
+    }
+
     /// Dropping the receiver aborts the request.
     pub fn submit(
         &self,

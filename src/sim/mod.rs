@@ -2,6 +2,7 @@
 //! without a GPU.
 
 mod engine;
+mod logprobs;
 mod model;
 mod prefix_cache;
 mod reply_writer;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::tokenizer::{self, mix};
 
@@ -38,8 +38,9 @@ pub struct Completion {
 
 impl Completion {
     /// The simulator understands no prompt. A request can dictate its answer in `sim_reply`.
-    /// `room` is what the prompt leaves of the context.
-    pub fn new(body: &Value, prompt: &[u32], room: usize) -> Self {
+    /// `room` is what the prompt leaves of the context. For `wrong_share` of all prompts, it gives
+    /// other words in place of those.
+    pub fn new(body: &Value, prompt: &[u32], room: usize, wrong_share: f64) -> Self {
         let sampling = if body["sampling_params"].is_object() {
             &body["sampling_params"]
         } else {
@@ -53,11 +54,16 @@ impl Completion {
         ];
         let cap = cap_fields.iter().find_map(|field| sampling[field].as_u64());
         let cap = cap.map_or(room, |cap| cap as usize).max(1);
-        let seed = prompt
+        let mut seed = prompt
             .iter()
             .fold(0, |hash, token| mix(hash, u64::from(*token)));
 
-        let wanted = &body["sim_reply"];
+        let mut wanted = &body["sim_reply"];
+        let wrong_reply = json!({ "finish": "stop" });
+        if ((mix(seed, 1) >> 11) as f64) < wrong_share * (1u64 << 53) as f64 {
+            wanted = &wrong_reply;
+            seed = !seed;
+        }
         let text = wanted["call"]["arguments"]
             .as_str()
             .or(wanted["answer"].as_str());
@@ -123,6 +129,23 @@ impl Completion {
         }
         let quoted = Value::from(text).to_string();
         quoted[1..quoted.len() - 1].to_owned().into()
+    }
+
+    /// The token at a position and then its runners-up, each with its log-probability.
+    pub fn candidates(&self, position: usize) -> Vec<(&str, f64)> {
+        let chosen = self.token(position);
+        let draw = (mix(self.seed, position as u64) >> 16) as usize;
+        let others = WORDS
+            .iter()
+            .cycle()
+            .skip(draw % WORDS.len())
+            .filter(|word| **word != chosen);
+        let logprob = -0.1 - (draw % 500) as f64 / 1000.0;
+        let runners_up = others
+            .take(4)
+            .zip([-3.0, -4.0, -5.0, -6.0])
+            .map(|(word, logprob)| (*word, logprob));
+        [(chosen, logprob)].into_iter().chain(runners_up).collect()
     }
 
     /// Whether the drafted token at a position is accepted, as seven in ten are.

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::engine::SequenceProgress;
+use super::logprobs;
 use super::model::{Completion, Finish, MODEL};
 use crate::json::to_text;
 
@@ -30,6 +31,7 @@ pub struct ReplyWriter {
     pub prompt_tokens: usize,
     /// Whether every event carries the running count.
     pub has_running_count: bool,
+    pub has_logprobs: bool,
     pub sent_tokens: usize,
 }
 
@@ -83,9 +85,11 @@ impl ReplyWriter {
         match self.format {
             ReplyFormat::Generate => {}
             ReplyFormat::Chat | ReplyFormat::Completions => {
-                self.push_chunk(out, kind, &text, tool, tokens.end)
+                self.push_chunk(out, kind, &text, tool, tokens)
             }
-            ReplyFormat::Responses => push_responses_delta(out, kind, &text, tool),
+            ReplyFormat::Responses => {
+                push_responses_delta(out, kind, &text, tool, self.logprobs(tokens))
+            }
             ReplyFormat::Messages => push_messages_delta(out, kind, &text, tool),
         }
     }
@@ -96,8 +100,9 @@ impl ReplyWriter {
         kind: DeltaKind,
         text: &str,
         tool: Option<&str>,
-        count: usize,
+        tokens: Range<usize>,
     ) {
+        let count = tokens.end;
         let _ = write!(
             out,
             r#"data: {{"id":"sim","model":"{MODEL}","choices":[{{"index":0,"#
@@ -115,6 +120,9 @@ impl ReplyWriter {
                 )
             }
         };
+        if let Some(logprobs) = self.logprobs(tokens) {
+            let _ = write!(out, r#","logprobs":{logprobs}"#);
+        }
         out.push_str(r#","finish_reason":null}]"#);
         if self.has_running_count {
             let prompt = self.prompt_tokens;
@@ -124,6 +132,18 @@ impl ReplyWriter {
             );
         }
         out.push_str("}\n\n");
+    }
+
+    /// None unless they were asked for.
+    fn logprobs(&self, tokens: Range<usize>) -> Option<Value> {
+        self.has_logprobs.then(|| match self.format {
+            ReplyFormat::Chat => json!({ "content": logprobs::entries(&self.completion, tokens) }),
+            ReplyFormat::Completions => logprobs::lists(&self.completion, tokens),
+            ReplyFormat::Generate => logprobs::triples(&self.completion, tokens),
+            ReplyFormat::Responses | ReplyFormat::Messages => {
+                logprobs::entries(&self.completion, tokens)
+            }
+        })
     }
 
     fn push_closing_events(&self, out: &mut String, progress: SequenceProgress) {
@@ -158,12 +178,15 @@ impl ReplyWriter {
     /// Everything so far, as SGLang repeats it in every event.
     fn generation(&self, progress: SequenceProgress) -> String {
         let is_finished = progress.generated == self.completion.len;
-        let meta = json!({
+        let mut meta = json!({
             "prompt_tokens": self.prompt_tokens,
             "completion_tokens": progress.generated,
             "cached_tokens": progress.cached,
             "finish_reason": is_finished.then(|| json!({ "type": self.completion.finish })),
         });
+        if let Some(logprobs) = self.logprobs(0..progress.generated) {
+            crate::json::merge(&mut meta, &logprobs);
+        }
         let text = self.completion.escaped_text(0..progress.generated);
         let ids = "1000,".repeat(progress.generated - 1);
         format!(r#"{{"text":"{text}","output_ids":[{ids}1000],"meta_info":{meta}}}"#)
@@ -194,7 +217,7 @@ impl ReplyWriter {
 
     fn whole_completion(&self, progress: SequenceProgress) -> Value {
         let completion = &self.completion;
-        let mut choice = json!({ "index": 0, "finish_reason": completion.finish });
+        let mut choice = json!({ "index": 0, "finish_reason": completion.finish, "logprobs": self.logprobs(0..completion.len) });
         if self.format == ReplyFormat::Completions {
             choice["text"] = completion.text(0..completion.len).into();
         } else {
@@ -243,7 +266,11 @@ impl ReplyWriter {
             None => json!({
                 "type": "message",
                 "role": "assistant",
-                "content": [{ "type": "output_text", "text": self.answer() }],
+                "content": [{
+                    "type": "output_text",
+                    "text": self.answer(),
+                    "logprobs": self.logprobs(0..self.completion.len),
+                }],
             }),
         });
         let status = if self.completion.finish == Finish::Length {
@@ -285,7 +312,14 @@ impl ReplyWriter {
     }
 }
 
-fn push_responses_delta(out: &mut String, kind: DeltaKind, text: &str, tool: Option<&str>) {
+fn push_responses_delta(
+    out: &mut String,
+    kind: DeltaKind,
+    text: &str,
+    tool: Option<&str>,
+    logprobs: Option<Value>,
+) {
+    let logprobs = logprobs.unwrap_or_default();
     if let Some(name) = tool {
         let item = json!({ "type": "function_call", "call_id": CALL_ID, "name": name });
         push_event(
@@ -300,7 +334,9 @@ fn push_responses_delta(out: &mut String, kind: DeltaKind, text: &str, tool: Opt
     };
     push_event(
         out,
-        format_args!(r#"{{"type":"response.{kind}.delta","delta":"{text}"}}"#),
+        format_args!(
+            r#"{{"type":"response.{kind}.delta","delta":"{text}","logprobs":{logprobs}}}"#
+        ),
     );
 }
 

@@ -117,10 +117,14 @@ struct Submitted {
 fn submit(engine: &Engine, body: &Value, texts: usize) -> Result<Submitted, ContextOverflow> {
     let prompt = tokenizer::prompt_tokens(body);
     let limit = engine.settings.max_context as usize * texts.max(1);
+    let salt = tokenizer::hash(body["cache_salt"].as_str().unwrap_or_default());
+    let blocks = prefix_cache::block_hashes(salt, &prompt);
+    let room = limit.saturating_sub(prompt.len());
     let completion = Arc::new(Completion::new(
         body,
         &prompt,
-        limit.saturating_sub(prompt.len()),
+        room,
+        engine.wrong_share(&blocks),
     ));
     if prompt.len().saturating_add(completion.len) > limit {
         return Err(ContextOverflow {
@@ -129,8 +133,6 @@ fn submit(engine: &Engine, body: &Value, texts: usize) -> Result<Submitted, Cont
             limit,
         });
     }
-    let salt = tokenizer::hash(body["cache_salt"].as_str().unwrap_or_default());
-    let blocks = prefix_cache::block_hashes(salt, &prompt);
     let updates = engine.submit(prompt.len(), blocks, completion.clone());
     Ok(Submitted {
         prompt_tokens: prompt.len(),
@@ -154,6 +156,9 @@ async fn generate(
         completion,
         prompt_tokens,
         has_running_count: body["stream_options"]["continuous_usage_stats"] == true,
+        has_logprobs: ["logprobs", "top_logprobs", "return_logprob"]
+            .iter()
+            .any(|field| body[field] == true || body[field].is_u64()),
         sent_tokens: 0,
     };
     if body["stream"] != true {

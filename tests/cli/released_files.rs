@@ -18,13 +18,19 @@ fn reported_runs(project: &Project, file: &str) -> Vec<Value> {
 
 /// A newer analysis may add figures.
 fn assert_holds(read: &Value, written: &Value, path: &str) {
-    match written.as_object() {
-        Some(fields) => {
+    match written {
+        Value::Object(fields) => {
             for (name, field) in fields {
                 assert_holds(&read[name], field, &format!("{path}.{name}"));
             }
         }
-        None => assert_eq!(read, written, "{path}"),
+        Value::Array(items) => {
+            assert_eq!(read.as_array().unwrap().len(), items.len(), "{path}");
+            for (index, item) in items.iter().enumerate() {
+                assert_holds(&read[index], item, &format!("{path}.{index}"));
+            }
+        }
+        _ => assert_eq!(read, written, "{path}"),
     }
 }
 

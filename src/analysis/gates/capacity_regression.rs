@@ -15,7 +15,7 @@ use crate::analysis::cause::Stretch;
 use crate::analysis::cells::CellRuns;
 use crate::analysis::differences::{PairedDifferences, Undecided};
 use crate::analysis::drift::{DriftEstimate, DriftPrior};
-use crate::analysis::pairing::{PairedCell, PairedSitting, Pairing, PairingError};
+use crate::analysis::pairing::{PairedCell, PairedSitting, Pairing, PairingError, Sides};
 use crate::analysis::stats::{Moments, TAIL};
 use crate::metric::{Better, Figure, RequestMetric, Statistic};
 use crate::plan::LoadAxis;
@@ -101,7 +101,7 @@ impl<'a, 'b> CapacityRegression<'a, 'b> {
             .map(|rungs| regression.most_below(lowest_sure_miss(rungs)))
             .collect_vec();
         regression.base.high = Moments::of(&highs).mean;
-        if !widest.is_interleaved {
+        if widest.sides == Sides::Sittings {
             let prior = DriftPrior::new(&gate.figure, gate.drift);
             regression.drift = Some(prior.estimate(regression.base.low, &lows, 0.0));
         }
@@ -241,6 +241,7 @@ impl<'a, 'b> CapacityRegression<'a, 'b> {
             new,
             change: Some(new / self.base.low - 1.0),
             interval: Some(interval).filter(|[_, high]| high.is_finite()),
+            in_points: false,
             detectable: Some(self.allowed + drift / self.base.low),
             drift: self
                 .drift

@@ -2,21 +2,29 @@
 
 use std::collections::HashMap;
 
+use super::by_prompt::{Distance, judge_questions};
 use super::coverage::PlannedCell;
 use super::explain;
 use super::limits::{hidden_breach, judge_limits};
 use super::regression::Regression;
 use super::unproved::{Unproved, all_of, cell_verdict};
-use crate::analysis::agreement::Agreement;
+use crate::analysis::answers::{PairedQuestions, reply_changes};
 use crate::analysis::cause::Stretch;
+use crate::analysis::differences::LossLimit;
 use crate::analysis::estimate::Estimate;
 use crate::analysis::pairing::{PairedCell, Pairing, PairingError};
-use crate::metric::{Figure, RequestMetric};
+use crate::metric::{Better, Figure, RequestMetric};
 use crate::planner::{GateRule, reaches_its_rate};
-use crate::results::{CellVerdict, Results, Run, Verdict, key_without_endpoint};
+use crate::results::{CellVerdict, Change, Results, Run, Verdict};
 use crate::text::counted;
 
 type Paired<'a> = Result<PairedCell<'a>, Unproved>;
+
+struct Figured {
+    estimate: Estimate,
+    /// For a distance from a reference, whether it covers enough of the replies.
+    coverage: Result<(), Unproved>,
+}
 
 pub struct CellJudge<'a> {
     gate: &'a GateRule,
@@ -24,7 +32,7 @@ pub struct CellJudge<'a> {
     family: usize,
     results: &'a Results,
     pairing: &'a Pairing<'a>,
-    /// The cells of the endpoint that the gate holds others against, by their keys without it.
+    /// The cells that the gate holds others against, by the keys that they share with those.
     references: HashMap<String, &'a PlannedCell<'a>>,
 }
 
@@ -36,17 +44,19 @@ impl<'a> CellJudge<'a> {
         results: &'a Results,
         pairing: &'a Pairing<'a>,
     ) -> Self {
-        let references = cells
-            .iter()
-            .filter(|cell| gate.against.as_ref() == Some(&cell.cell.endpoint));
+        let mut references = HashMap::new();
+        if let Some(against) = &gate.against {
+            let cells = cells
+                .iter()
+                .filter(|cell| against.is_reference(cell.runs.axes));
+            references.extend(cells.map(|cell| (against.key(cell.runs.axes), cell)));
+        }
         Self {
             gate,
             family,
             results,
             pairing,
-            references: references
-                .map(|cell| (key_without_endpoint(cell.runs.axes), cell))
-                .collect(),
+            references,
         }
     }
 
@@ -57,29 +67,28 @@ impl<'a> CellJudge<'a> {
     pub fn verdict(&self, cell: &'a PlannedCell<'a>) -> CellVerdict {
         let axes = cell.runs.axes;
         let paired = self.pair(cell);
-        let estimate = match self.estimate(cell, &paired) {
-            Ok(estimate) => estimate,
+        let Figured { estimate, coverage } = match self.figure(cell, &paired) {
+            Ok(figured) => figured,
             Err(why) => return cell_verdict(axes, Err(cell.objection.clone().unwrap_or(why))),
         };
-        let regression = self.gate.max_regression.map(|allowed| {
-            let paired = paired.as_ref().map_err(Unproved::clone)?;
-            Regression::new(self.gate, allowed, self.family, cell, paired)
-        });
         let of_limits = judge_limits(self.gate, &estimate);
         let has_broken_limit = matches!(of_limits, Ok(Verdict::Fail));
-        let outcome = all_of(vec![
-            self.prove(cell, &paired, &estimate),
+        let mut outcomes = vec![
+            self.prove(cell, &estimate),
+            coverage.map(|()| Verdict::Pass),
             of_limits,
-            match &regression {
-                None => Ok(Verdict::Pass),
-                Some(Ok(regression)) => regression.judge(),
-                Some(Err(why)) => Err(why.clone()),
-            },
-        ]);
+        ];
+        let mut change = None;
+        if let Some(allowed) = self.gate.max_regression {
+            let paired = paired.as_ref().map_err(Unproved::clone);
+            outcomes.push(
+                paired.and_then(|paired| self.judge_regression(cell, paired, allowed, &mut change)),
+            );
+        }
         let mut verdict = CellVerdict {
             value: Some(estimate.value).filter(|value| value.is_finite()),
-            change: regression.and_then(|regression| Some(regression.ok()?.change())),
-            ..cell_verdict(axes, outcome)
+            change,
+            ..cell_verdict(axes, all_of(outcomes))
         };
         if let Ok(paired) = &paired {
             explain(
@@ -89,6 +98,9 @@ impl<'a> CellJudge<'a> {
                 Stretch::of(&self.gate.figure),
                 self.results,
             );
+            if self.gate.pairs_by_prompt() {
+                verdict.replies = reply_changes(paired, self.results, &cell.runs, self.part());
+            }
         }
         // A change is between the means of runs, so it does not show the figure that broke the limit.
         if has_broken_limit && verdict.change.is_some() {
@@ -106,16 +118,49 @@ impl<'a> CellJudge<'a> {
         verdict
     }
 
-    fn estimate(&self, cell: &PlannedCell<'a>, paired: &Paired) -> Result<Estimate, Unproved> {
-        let figure = &self.gate.figure;
-        if *figure == Figure::OutputMatch {
-            let mut agreement = Agreement::default();
-            agreement.add_pairs(&paired.as_ref().map_err(Unproved::clone)?.latest().pairs);
-            return agreement
-                .share()
-                .map(Estimate::exactly)
-                .ok_or(Unproved::NotGreedy);
+    /// Sets the `change`, whatever the verdict is.
+    fn judge_regression(
+        &self,
+        cell: &PlannedCell,
+        paired: &PairedCell,
+        allowed: f64,
+        change: &mut Option<Change>,
+    ) -> Result<Verdict, Unproved> {
+        if self.gate.pairs_by_prompt() {
+            let questions = PairedQuestions::of(paired, &cell.runs, self.part())
+                .ok_or(Unproved::NoSharedQuestions)?;
+            *change = Some(questions.change(allowed));
+            return judge_questions(
+                &questions,
+                LossLimit {
+                    better: Better::Higher,
+                    allowed,
+                    family: self.family,
+                },
+            );
         }
+        let regression = Regression::new(self.gate, allowed, self.family, cell, paired)?;
+        *change = Some(regression.change());
+        regression.judge()
+    }
+
+    fn figure(&self, cell: &PlannedCell<'a>, paired: &Paired) -> Result<Figured, Unproved> {
+        if !self.gate.figure.needs_reference() {
+            return Ok(Figured {
+                estimate: self.estimate(cell)?,
+                coverage: Ok(()),
+            });
+        }
+        let paired = paired.as_ref().map_err(Unproved::clone)?;
+        let Distance { value, coverage } = Distance::of(&self.gate.figure, cell, paired)?;
+        Ok(Figured {
+            estimate: Estimate::exactly(value),
+            coverage,
+        })
+    }
+
+    fn estimate(&self, cell: &PlannedCell<'a>) -> Result<Estimate, Unproved> {
+        let figure = &self.gate.figure;
         if let Some(part) = self.part()
             && !cell.runs.valid().any(|run| run.parts.contains_key(part))
         {
@@ -130,25 +175,22 @@ impl<'a> CellJudge<'a> {
 
     fn pair(&self, cell: &PlannedCell<'a>) -> Paired<'a> {
         // Pairing takes time, and most gates have no use for it.
-        if self.gate.against.is_none() && !self.gate.needs_baseline() {
+        if !self.gate.compares() {
             return Err(PairingError::NoBaseline.into());
         }
         Ok(self.pairing.pair_to_judge(&cell.runs, &self.gate.figure)?)
     }
 
     /// All that a pass needs besides a figure that is within its limits.
-    fn prove(
-        &self,
-        cell: &PlannedCell,
-        paired: &Paired,
-        estimate: &Estimate,
-    ) -> Result<Verdict, Unproved> {
+    fn prove(&self, cell: &PlannedCell, estimate: &Estimate) -> Result<Verdict, Unproved> {
         let figure = &self.gate.figure;
         cell.check_answers_plan()?;
         if let Some(value) = &self.gate.unmatched {
             return Err(Unproved::UnmatchedValue(value.clone()));
         }
-        if let Some(reference) = self.references.get(&key_without_endpoint(cell.runs.axes)) {
+        if let Some(against) = &self.gate.against
+            && let Some(reference) = self.references.get(&against.key(cell.runs.axes))
+        {
             reference
                 .check_answers_plan()
                 .map_err(|why| Unproved::InReference(Box::new(why)))?;
@@ -161,17 +203,6 @@ impl<'a> CellJudge<'a> {
         }
         if self.part().is_none() {
             cell.check_mix()?;
-        }
-        if *figure == Figure::OutputMatch
-            && let Ok(paired) = paired
-        {
-            let needing_partners = cell
-                .runs
-                .valid()
-                .filter(|run| !cell.is_added_for_samples(run));
-            if paired.latest().pairs.len() < needing_partners.count() {
-                return Err(Unproved::UnpairedOutputs);
-            }
         }
         if estimate.is_thin(figure) {
             return Err(Unproved::FewSamples {
@@ -202,7 +233,7 @@ impl<'a> CellJudge<'a> {
         let Some(metrics) = run.metrics_of(self.part()) else {
             return false;
         };
-        if *figure == Figure::OutputMatch || metrics.get(figure).is_some() {
+        if figure.needs_reference() || metrics.get(figure).is_some() {
             return false;
         }
         let Figure::Request(metric, _) = figure else {

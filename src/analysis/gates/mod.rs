@@ -5,6 +5,7 @@
 //! delivered, the figure is the server's, and nothing else got worse to pay for it. `Unproved` has
 //! each way in which that can fall short.
 
+mod by_prompt;
 mod capacity_regression;
 mod cell_judge;
 mod coverage;
@@ -14,6 +15,8 @@ mod regression;
 mod stopping;
 mod unproved;
 mod work_done;
+
+use std::collections::HashSet;
 
 use indexmap::IndexMap;
 
@@ -25,6 +28,7 @@ use self::ladder::Ladder;
 pub use self::stopping::could_more_runs_decide;
 use self::unproved::{Unproved, all_of, cell_verdict};
 pub(super) use self::work_done::WorkDone;
+use super::answers::{prompt_token_change, ungraded_mismatches};
 use super::capacity::ladder_of;
 use super::cause::{Stretch, diagnose};
 use super::pairing::{PairedCell, Pairing};
@@ -53,11 +57,11 @@ pub fn judge(
 
     let mut verdicts = Vec::new();
     for gate in &plan.gates {
-        let with_endpoint = gate
+        let within = gate
             .against
             .as_ref()
-            .map(|endpoint| Pairing::with_endpoint(results, endpoint));
-        let pairing = with_endpoint.as_ref().unwrap_or(&with_baseline);
+            .map(|against| Pairing::within(results, against));
+        let pairing = within.as_ref().unwrap_or(&with_baseline);
         let cell_verdicts = if gate.figure == Figure::Capacity {
             judge_ladders(gate, family, &cells, results, pairing)
         } else {
@@ -71,6 +75,8 @@ pub fn judge(
             name: gate.name.clone(),
             metric: gate.figure.to_string(),
             rule: gate.to_string(),
+            part: gate.part.clone(),
+            references: references_of(gate, &cells),
             status: worst(&cell_verdicts),
             cells: cell_verdicts,
         });
@@ -90,6 +96,7 @@ fn explain(
     stretch: Option<Stretch>,
     results: &Results,
 ) {
+    verdict.prompt_token_change = prompt_token_change(paired);
     if verdict.status != Verdict::Pass {
         verdict.server_changes = paired.server_changes(results);
     }
@@ -100,6 +107,21 @@ fn explain(
         // A gate can fail its `min` or `max` with nothing lost.
         verdict.diagnosis = Some(diagnose(paired, stretch.filter(|_| loss > 0.0), loss));
     }
+}
+
+fn references_of(gate: &GateRule, cells: &[PlannedCell]) -> Vec<Object> {
+    let Some(against) = &gate.against else {
+        return Vec::new();
+    };
+    let all_axes = || cells.iter().map(|cell| cell.runs.axes);
+    let judged: HashSet<String> = all_axes()
+        .filter(|axes| gate.judges(axes))
+        .map(|axes| against.key(axes))
+        .collect();
+    all_axes()
+        .filter(|axes| against.is_reference(axes) && judged.contains(&against.key(axes)))
+        .cloned()
+        .collect()
 }
 
 fn worst(cells: &[CellVerdict]) -> Verdict {
@@ -182,6 +204,8 @@ fn judge_the_rest(plan: &CheckedPlan, cells: &[PlannedCell]) -> Option<GateVerdi
         name: "(plan)".into(),
         metric: "results".into(),
         rule: "answer the whole plan".into(),
+        part: None,
+        references: Vec::new(),
         status: Verdict::Inconclusive,
         cells: unanswered,
     })
@@ -197,7 +221,12 @@ pub fn exit_of(results: &Results) -> Exit {
     for run in results.runs.values() {
         exit = exit.max(match run.status {
             Status::Failed | Status::Invalid | Status::Interrupted => Exit::NoMeasurement,
-            Status::Ok if !run.mismatches.is_empty() => Exit::Failed,
+            // A shard's answers are judged with its gates, when it is merged.
+            Status::Ok
+                if results.header.shard.is_none() && ungraded_mismatches(results, run) > 0 =>
+            {
+                Exit::Failed
+            }
             Status::Ok | Status::Skipped => Exit::Passed,
         });
     }

@@ -107,7 +107,7 @@ impl<'a> Regression<'a> {
             let alone = PairedCell {
                 sittings: vec![sitting.clone()],
                 left_out: 0,
-                is_interleaved: false,
+                sides: self.paired.sides,
             };
             let values = |pair: &RunPair| PairedValues::of(pair, &self.gate.figure, self.part());
             Some(PairedDifferences::new(&alone, None, values)?.loss(self.limit.better))
@@ -177,12 +177,7 @@ impl<'a> Regression<'a> {
             return Ok(());
         }
         let new = self.cell.runs.estimate(figure, self.part());
-        let base_runs: Vec<&Run> = self
-            .paired
-            .sittings
-            .iter()
-            .flat_map(|sitting| sitting.cell.valid())
-            .collect();
+        let base_runs: Vec<&Run> = self.paired.base_runs().collect();
         let Some((base, new)) = pooling::estimate(&base_runs, figure, self.part()).zip(new) else {
             return Ok(());
         };

@@ -32,10 +32,10 @@ pub fn could_more_runs_decide<'a>(
     if estimate.is_some_and(|estimate| matches!(judge_limits(gate, &estimate), Ok(Verdict::Fail))) {
         return false;
     }
-    let Some(allowed) = gate.max_regression else {
+    let Some((allowed, against)) = gate.max_regression.zip(gate.taking_turns()) else {
         return false;
     };
-    let Ok(paired) = PairedCell::interleaved(results, reference, &runs) else {
+    let Ok(paired) = PairedCell::within(results, against, reference, &runs) else {
         return false;
     };
     let planned = PlannedCell {

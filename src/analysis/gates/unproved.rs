@@ -40,7 +40,7 @@ pub enum Unproved {
     MixedServers(Difference),
     #[error("`where` has {0}, and the plan has no such cell; add the cell, or remove the value")]
     UnmatchedValue(String),
-    #[error("in the endpoint that it is held against, {0}")]
+    #[error("in the cell that it is held against, {0}")]
     InReference(Box<Self>),
 
     // All the evidence counts.
@@ -78,6 +78,30 @@ pub enum Unproved {
          both sides the same `reps`"
     )]
     UnpairedOutputs,
+    #[error(
+        "no data: the two sides have no graded question in common; both need an `expect`, and a baseline from an older release must be made again from its results"
+    )]
+    NoSharedQuestions,
+    #[error(
+        "no data: the two sides have log-probabilities for no prompt in common; run both with `logprobs = true`"
+    )]
+    NoSharedLogprobs,
+    #[error(
+        "only {shared} of its {sent} prompts were sent to the reference too; give both the same `requests` and `reps`"
+    )]
+    FewSharedPrompts { shared: u64, sent: u64 },
+    #[error(
+        "the questions that the reference was not asked were answered worse; give both the same `requests` and `reps`"
+    )]
+    UnpairedQuestions,
+    #[error(
+        "{0} of its requests failed or were empty, so they have no log-probabilities; mend that first"
+    )]
+    NoLogprobs(u64),
+    #[error(
+        "most of its replies end well before the reference's, so little could be compared; gate `output_match` too"
+    )]
+    EndedEarly,
     #[error("every request with an `expect` failed, so no reply was checked; mend the errors")]
     NothingChecked,
     #[error(
@@ -194,5 +218,7 @@ pub fn cell_verdict(axes: &Object, outcome: Result<Verdict, Unproved>) -> CellVe
         change: None,
         diagnosis: None,
         server_changes: Vec::new(),
+        replies: None,
+        prompt_token_change: None,
     }
 }

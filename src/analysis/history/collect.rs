@@ -91,22 +91,20 @@ impl HistoryBuilder {
         let cells = by_cell(results);
         for cell in cells.values().filter(|cell| cell.valid().next().is_some()) {
             let figures = self.figures_of(results, cell);
-            for (needs_slo, figures) in figures
-                .into_iter()
-                .into_group_map_by(Figure::needs_slo)
-                .into_iter()
-                .sorted_by_key(|(needs_slo, _)| *needs_slo)
-            {
-                let work = self.work_of(cell.axes, cell, needs_slo);
-                for figure in figures {
+            for purpose in figures.iter().map(Purpose::to_compare).unique() {
+                let work = self.work_of(cell.axes, cell, purpose);
+                for figure in figures
+                    .iter()
+                    .filter(|figure| Purpose::to_compare(figure) == purpose)
+                {
                     let value = |run: &Run| {
                         Some(RunValue {
                             rep: run.rep,
-                            value: run.metrics.get(&figure)?,
+                            value: run.metrics.get(figure)?,
                         })
                     };
                     let point = Point::new(sitting, cell.valid().filter_map(value).collect());
-                    work.points.entry(figure).or_default().extend(point);
+                    work.points.entry(figure.clone()).or_default().extend(point);
                 }
             }
         }
@@ -134,7 +132,7 @@ impl HistoryBuilder {
                 if let Some(point) = &mut point {
                     point.missed_at = found.missed_at;
                 }
-                self.work_of(&found.cell, rung, true)
+                self.work_of(&found.cell, rung, Purpose::ComparableBySlo)
                     .points
                     .entry(Figure::Capacity)
                     .or_default()
@@ -161,6 +159,7 @@ impl HistoryBuilder {
             first_known(&[RequestMetric::DecodeTps.median()]),
             first_known(&[RunMetric::OutputTps.into(), RunMetric::RequestRate.into()]),
             first_known(&[RunMetric::Goodput.into()]),
+            first_known(&[RunMetric::CorrectRate.into()]),
         ];
         let judging = results
             .gates
@@ -173,12 +172,7 @@ impl HistoryBuilder {
     }
 
     /// The work of the cell `axes` that `runs` did, which is new if no sitting has done it yet.
-    fn work_of(&mut self, axes: &Object, runs: &CellRuns, needs_slo: bool) -> &mut Work {
-        let purpose = if needs_slo {
-            Purpose::ComparableBySlo
-        } else {
-            Purpose::Comparable
-        };
+    fn work_of(&mut self, axes: &Object, runs: &CellRuns, purpose: Purpose) -> &mut Work {
         let key = CellKey {
             cell: cell_key(axes),
             purpose,

@@ -15,6 +15,10 @@ fn is_hashed(index: u64) -> bool {
     index < HASHED_REQUESTS || index.trailing_zeros() + 4 >= index.ilog2()
 }
 
+pub fn short_hash(hash: &str) -> String {
+    hash.chars().take(SHORT_HASH_DIGITS).collect()
+}
+
 #[derive(Default)]
 pub struct PromptDigest {
     /// A sum, so that the order in which requests ended does not matter.
@@ -31,16 +35,17 @@ impl PromptDigest {
         let first_half = hash.first_chunk().expect("a hash has 32 bytes");
         self.sum = self.sum.wrapping_add(u128::from_be_bytes(*first_half));
         if request.is_first_turn() && is_hashed(request.index) {
-            let short = |hash: &String| hash.chars().take(SHORT_HASH_DIGITS).collect();
             let output = if request.ok {
-                request.output_sha256.as_ref().map(short)
+                request.output_sha256.as_deref().map(short_hash)
             } else {
                 None
             };
             let hashes = RequestHashes {
                 index: request.index,
-                prompt: short(&request.prompt_sha256),
+                prompt: short_hash(&request.prompt_sha256),
                 output,
+                prompt_tokens: request.prompt_tokens,
+                logprobs: request.logprobs.clone(),
             };
             self.sampled.insert(request.index, hashes);
         }

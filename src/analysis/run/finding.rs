@@ -74,6 +74,7 @@ pub enum Finding {
     UnwantedReasoning(Portion),
     ForeignCodeWords(Portion),
     ClumpedReplies(Portion),
+    SentWithoutNonce(Portion),
     DegenerateReplies(Portion),
     InvalidToolCalls(Portion),
     ResentRequests(Portion),
@@ -283,7 +284,11 @@ Self::ShortReplies(portion) => Warning.when(format!(
                 ))
                 .cause("a buffering proxy may be holding them back")
                 .remedy("in nginx, set `proxy_buffering off`"),
-            Self::DegenerateReplies(portion) => Warning
+            Self::SentWithoutNonce(portion) => Warning
+                .when(format!("{portion} may have been served from the prefix cache"))
+                .cause("a nonce would change their log-probabilities, so they had none")
+                .remedy("measure speed in a workload without `logprobs`"),
+Self::DegenerateReplies(portion) => Warning
                 .when(format!("{portion} ended in a loop or were garbage"))
                 .cause("the server may be broken, though a small model or `ignore_eos` does that too")
                 .remedy("read them with `keep_text = true`"),

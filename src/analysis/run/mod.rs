@@ -7,6 +7,7 @@ mod concurrency;
 mod digest;
 mod failures;
 mod finding;
+mod grading;
 mod host_metrics;
 mod metric_samples;
 mod parts;
@@ -27,6 +28,7 @@ use self::digest::PromptDigest;
 use self::failures::Failures;
 use self::finding::{Finding, Severity, status_of};
 pub use self::parts::MAX_PARTS;
+
 use self::parts::PartTallies;
 use self::server_metrics::SpeculationTotals;
 use self::server_times::ServerTimes;

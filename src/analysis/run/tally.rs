@@ -2,6 +2,7 @@
 
 use enum_map::EnumMap;
 
+use super::grading::Grading;
 use super::metric_samples::MetricSamples;
 use super::slo::SloCounts;
 use crate::analysis::doubt::{Doubts, Missing};
@@ -35,7 +36,7 @@ pub struct Tally {
     has_late_tokens: bool,
     /// How far the server's counts are known to be out.
     miscounted_tokens: u64,
-    correct: Proportion,
+    grading: Grading,
     pub degenerate: Proportion,
     pub tools_valid: Proportion,
     short: u64,
@@ -53,7 +54,7 @@ impl Tally {
     pub fn add(&mut self, spec: &RunSpec, measured: &MeasuredRequest, doubts: &Doubts) {
         let request = &measured.request;
         self.slo.add(spec, measured, doubts);
-        self.correct.add(request.correct);
+        self.grading.add(request);
         self.degenerate.add(request.degenerate);
         self.tools_valid.add(request.tools_valid);
 
@@ -175,7 +176,15 @@ impl Tally {
         );
         metrics.set(RunMetric::DegenerateRate, self.degenerate.share());
         metrics.set(RunMetric::ToolValidRate, self.tools_valid.share());
-        metrics.set(RunMetric::CorrectRate, self.correct.share());
+        let grades = self.grading.grades;
+        metrics.set(
+            RunMetric::CorrectRate,
+            ratio(grades.right as f64, grades.total() as f64),
+        );
+        metrics.set(
+            RunMetric::CutRate,
+            ratio(grades.cut as f64, grades.total() as f64),
+        );
         metrics.set(
             RunMetric::CacheHitRate,
             share_of_prompts(self.cached_tokens),
@@ -207,6 +216,8 @@ impl Tally {
     pub fn evidence(&self, metrics: &Metrics, whole_run: Extent, lost_share: f64) -> Evidence {
         let mut evidence = Evidence {
             unanswered: self.failed + self.empty + self.unsent_turns,
+            grades: self.grading.grades,
+            questions: self.grading.questions(),
             ..Evidence::default()
         };
         for (metric, samples) in &self.samples {

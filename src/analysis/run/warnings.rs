@@ -48,7 +48,12 @@ impl ReplyCounts {
     /// For a request of any phase, since a background stream can have an `expect` too.
     pub fn add_mismatch(&mut self, request: &Request) {
         if let Some(mismatch) = &request.mismatch {
-            count_name(&mut self.mismatches, mismatch);
+            let cut = if request.was_cut() {
+                ", in a reply that `max_tokens` cut short"
+            } else {
+                ""
+            };
+            count_name(&mut self.mismatches, &format!("{mismatch}{cut}"));
         }
     }
 
@@ -78,6 +83,7 @@ impl ReplyCounts {
                 Flag::CountExceedsText => warnings.push(Finding::CountsExceedText(portion)),
                 Flag::CountOmitsReasoning => warnings.push(Finding::CountsOmitReasoning(portion)),
                 Flag::Resent => warnings.push(Finding::ResentRequests(portion)),
+                Flag::NoNonce => warnings.push(Finding::SentWithoutNonce(portion)),
                 Flag::Recycled => warnings.push(Finding::RecycledPrompts(portion)),
                 // This is how the clock always works on some systems, and the rule on client lag
                 // allows for it.

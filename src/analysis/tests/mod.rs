@@ -1,5 +1,6 @@
 //! Exact values of every metric, validity rule and gate, from hand-made records.
 
+mod answers;
 mod capacity;
 
 mod gates;

@@ -30,6 +30,7 @@ fn two_slots() -> Vec<Request> {
         request.cached_tokens = Some(40);
         request.asked.cached_tokens = Some(50);
     }
+    requests[0].finish = Some("length".into());
     requests[1].flags.push(Flag::Short);
     requests.push(failed(4, 1000.0, RequestErrorKind::Http));
     requests
@@ -163,6 +164,7 @@ fn every_run_metric_has_its_exact_value() {
             RunMetric::TpotTrend => (&slowing, 0.5455),
             RunMetric::DegenerateRate => (&closed, 0.25),
             RunMetric::ToolValidRate => (&closed, 0.5),
+            RunMetric::CutRate => (&closed, 0.25),
             RunMetric::CorrectRate => (&closed, 0.75),
             RunMetric::ShortRate => (&closed, 0.25),
             RunMetric::CacheHitRate => (&closed, 0.4),

@@ -140,6 +140,7 @@ impl LoadClient {
             .await;
         self.received_tokens
             .fetch_add(record.output_tokens.unwrap_or_default(), Relaxed);
+        checks.take_logprobs(&sent.text, &mut record);
         if record.ok {
             checks.apply(&sent.text, &self.code_words, &mut record);
         } else if checks.expect.is_some() {

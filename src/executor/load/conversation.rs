@@ -93,6 +93,7 @@ fn next_record(previous: &Request, turn: &FollowUp) -> Request {
         turn: previous.turn.map(|turn| turn + 1),
         turns: previous.turns,
         depth: previous.depth,
+        record: previous.record,
         prompt_sha256: sha256(format!("{}\n{}", previous.prompt_sha256, turn.text)),
         scheduled_ms: previous.scheduled_ms,
         ..Request::default()

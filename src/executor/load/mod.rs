@@ -12,10 +12,12 @@ mod reply_checks;
 mod reply_content;
 mod sender;
 mod slots;
+mod token_hashes;
 mod workers;
 
 pub use client::{ClientSettings, LoadClient};
 pub use in_flight::Traffic;
 pub use prepared_request::{PreparedRequest, RequestSpec};
 pub use slots::{LoadError, LoadOutcome, LoadShape, PreparedLoad, RequestProducer};
+pub use token_hashes::TokenKey;
 pub use workers::{Worker, Workers};

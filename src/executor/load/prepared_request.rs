@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::reply_checks::ReplyChecks;
+use super::token_hashes::TokenKey;
 use crate::api::{Decoder, GenerationRequest};
 use crate::executor::target::Target;
 use crate::prompt::{Expectation, FollowUp, OfferedTools};
@@ -27,6 +28,8 @@ pub struct RequestSpec {
     pub code_word: Option<String>,
     /// Set if the reply's calls are to be checked.
     pub tools: Option<Arc<OfferedTools>>,
+    /// Set if the reply's log-probabilities are to be kept.
+    pub token_key: Option<TokenKey>,
     pub keep_text: bool,
 }
 
@@ -76,6 +79,7 @@ impl PreparedRequest {
             expect,
             code_word: spec.code_word.take(),
             tools: spec.tools.clone(),
+            token_key: spec.token_key,
             prompt_bytes: request.texts().map(|text| text.len() as u64).sum(),
         };
         Self {

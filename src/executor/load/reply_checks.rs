@@ -7,7 +7,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::reply_content::ReplyText;
+use super::token_hashes::TokenKey;
 use crate::prompt::{Expectation, Mismatch, OfferedTools, code_words_in};
+use crate::request_error::RequestErrorKind;
 use crate::results::{Flag, Request};
 
 /// Ordinary text has about four, so this understates the tokens of nearly any prompt.
@@ -37,6 +39,7 @@ pub struct ReplyChecks {
     pub expect: Option<Expectation>,
     pub code_word: Option<String>,
     pub tools: Option<Arc<OfferedTools>>,
+    pub token_key: Option<TokenKey>,
     pub prompt_bytes: u64,
 }
 
@@ -78,6 +81,21 @@ impl ReplyChecks {
             };
             record.correct = Some(mismatch.is_none());
             record.mismatch = mismatch.map(|mismatch| mismatch.to_string());
+        }
+    }
+
+    /// Keeps the log-probabilities that were asked for. A reply with text and none of them has failed.
+    pub fn take_logprobs(&self, text: &ReplyText, record: &mut Request) {
+        let Some(key) = self.token_key.filter(|_| record.ok) else {
+            return;
+        };
+        if !text.logprobs.is_empty() {
+            record.logprobs = Some(key.record(&text.logprobs));
+        } else if record.output_bytes > Some(0) {
+            record.ok = false;
+            record.error = Some(RequestErrorKind::WrongKind.with_message(
+                "the server returned no log-probabilities, which `logprobs = true` asks for; try another `api`, or remove the key",
+            ));
         }
     }
 

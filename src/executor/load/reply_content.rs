@@ -4,7 +4,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::degeneracy::Degeneracy;
-use crate::api::{Event, ToolCallDelta, Usage};
+use crate::api::{Event, TokenChoice, ToolCallDelta, Usage};
 use crate::hash::hex;
 use crate::request_error::{RequestError, RequestErrorKind};
 use crate::results::{Channel, CountSource, Request, Speculation, TimelineBuilder};
@@ -13,6 +13,8 @@ use crate::wire::clock::Micros;
 pub const MAX_REPLY_MIB: usize = 256;
 const MAX_EVENTS: u64 = 16_000_000;
 const MAX_TOOL_CALLS: usize = 1024;
+/// Replies seldom agree for longer than this.
+const MAX_SCORED_TOKENS: usize = 256;
 
 pub fn too_large() -> RequestError {
     RequestErrorKind::TooLarge.with_message(format!(
@@ -28,6 +30,7 @@ pub struct ReplyText {
     pub answer: String,
     pub calls: Vec<ToolCallDelta>,
     pub has_reasoning: bool,
+    pub logprobs: Vec<TokenChoice>,
 }
 
 #[derive(Default)]
@@ -93,6 +96,10 @@ impl ReplyContent {
             || self.text.calls.len() > MAX_TOOL_CALLS
         {
             return Err(too_large());
+        }
+        if !event.logprobs.is_empty() {
+            self.text.logprobs.extend(event.logprobs);
+            self.text.logprobs.truncate(MAX_SCORED_TOKENS);
         }
         self.add_usage(event.usage);
         if event.speculation.is_some() {

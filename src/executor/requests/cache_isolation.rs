@@ -29,6 +29,9 @@ pub enum Sharing {
     Warm { primed_as: u64 },
     /// The prefix of its group, which was primed. Its nonce goes after that.
     Prefix,
+    /// Nothing if the server honours a field, and otherwise whatever it has. A nonce would change the
+    /// log-probabilities that are to be compared.
+    Verbatim,
     /// Whatever the run's other requests left, as in a trace.
     WholeRun,
 }
@@ -50,6 +53,8 @@ pub struct IsolationPolicy {
     run: String,
     field: Option<CacheField>,
     cold_needs_nonce: bool,
+    /// Whether the plan leaves it to us how a request is kept cold.
+    is_automatic: bool,
     flushes: bool,
     nonces: Shuffle,
 }
@@ -74,9 +79,14 @@ impl IsolationPolicy {
             run: run.into(),
             field,
             cold_needs_nonce,
+            is_automatic: cold_by.is_none(),
             flushes: cold_by == Some(ColdBy::Flush),
             nonces: Shuffle::new(NONCES, &mut Rng::named(&[&run])),
         }
+    }
+
+    pub fn would_add_nonce(&self) -> bool {
+        self.is_automatic && self.cold_needs_nonce
     }
 
     /// A prompt that `was_calibrated` was counted with a nonce, and so must have one.
@@ -91,19 +101,24 @@ impl IsolationPolicy {
         let number = match sharing {
             Sharing::WholeRun => 0,
             Sharing::Warm { primed_as } => unique_number(Phase::Prime, primed_as),
-            Sharing::Cold | Sharing::Unmeasured | Sharing::Prefix => unique_number(phase, index),
+            Sharing::Cold | Sharing::Unmeasured | Sharing::Prefix | Sharing::Verbatim => {
+                unique_number(phase, index)
+            }
         };
         let has_salt = self.field == Some(CacheField::Salt) && sharing != Sharing::Prefix;
         let needs_nonce = match sharing {
             Sharing::Cold => self.cold_needs_nonce,
             Sharing::Unmeasured | Sharing::Prefix => true,
-            Sharing::Warm { .. } => false,
+            Sharing::Warm { .. } | Sharing::Verbatim => false,
             Sharing::WholeRun => self.cold_needs_nonce || !(has_salt || self.flushes),
         };
         let control = CacheControl {
             salt: has_salt.then(|| sha256(format!("{} {number}", self.run))[..32].to_owned()),
             bypass: self.field == Some(CacheField::Bypass)
-                && matches!(sharing, Sharing::Cold | Sharing::Unmeasured),
+                && matches!(
+                    sharing,
+                    Sharing::Cold | Sharing::Unmeasured | Sharing::Verbatim
+                ),
         };
         let nonce =
             (needs_nonce || was_calibrated).then(|| format!("{:08}", self.nonces.at(number)));

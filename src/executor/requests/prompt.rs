@@ -43,6 +43,10 @@ impl Prompt {
         self.messages
     }
 
+    pub fn whole_text(&self) -> String {
+        json!([self.prefix, self.messages]).to_string()
+    }
+
     pub fn sha256(&self) -> String {
         if let [only] = &self.messages[..]
             && let Some(text) = only["content"].as_str()

@@ -84,7 +84,12 @@ impl PromptChooser {
         workloads: Vec<Arc<SizedWorkload>>,
         needs_token_ids: bool,
     ) -> Self {
-        let mix = Mix::new(cell, seed, rep);
+        let mut mix = Mix::new(cell, seed, rep);
+        if cell.bench.sends_all()
+            && let Some(supply) = workloads[0].builder.supply()
+        {
+            mix.requests = Some(supply.prompts);
+        }
         let mut pool = None;
         if mix.requests.is_none() && !cell.is_trace() {
             pool = pool_size(cell, &workloads[..cell.workloads.len()], needs_token_ids);

@@ -13,7 +13,7 @@ use super::prompt::Prompt;
 use super::prompt_choice::{PromptChoice, PromptChooser, RequestRange};
 use super::sizing::SizedWorkload;
 use super::token_counter::{Calibrator, CountMethod, MAX_UNDER};
-use crate::executor::load::{LoadClient, PreparedRequest, RequestProducer, RequestSpec};
+use crate::executor::load::{LoadClient, PreparedRequest, RequestProducer, RequestSpec, TokenKey};
 use crate::executor::target::Target;
 use crate::plan::{Api, Cache, PromptFormat};
 use crate::planner::{Arrivals, Cell, ShardShare};
@@ -277,6 +277,7 @@ impl RequestSource {
                 primed_as: choice.prepared_index,
             },
             _ if settings.prefix.is_some() => Sharing::Prefix,
+            _ if settings.logprobs && self.isolation.would_add_nonce() => Sharing::Verbatim,
             _ => Sharing::Cold,
         };
         let (prompt_spec, prompt) = self.prompt(&choice, phase, replayed)?;
@@ -305,6 +306,9 @@ impl RequestSource {
             nonce: isolation.nonce,
             ..Request::default()
         };
+        if sharing == Sharing::Verbatim && record.nonce.is_none() {
+            record.flags.push(Flag::NoNonce);
+        }
         if sharing.limits_hits() && !is_batch {
             // A nonce's first digits can match another's, and a prefix is fitted only to within a
             // few tokens.
@@ -325,6 +329,8 @@ impl RequestSource {
                 .map(|tokens| tokens + nonce_slack + prefix_slack);
         }
 
+        let token_key = (settings.logprobs && phase == Phase::Measure)
+            .then(|| TokenKey::of_prompt(&prompt.whole_text()));
         let messages = prompt.into_messages(record.nonce.as_deref(), is_batch);
         let mut request = self.target.request(settings, messages, max_tokens)?;
         if let Some(ids) = self.token_ids.lock().get(&(phase, choice.prepared_index)) {
@@ -334,6 +340,7 @@ impl RequestSource {
             record,
             request,
             cache: isolation.control,
+            token_key,
             ..RequestSpec::default()
         };
         if phase == Phase::Measure {
@@ -407,6 +414,7 @@ impl RequestSource {
             record.asked.cached_tokens = Some(prefix.tokens);
         }
         record.depth = prompt.insert.as_ref().map(|insert| insert.depth);
+        record.record = prompt.record;
         if choice.is_recycled() {
             record.flags.push(Flag::Recycled);
         }

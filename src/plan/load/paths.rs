@@ -57,7 +57,8 @@ pub fn is_varied(path: &[String]) -> bool {
 /// Whether the value at `path` selects cells by a workload key that is varied.
 pub fn selects_by_workload_key(path: &[String]) -> bool {
     let (kind, inside) = split_at_table(path);
-    let (("gate", ["where", rest @ ..]) | ("bench", ["skip", rest @ ..])) = (kind, &inside[..])
+    let (("gate", ["where" | "against", rest @ ..]) | ("bench", ["skip", rest @ ..])) =
+        (kind, &inside[..])
     else {
         return false;
     };

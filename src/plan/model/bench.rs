@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::selector::Selector;
-use super::values::{HumanDuration, OneOrMany, Percent, ValueOrTable};
+use super::values::{HumanDuration, OneOrMany, Percent, ValueError, ValueOrTable};
 
 const DEFAULT_REPS: u32 = 3;
 const DEFAULT_SEARCH_PRECISION: f64 = 0.05;
@@ -33,8 +33,8 @@ pub struct Bench {
     pub skip: OneOrMany<Selector>,
     /// Runs of each cell: a number, or a table to go on until the result is precise. Default 3, and up to 20 to decide an `against` gate or to give a gate's percentile its samples.
     pub reps: Option<ValueOrTable<u32, UntilPrecise>>,
-    /// Requests in a run, with each free slot refilled at once. Default: one for each stream.
-    pub requests: Option<u64>,
+    /// Requests in a run, with each free slot refilled at once, or "all" to send each record once. Default: one for each stream.
+    pub requests: Option<Requests>,
     /// Requests in a run, as a multiple of the concurrency.
     pub requests_per_stream: Option<u64>,
     /// How long a run starts new requests. Those in flight then finish. Default "30s" with `rate`.
@@ -63,6 +63,28 @@ pub struct Bench {
     pub columns: Option<Vec<String>>,
 }
 
+/// A number, or "all".
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "Value")]
+#[schemars(with = "ValueOrTable<u64, String>")]
+pub enum Requests {
+    Count(u64),
+    /// As many as the workload has records or prompts.
+    All,
+}
+
+impl TryFrom<Value> for Requests {
+    type Error = ValueError;
+
+    fn try_from(value: Value) -> Result<Self, ValueError> {
+        match value.as_u64() {
+            Some(count) => Ok(Self::Count(count)),
+            None if value == "all" => Ok(Self::All),
+            None => Err(ValueError::NotARequestCount(value)),
+        }
+    }
+}
+
 /// The least and the most repetitions of a cell.
 #[derive(Clone, Copy, Debug)]
 pub struct Reps {
@@ -86,6 +108,18 @@ impl Bench {
                 max: until.max,
             },
         }
+    }
+
+    /// `requests`, if it is a number.
+    pub fn request_count(&self) -> Option<u64> {
+        match self.requests? {
+            Requests::Count(count) => Some(count),
+            Requests::All => None,
+        }
+    }
+
+    pub fn sends_all(&self) -> bool {
+        self.requests == Some(Requests::All)
     }
 
     /// The axis that the bench searches, if it has a search.

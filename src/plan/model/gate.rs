@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::selector::Selector;
 use super::values::{HumanDuration, Percent, ValueError, ValueOrTable, percentage};
+use crate::json::Object;
 use crate::metric::Unit;
 
 /// A limit on one metric, in every cell that it selects.
@@ -23,12 +24,12 @@ pub struct Gate {
     pub min: Option<Bound>,
     /// The most it may be.
     pub max: Option<Bound>,
-    /// The most it may be worse than in `--baseline`.
+    /// The most it may be worse than in `--baseline`. For `correct_rate` it is in points.
     pub max_regression: Option<Percent>,
     /// The standard deviation between sittings, if it is known. Default: measured from a baseline of three or more sittings, and otherwise assumed to be at least 1%.
     pub drift: Option<Percent>,
-    /// For `max_regression`: an endpoint of this plan that the others are held against, in place of `--baseline`.
-    pub against: Option<String>,
+    /// What the cells are compared with, in place of `--baseline`: an endpoint of this plan, or values of any axes, as in `{ concurrency = 1 }`.
+    pub against: Option<ValueOrTable<String, Object>>,
 }
 
 /// A number in the metric's unit, a time such as "2s", or a percentage such as "1%".

@@ -128,6 +128,7 @@ pub const WORKLOAD_KEYS: KeyRoles = key_roles!(Workload {
     reasoning_effort: Load,
     ignore_eos: Load,
     stream: Load,
+    logprobs: Load,
     tools: Load,
     body: Load,
     expect: Expect,

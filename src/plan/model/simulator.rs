@@ -4,7 +4,7 @@ use clap::{Args, FromArgMatches};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::values::HumanDuration;
+use super::values::{HumanDuration, Percent};
 
 /// The simulated engine. A step takes `step`, plus `step_per_stream` for each decoding stream, plus its prefill.
 #[derive(Clone, Debug, Deserialize, JsonSchema, Args)]
@@ -29,6 +29,15 @@ pub struct SimSettings {
     /// Tokens drafted in each step, each accepted seven times in ten. Default 0
     #[arg(long, default_value_t = 0, hide_default_value = true)]
     pub speculation: usize,
+    /// The share of prompts that it answers wrongly, always the same ones. Default "0%"
+    #[arg(long, default_value = "0%", hide_default_value = true)]
+    pub wrong: Percent,
+    /// A further share that it answers wrongly while it has other requests. Default "0%"
+    #[arg(long, default_value = "0%", hide_default_value = true)]
+    pub wrong_under_load: Percent,
+    /// A further share that it answers wrongly when the prompt is in its cache. Default "0%"
+    #[arg(long, default_value = "0%", hide_default_value = true)]
+    pub wrong_when_cached: Percent,
     /// How many times faster than real time it runs. Default 1; under `--simulate`, enough to rehearse in seconds
     #[arg(long)]
     pub speed: Option<f64>,

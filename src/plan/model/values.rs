@@ -22,6 +22,8 @@ pub enum ValueError {
     NotAShare(Value),
     #[error("this metric is not a share; for a change against a baseline, use `max_regression`")]
     UnexpectedShare,
+    #[error("{0} is neither a whole number nor \"all\"")]
+    NotARequestCount(Value),
     #[error("{0} is not a number, which this metric needs")]
     NotANumber(Value),
 }
@@ -131,6 +133,14 @@ impl TryFrom<Value> for HumanDuration {
 #[serde(try_from = "Value")]
 #[schemars(with = "ValueOrTable<f64, String>")]
 pub struct Percent(pub f64);
+
+impl std::str::FromStr for Percent {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        Self::try_from(text.parse::<f64>().map_or(text.into(), Value::from))
+    }
+}
 
 impl TryFrom<Value> for Percent {
     type Error = ValueError;

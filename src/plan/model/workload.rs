@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::values::{HumanDuration, OneOrMany, Percent, ValueOrTable};
-use crate::json::Object;
+use crate::json::{Object, to_text};
 
 /// The most tokens that a prompt or a reply may be given.
 pub const MAX_CONTEXT: u64 = 16_000_000;
@@ -61,11 +61,13 @@ pub struct Workload {
     pub ignore_eos: Option<bool>,
     /// Whether the reply is streamed. Default true.
     pub stream: Option<bool>,
+    /// Asks for each token's log-probability, for `logprob_drift`. Tokens are kept only as keyed hashes.
+    pub logprobs: bool,
     /// Functions that the model may call.
     pub tools: Vec<Tool>,
     /// Any other request fields, merged deeply into the body.
     pub body: Object,
-    /// What every reply must be. In a conversation it applies to the last reply.
+    /// What every reply must be, unless a gate on `correct_rate` allows some to be wrong. In a conversation it applies to the last reply.
     pub expect: Option<Expect>,
     /// Saves prompts and replies in the results.
     pub keep_text: bool,
@@ -109,6 +111,8 @@ pub struct PromptSource {
     pub file: Option<String>,
     /// The field or column with the prompt. Default: `messages`, `conversations`, `prompt` or `text`.
     pub field: Option<String>,
+    /// Builds the prompt from a record, in place of `field`: `"{{ record.question }} End with the number."`.
+    pub template: Option<String>,
     /// Plays each record's user turns as a conversation, with the server's replies in place of the recorded ones.
     pub conversation: bool,
     /// Lets a run use a record again when it has more requests than the dataset has records.
@@ -263,12 +267,30 @@ pub struct Expect {
     pub contains: OneOrMany<String>,
     /// A regular expression that matches somewhere in the answer.
     pub regex: Option<String>,
+    /// The answer's final number equals the last number in this text.
+    pub number: Option<NumberText>,
+    /// The answer chooses this letter.
+    pub choice: Option<String>,
+    /// The answer is JSON that fits this JSON Schema: a table, or JSON text. Nothing is fetched.
+    pub schema: Option<ValueOrTable<String, Object>>,
     /// The answer is valid JSON.
     pub json: bool,
     /// The reply calls this tool.
     pub tool_call: Option<ExpectedCall>,
     /// The finish reason is one of these.
     pub finish: OneOrMany<String>,
+}
+
+/// A number, or a template that gives text with one.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(from = "Value")]
+#[schemars(with = "ValueOrTable<f64, String>")]
+pub struct NumberText(pub String);
+
+impl From<Value> for NumberText {
+    fn from(value: Value) -> Self {
+        Self(to_text(&value))
+    }
 }
 
 /// A tool call that a reply must make.

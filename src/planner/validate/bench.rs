@@ -69,7 +69,7 @@ pub fn check(check: &mut TableCheck, bench: &Bench) {
 
 /// How long a run is, and how many runs there are.
 fn check_length(check: &mut TableCheck, bench: &Bench) {
-    check.range("requests", bench.requests, 1, MAX_REQUESTS);
+    check.range("requests", bench.request_count(), 1, MAX_REQUESTS);
     check.range(
         "requests_per_stream",
         bench.requests_per_stream,

@@ -1,10 +1,12 @@
 //! The rules that can be checked only once a bench is expanded into cells.
 
+use std::sync::Arc;
+
 use indexmap::IndexSet;
 
 use super::table::TableCheck;
-use crate::plan::{Api, Bench, Cache, Plan, Problem, PromptFormat, Workload};
-use crate::planner::cell::Cell;
+use crate::plan::{Api, Bench, Cache, Plan, Problem, PromptFormat, ValueOrTable, Workload};
+use crate::planner::cell::{Cell, CellWorkload};
 use crate::text::{counted, suggest};
 
 /// Keys that cannot go together, with the bench key to point at.
@@ -75,6 +77,21 @@ fn check_cell(cell: &Cell, api: Api, mut conflict: impl FnMut(&'static str, &str
             conflict("workload", "a trace sets its own sizes and cache hits");
         }
     }
+    let has_records = |sent: &Arc<CellWorkload>| {
+        let workload = &sent.workload;
+        let is_listed = workload.dataset().is_some()
+            || matches!(workload.prompts, Some(ValueOrTable::Plain(_)));
+        is_listed && workload.batch.is_none()
+    };
+    if bench.sends_all()
+        && !cell.is_trace()
+        && !matches!(&cell.workloads[..], [only] if has_records(only))
+    {
+        conflict(
+            "requests",
+            "\"all\" needs one workload with a dataset or a list of `prompts`, and no `batch`",
+        );
+    }
     if bench
         .order
         .as_ref()
@@ -134,6 +151,12 @@ fn check_workload(
         conflict(
             "workload",
             "has turns, images or tools, which need `chat`, `responses` or `messages`",
+        );
+    }
+    if workload.logprobs && (api == Api::Messages || format == PromptFormat::Batch) {
+        conflict(
+            "workload",
+            "has `logprobs`, which only `chat`, `completions`, `responses` and `sglang` give",
         );
     }
     if workload.batch.is_some() && format != PromptFormat::Batch {
@@ -198,7 +221,7 @@ pub fn unshardable(plan: &Plan, cells: &[Cell]) -> Vec<Problem> {
 pub fn underfilled(cells: &[Cell]) -> Vec<Problem> {
     let mut problems = Vec::new();
     for cell in cells.iter().filter(|cell| !cell.is_open_loop()) {
-        if let Some(requests) = cell.bench.requests
+        if let Some(requests) = cell.written_requests()
             && let Some(streams) = cell.heaviest().concurrency
             && requests < streams.into()
         {

@@ -3,11 +3,13 @@
 use indexmap::IndexSet;
 use serde_json::Value;
 
+use super::against;
 use super::table::TableCheck;
 use crate::json::to_text;
-use crate::metric::{Better, Figure};
-use crate::plan::{Bound, Gate, Problem, Selector, is_among};
+use crate::metric::{Better, Figure, RunMetric};
+use crate::plan::{Bound, Gate, Problem, Selector, ValueOrTable, is_among};
 use crate::planner::cell::Cell;
+use crate::planner::gate_rule::GateRule;
 use crate::results::PartKind;
 use crate::text::suggest;
 
@@ -45,7 +47,15 @@ fn check_rule(check: &mut TableCheck, gate: &Gate) -> Option<Figure> {
             "with `against`, both sides share one sitting, so there is no drift; remove `drift`",
         );
     }
-    check.names("against", "endpoint", &gate.against);
+    match &gate.against {
+        Some(ValueOrTable::Plain(endpoint)) => check.names("against", "endpoint", [endpoint]),
+        Some(ValueOrTable::Table(values)) => check.require(
+            !values.is_empty(),
+            "against",
+            "name an axis and its value, as in { concurrency = 1 }",
+        ),
+        None => {}
+    }
     if gate
         .part
         .as_ref()
@@ -61,6 +71,12 @@ fn check_rule(check: &mut TableCheck, gate: &Gate) -> Option<Figure> {
         check.report(
             "part",
             format!("`{figure}` is a figure of a whole run, so it takes no `part`"),
+        );
+    }
+    if gate.drift.is_some() && figure == RunMetric::CorrectRate.into() {
+        check.report(
+            "drift",
+            "answers are compared question by question, with no drift; remove `drift`",
         );
     }
     let min = check_bound(check, "min", &gate.min, &figure);
@@ -109,15 +125,15 @@ fn check_cells(check: &mut TableCheck, gate: &Gate, figure: Option<&Figure>, cel
                 gate.metric
             ),
         );
-    } else if let Some(against) = &gate.against {
-        if gate.max_regression.is_none() && figure != Some(&Figure::OutputMatch) {
-            check.report("against", "`against` needs `max_regression`");
-        } else if selected.iter().all(|cell| cell.endpoint == *against) {
-            check.report(
-                "against",
-                "the gate selects no other endpoint to hold against this one",
-            );
-        }
+    } else if figure == Some(&Figure::LogprobDrift)
+        && !selected.iter().all(|cell| cell.has_logprobs())
+    {
+        check.report(
+            "metric",
+            "`logprob_drift` needs `logprobs = true` in every workload that the gate selects",
+        );
+    } else if let Some(rule) = GateRule::new(check.name, gate, cells) {
+        against::check(check, &rule, cells);
     }
 }
 

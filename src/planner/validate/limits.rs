@@ -99,6 +99,11 @@ pub fn against_supply(
 ) -> Vec<Problem> {
     let mut problems = Vec::new();
     for cell in cells {
+        if cell.bench.sends_all()
+            && let Some(supply) = supply_of(&cell.workloads[0])
+        {
+            problems.extend(cannot_send_all(cell, supply));
+        }
         let Some(requests) = Cost::requests_per_run(cell) else {
             continue;
         };
@@ -130,6 +135,25 @@ pub fn against_supply(
         }
     }
     problems
+}
+
+fn cannot_send_all(cell: &Cell, supply: Supply) -> Option<Problem> {
+    let streams = cell.heaviest().streams();
+    let message = if supply.is_sample {
+        "only a 64 MiB sample of the dataset is read, so it cannot all be sent; give a number"
+            .into()
+    } else if !cell.is_open_loop() && supply.prompts < streams.into() {
+        format!(
+            "the dataset's {} cannot fill {streams} streams",
+            counted(supply.prompts, "record")
+        )
+    } else {
+        return None;
+    };
+    Some(Problem::at(
+        &["bench", &cell.bench_name, "requests"],
+        message,
+    ))
 }
 
 /// The heaviest cell, if it needs more open files than `limit`. A simulator in this process holds

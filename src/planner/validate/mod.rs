@@ -1,6 +1,7 @@
 //! Every rule about a plan that its types cannot express. All problems are gathered, so that all
 //! are shown together.
 
+mod against;
 mod bench;
 mod cells;
 mod endpoint;

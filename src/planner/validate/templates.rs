@@ -8,7 +8,10 @@ use itertools::Itertools;
 use super::table::TableCheck;
 use crate::plan::{Length, Plan, Problem, Workload};
 use crate::planner::cell::Cell;
-use crate::prompt::{BUILT_IN_VARIABLES, EXPECT_REGEX_KEY, Templates, Variables, templates_of};
+use crate::prompt::{
+    BUILT_IN_VARIABLES, ExpectError, Expectation, PROMPT_TEMPLATE_KEY, RECORD, SharedChecks,
+    Templates, Variables, templates_of,
+};
 use crate::text::suggest;
 
 /// A workload that a bench uses is checked as the bench varies it, since `vary` can define a
@@ -43,6 +46,9 @@ fn check_workload(check: &mut TableCheck, workload: &Workload) {
     if workload.max_tokens.is_none() {
         known.retain(|variable| *variable != "max_tokens");
     }
+    if workload.dataset().is_some() {
+        known.push(RECORD);
+    }
     known.extend(workload.vars.keys().map(String::as_str));
     let sample = Variables {
         workload: check.name,
@@ -57,14 +63,38 @@ fn check_workload(check: &mut TableCheck, workload: &Workload) {
     let sample = sample.with_vars_of(workload);
 
     let mut templates = Templates::default();
+    let mut are_all_rendered = true;
     for (key, text) in templates_of(workload) {
-        if !compiles(check, &mut templates, &key, text, Some(&known)) {
+        // The prompt's template also sees a record's fields by their own names.
+        let known = (key != PROMPT_TEMPLATE_KEY).then_some(&known[..]);
+        if !compiles(check, &mut templates, &key, text, known) {
+            are_all_rendered = false;
             continue;
         }
-        match templates.render(text, &sample) {
-            Ok(pattern) if key == EXPECT_REGEX_KEY => check_regex(check, &pattern),
-            Ok(_) => {}
-            Err(error) => check.report(&key, error),
+        // Those that see a record are checked with each one, once the dataset has been read.
+        let sees_record = templates
+            .add(text)
+            .is_ok_and(|variables| variables.iter().any(|name| name == RECORD));
+        if known.is_none() || (sees_record && !workload.vars.contains_key(RECORD)) {
+            are_all_rendered = false;
+        } else if let Err(error) = templates.render(text, &sample) {
+            check.report(&key, error);
+            are_all_rendered = false;
+        }
+    }
+    if let Some(expect) = &workload.expect {
+        let checked =
+            SharedChecks::of(Some(expect), &mut templates).and_then(
+                |shared| match are_all_rendered {
+                    true => Expectation::new(expect, &shared, &templates, &sample).map(drop),
+                    false => Ok(()),
+                },
+            );
+        // A template's own problem has been reported at its key.
+        if let Err(error) = checked
+            && !matches!(error, ExpectError::Template(_))
+        {
+            check.report(error.key(), error);
         }
     }
     if let Some(filler) = &workload.filler {
@@ -123,16 +153,4 @@ fn compiles(
         check.add(problem.help(suggest(variable, known)));
     }
     variables.is_empty()
-}
-
-fn check_regex(check: &mut TableCheck, pattern: &str) {
-    if let Err(error) = regex::Regex::new(pattern) {
-        // The earlier lines quote the pattern, which may be private.
-        let error = error.to_string();
-        let reason = error.lines().last().unwrap_or_default();
-        check.report(
-            EXPECT_REGEX_KEY,
-            format!("not a regular expression: {reason}"),
-        );
-    }
 }

@@ -8,6 +8,16 @@ const OWN_BODY_FIELDS: [&str; 5] = ["stream", "messages", "prompt", "model", "ma
 
 pub fn check(check: &mut TableCheck, workload: &Workload) {
     check_prompts(check, workload);
+    if let Some(ValueOrTable::Table(source)) = &workload.prompts
+        && source.template.is_some()
+    {
+        let is_alone = source.file.is_some() && source.field.is_none() && !source.conversation;
+        check.require(
+            is_alone,
+            "prompts.template",
+            "`template` needs a `file`, and takes the place of `field` and `conversation`",
+        );
+    }
     if workload.mix.is_some() {
         check_mix(check);
     }

@@ -32,6 +32,11 @@ pub struct RawRecord {
 }
 
 impl RawRecord {
+    pub fn number(&self) -> u64 {
+        let (RecordPlace::Line(number) | RecordPlace::InArray(number)) = self.place;
+        number
+    }
+
     /// What `interpret` makes of the record. An error names its place in the file at `path`.
     pub fn parse<T>(
         &self,

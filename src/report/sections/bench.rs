@@ -105,7 +105,7 @@ pub fn add_bench(results: &Results, name: &str, cells: &[CellRuns], document: &m
         .replaced
         .iter()
         .filter(|run| run.axis("bench") == name);
-    document.list(troubles(cells, replaced, &axes));
+    document.list(troubles(results, cells, replaced, &axes));
 }
 
 /// The axes that all the cells share, and how many runs each has.

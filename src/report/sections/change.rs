@@ -10,8 +10,20 @@ pub fn signed_percent(share: f64) -> String {
     format!("{:+.1}%", share * 100.0)
 }
 
+/// One of a change's fractions.
+pub fn signed(change: &Change, fraction: f64) -> String {
+    if change.in_points {
+        format!("{:+.1} points", fraction * 100.0)
+    } else {
+        signed_percent(fraction)
+    }
+}
+
 pub fn describe_interval(change: &Change) -> Option<String> {
     let [low, high] = change.interval?;
+    if change.in_points {
+        return Some(format!("{:+.1} to {}", low * 100.0, signed(change, high)));
+    }
     Some(format!(
         "{} to {}",
         signed_percent(low),
@@ -20,16 +32,25 @@ pub fn describe_interval(change: &Change) -> Option<String> {
 }
 
 /// As in `120 -> 112, -6.7%`.
-pub fn describe_step(unit: Unit, base: f64, new: f64, share: Option<f64>) -> String {
+pub fn describe_step(unit: Unit, base: f64, new: f64, size: Option<String>) -> String {
     let step = format!("{} -> {}", unit.format(base), unit.format(new));
-    match share {
-        Some(share) => format!("{step}, {}", signed_percent(share)),
+    match size {
+        Some(size) => format!("{step}, {size}"),
         None => step,
     }
 }
 
+pub fn describe_briefly(unit: Unit, change: &Change) -> String {
+    describe_step(
+        unit,
+        change.base,
+        change.new,
+        change.change.map(|size| signed(change, size)),
+    )
+}
+
 pub fn describe_change(unit: Unit, change: &Change) -> String {
-    let step = describe_step(unit, change.base, change.new, change.change);
+    let step = describe_briefly(unit, change);
     match describe_interval(change) {
         Some(interval) => format!("{step} (95% interval {interval})"),
         None => step,

@@ -10,7 +10,7 @@ use crate::metric::RequestMetric::{
 };
 use crate::metric::RunMetric::{
     Acceptance, Attainment, BackgroundAfterTps, BackgroundBeforeTps, BackgroundDuringTps,
-    BackgroundStallMs, CacheHitRate, CorrectRate, DegenerateRate, EmptyRate, ErrorRate,
+    BackgroundStallMs, CacheHitRate, CorrectRate, CutRate, DegenerateRate, EmptyRate, ErrorRate,
     ExpectedHitRate, Goodput, InputTps, JoulesPerToken, OutputTps, Preemptions, RequestRate,
     SentRate, Sustained, ToolValidRate,
 };
@@ -119,7 +119,7 @@ fn interesting_figures(cells: &[CellRuns]) -> Vec<Figure> {
         add(metric.into(), true);
     }
     add(ToolValidRate.into(), true);
-    for metric in [ErrorRate, EmptyRate, DegenerateRate, Preemptions] {
+    for metric in [CutRate, ErrorRate, EmptyRate, DegenerateRate, Preemptions] {
         add(metric.into(), is_above_zero(&metric.into()));
     }
     add(JoulesPerToken.into(), true);

@@ -2,10 +2,11 @@
 
 use indexmap::IndexSet;
 
-use super::change::{describe_drift, describe_interval, signed_percent};
+use super::change::{describe_drift, describe_interval, signed};
 use super::columns::{axis_values, figures_to_compare};
 use super::diagnosis::{describe_diagnosis, describe_server_changes};
 use super::overview::SIMULATED;
+use super::replies::{describe_replies, describe_token_change};
 use crate::analysis::{Agreement, CellComparison, CellRuns, Comparison, OneSided};
 use crate::metric::{Figure, RequestMetric};
 use crate::report::document::{Document, Table, Tone};
@@ -78,6 +79,19 @@ pub fn add_comparison(comparison: &Comparison, document: &mut Document) {
         lines.extend(describe_diagnosis(cell.diagnosis.as_ref()?));
         Some((Tone::Plain, lines))
     }));
+    document.list_groups(comparison.cells.iter().filter_map(|cell| {
+        let mut lines = vec![format!("Replies in {}:", describe_cell(&cell.cell, &axes))];
+        lines.extend(describe_replies(cell.replies.as_ref()?));
+        Some((Tone::Plain, lines))
+    }));
+    if let Some(note) = describe_token_change(
+        comparison
+            .cells
+            .iter()
+            .filter_map(|cell| cell.prompt_token_change),
+    ) {
+        document.line(Tone::Doubtful, note);
+    }
     if comparison.cells.iter().any(|cell| cell.refused.is_none()) {
         let changes = comparison
             .cells
@@ -129,7 +143,9 @@ fn change_table(comparison: &Comparison, axes: &[String]) -> Table {
                 figure.to_string(),
                 figure.format(change.base),
                 figure.format(change.new),
-                change.change.map_or("-".into(), signed_percent),
+                change
+                    .change
+                    .map_or("-".into(), |size| signed(change, size)),
                 describe_interval(change).unwrap_or("-".into()),
                 change.pairs.to_string(),
                 better_or_worse(cell, figure, change).into(),

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 
-use super::change::{describe_change, describe_drift, describe_range, describe_step};
+use super::change::{describe_briefly, describe_change, describe_drift, describe_range};
 use super::diagnosis::{describe_diagnosis, describe_server_changes};
+use super::replies::{describe_replies, describe_token_change};
 use crate::metric::Unit;
 use crate::report::document::{Document, Tone};
 use crate::results::{
@@ -43,7 +44,7 @@ fn add_gate(gate: &GateVerdict, document: &mut Document) {
     let (passed, others): (Vec<_>, Vec<_>) = gate
         .cells
         .iter()
-        .partition(|cell| cell.status == Verdict::Pass);
+        .partition(|cell| cell.status == Verdict::Pass && cell.replies.is_none());
     let worst_first = others
         .into_iter()
         .sorted_by_key(|cell| Reverse(cell.status));
@@ -55,6 +56,7 @@ fn add_gate(gate: &GateVerdict, document: &mut Document) {
             describe_cell_verdict(gate, cell)
         )];
         lines.extend(cell.diagnosis.iter().flat_map(describe_diagnosis));
+        lines.extend(cell.replies.iter().flat_map(describe_replies));
         (Tone::Quiet, lines)
     }));
     let is_explained =
@@ -63,6 +65,13 @@ fn add_gate(gate: &GateVerdict, document: &mut Document) {
         let changes =
             describe_server_changes(gate.cells.iter().flat_map(|cell| &cell.server_changes));
         document.line(Tone::Quiet, format!("  {changes}"));
+    }
+    if let Some(note) = describe_token_change(
+        gate.cells
+            .iter()
+            .filter_map(|cell| cell.prompt_token_change),
+    ) {
+        document.line(Tone::Doubtful, format!("  {note}"));
     }
     if let Some(note) = passed.iter().find_map(|cell| cell.note.as_ref()) {
         document.line(Tone::Quiet, format!("  note: {note}"));
@@ -85,7 +94,7 @@ fn worst_change(gate: &GateVerdict, axes: &[String]) -> Option<String> {
             .cmp(&b.status)
             .then(change_a.loss(better).total_cmp(&change_b.loss(better)))
     })?;
-    let step = describe_step(gate.unit(), change.base, change.new, change.change);
+    let step = describe_briefly(gate.unit(), &change);
     Some(match gate.cells.len() {
         1 => step,
         cells => format!(
@@ -105,8 +114,17 @@ fn describe_evidence(gate: &GateVerdict) -> Option<String> {
         Unit::Fraction,
         changes.iter().filter_map(|change| change.detectable),
     );
-    let detectable =
-        detectable.map(|loss| format!("The least loss that these runs could detect is {loss}."));
+    let unit = if changes.iter().any(|change| change.in_points) {
+        " points"
+    } else {
+        "%"
+    };
+    let detectable = detectable.map(|loss| {
+        format!(
+            "The least loss that these runs could detect is {}.",
+            loss.replace('%', unit)
+        )
+    });
     let sentences = [describe_drift(&changes), detectable]
         .into_iter()
         .flatten()

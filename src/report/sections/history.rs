@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::change::describe_step;
+use super::change::{describe_step, signed_percent};
 use super::columns::axis_values;
 use super::overview::SIMULATED;
 use crate::analysis::{History, LevelChange, Series, SittingSummary};
@@ -135,7 +135,12 @@ fn add_changes(
     };
     let worst_first = changes.iter().sorted_by(|a, b| loss(b).total_cmp(&loss(a)));
     document.list(worst_first.map(|change| {
-        let step = describe_step(change.metric.unit(), change.from, change.to, change.change);
+        let step = describe_step(
+            change.metric.unit(),
+            change.from,
+            change.to,
+            change.change.map(signed_percent),
+        );
         let direction = match change.worse {
             Some(true) => ", worse",
             Some(false) => ", better",

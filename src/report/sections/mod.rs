@@ -10,6 +10,7 @@ mod history;
 mod overview;
 mod plan_diff;
 mod plan_review;
+mod replies;
 mod troubles;
 
 pub use bench::{add_bench, cells_by_bench};

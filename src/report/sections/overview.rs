@@ -123,7 +123,17 @@ pub fn verdict(results: &Results) -> (Tone, String) {
     add(runs(Status::Invalid), "run", "invalid");
     add(runs(Status::Skipped), "run", "skipped");
     add(results.replaced.len(), "run", "replaced");
-    add(wrong_answers as usize, "answer", "wrong");
+    let evidence = results
+        .runs
+        .values()
+        .filter_map(|run| run.evidence.as_ref());
+    let cut_answers: u64 = evidence.map(|evidence| evidence.grades.cut).sum();
+    add(
+        wrong_answers.saturating_sub(cut_answers) as usize,
+        "answer",
+        "wrong",
+    );
+    add(cut_answers as usize, "answer", "cut short");
     add(gates(Verdict::Fail), "gate", "failed");
     add(gates(Verdict::Inconclusive), "gate", "inconclusive");
     add(gates(Verdict::Pass), "gate", "passed");

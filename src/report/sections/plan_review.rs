@@ -141,7 +141,7 @@ impl<'a> PlanReview<'a> {
         if self.total.open_ended {
             document.line(
                 Tone::Quiet,
-                "A + marks counts to which a duration, a trace or a search adds.",
+                "A + marks counts to which a duration, a file or a search adds.",
             );
         }
         if let Some(Estimate {

@@ -3,9 +3,9 @@
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use crate::analysis::CellRuns;
+use crate::analysis::{CellRuns, ungraded_mismatches};
 use crate::report::document::Tone;
-use crate::results::{Run, Status, describe_cell};
+use crate::results::{Results, Run, Status, describe_cell};
 use crate::text::counted;
 
 struct Trouble {
@@ -22,6 +22,7 @@ struct TroubleGroup {
 }
 
 pub fn troubles<'a>(
+    results: &Results,
     cells: &[CellRuns<'a>],
     replaced: impl Iterator<Item = &'a Run>,
     axes: &[String],
@@ -31,7 +32,7 @@ pub fn troubles<'a>(
         .iter()
         .flat_map(|cell| &cell.runs)
         .filter(|run| run.status != Status::Skipped);
-    let found = runs.map(|run| (*run, troubles_of(run)));
+    let found = runs.map(|run| (*run, troubles_of(results, run)));
     let found = found.chain(replaced.map(|run| (run, vec![replacement_of(run)])));
     for (run, troubles) in found {
         for trouble in troubles {
@@ -80,7 +81,7 @@ fn replacement_of(run: &Run) -> Trouble {
     }
 }
 
-fn troubles_of(run: &Run) -> Vec<Trouble> {
+fn troubles_of(results: &Results, run: &Run) -> Vec<Trouble> {
     let mut troubles = Vec::new();
     let mut add = |tone, label: &str, text| {
         troubles.push(Trouble {
@@ -92,10 +93,14 @@ fn troubles_of(run: &Run) -> Vec<Trouble> {
     for reason in &run.reasons {
         add(Tone::Bad, &run.status.to_string(), reason.clone());
     }
+    let (tone, label) = match ungraded_mismatches(results, run) {
+        0 => (Tone::Quiet, "not right"),
+        _ => (Tone::Bad, "expect failed"),
+    };
     for (mismatch, count) in &run.mismatches {
         add(
-            Tone::Bad,
-            "expect failed",
+            tone,
+            label,
             format!(
                 "{count} of {}: {mismatch}",
                 counted(run.requests, "request")

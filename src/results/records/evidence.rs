@@ -6,6 +6,7 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::answers::{Grades, Question};
 use super::digits::{numbers, push_number};
 use crate::metric::{Figure, RequestMetric};
 
@@ -26,6 +27,12 @@ pub struct Evidence {
     /// By the name of a run metric, where the client's own lag could have moved it.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub bounds: IndexMap<String, Bounds>,
+    /// How the requests with an `expect` fared.
+    #[serde(skip_serializing_if = "Grades::is_empty")]
+    pub grades: Grades,
+    /// The same for each prompt. Of more than 32,768 prompts, those with the lowest hashes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub questions: Vec<Question>,
 }
 
 impl Evidence {

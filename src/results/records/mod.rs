@@ -1,5 +1,6 @@
 //! Every kind of line in a results file. Their doc comments are the descriptions in the results schema.
 
+mod answers;
 mod counters;
 mod diagnosis;
 mod digits;
@@ -15,6 +16,7 @@ mod time;
 mod timeline;
 mod verdict;
 
+pub use answers::*;
 pub use counters::*;
 pub use diagnosis::*;
 pub use evidence::*;

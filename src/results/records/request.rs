@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::answers::{Logprobs, PromptPlace};
 use super::run_spec::RunSpec;
 use super::time::{Span, micros};
 use super::timeline::Timeline;
@@ -59,6 +60,9 @@ pub struct Request {
     /// Where the filler's `insert` was, from 0 to 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub depth: Option<f64>,
+    /// The line of its record in the dataset, or in a JSON list its place, from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record: Option<u64>,
     /// Whether a whole and well-formed reply came.
     pub ok: bool,
     /// Why it failed.
@@ -117,6 +121,9 @@ pub struct Request {
     /// The server's own account of the request: llama.cpp's `timings`, vLLM's `metrics`, or SGLang's last `meta_info`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<Value>,
+    /// With `logprobs`, the chances that the model gave each token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logprobs: Option<Logprobs>,
     /// The client's own lag.
     pub lag: Lag,
     /// The prompt and the reply, with `keep_text`.
@@ -144,6 +151,11 @@ impl Request {
     /// Whether the cap on tokens ended its reply.
     pub fn was_cut(&self) -> bool {
         self.finish.as_deref() == Some("length")
+    }
+
+    pub fn place(&self) -> PromptPlace {
+        self.record
+            .map_or(PromptPlace::Request(self.index), PromptPlace::Record)
     }
 
     pub fn set_flag(&mut self, flag: Flag, is_set: bool) {
@@ -245,6 +257,8 @@ pub enum Flag {
     CountExceedsText,
     /// Its count leaves out the reasoning that was streamed.
     CountOmitsReasoning,
+    /// It was sent with no nonce, so that its log-probabilities compare, and so may have been served from the cache.
+    NoNonce,
     /// Arrival times were taken at the read, not by the kernel.
     StampedAtRead,
 }

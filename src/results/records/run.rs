@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::answers::Logprobs;
 use super::counters::Counters;
 use super::evidence::Evidence;
 use super::incident::Incident;
@@ -281,7 +282,7 @@ pub struct RecordedInput {
 }
 
 /// What divides a run's requests into parts, which have names such as `turn=2`.
-#[derive(Clone, Copy, PartialEq, strum::Display, strum::EnumString)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
 pub enum PartKind {
     Workload,
@@ -366,7 +367,7 @@ pub struct ClientStats {
     pub tpot_doubt_ms: Option<f64>,
 }
 
-/// The first 16 digits of one request's hashes.
+/// What is kept of one request, to compare it with another run's. Its hashes have their first 16 digits.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RequestHashes {
     /// The request's index.
@@ -375,4 +376,10 @@ pub struct RequestHashes {
     pub prompt: String,
     /// Of its output. Null if it failed.
     pub output: Option<String>,
+    /// Tokens in its prompt. Absent if unknown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt_tokens: Option<u64>,
+    /// With `logprobs`, the chances that the model gave each token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logprobs: Option<Logprobs>,
 }

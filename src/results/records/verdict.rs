@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::answers::ReplyChanges;
 use super::diagnosis::Diagnosis;
 use crate::json::Object;
 use crate::metric::{Better, Figure, Unit};
@@ -43,6 +44,12 @@ pub struct GateVerdict {
     pub metric: String,
     /// Its limits, in words.
     pub rule: String,
+    /// The part of each run that it judges. Absent if it judges the whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<String>,
+    /// The cells that its `against` holds the others to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub references: Vec<Object>,
     /// The worst verdict of its cells.
     pub status: Verdict,
     /// The verdict in each cell that it selects.
@@ -78,6 +85,12 @@ pub struct CellVerdict {
     /// If it has a baseline and did not pass, how its server differs from that one's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub server_changes: Vec<String>,
+    /// For a gate that compares replies, what differs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replies: Option<ReplyChanges>,
+    /// How many more tokens the server counts in the same prompts, if it always counts more or always fewer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prompt_token_change: Option<f64>,
 }
 
 /// A change in a figure's mean over paired runs, as a fraction of the baseline's mean.
@@ -93,6 +106,9 @@ pub struct Change {
     pub change: Option<f64>,
     /// Its 95% interval. Null with fewer than two pairs.
     pub interval: Option<[f64; 2]>,
+    /// Whether it is of `correct_rate`, paired by question. `pairs` then counts questions, and each fraction is a difference of shares.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_points: bool,
     /// The least loss that, had it been measured, would have failed the gate. In a comparison, the least that would be called worse.
     pub detectable: Option<f64>,
     /// The drift that the interval allows for. Null within one sitting.

@@ -1,0 +1,176 @@
+//! `logprob_drift`: how far the chances that a model gives its tokens have moved.
+
+use std::collections::HashMap;
+
+use itertools::{EitherOrBoth, Itertools};
+
+use crate::analysis::cells::CellRuns;
+use crate::analysis::optional_math::ratio;
+use crate::analysis::pairing::PairedCell;
+use crate::results::{Candidate, LogprobChanges, Logprobs, RequestHashes, Run};
+
+/// The distances between pairs of replies, added up.
+#[derive(Default)]
+pub struct LogprobDistance {
+    nats: f64,
+    tokens: u64,
+    pub replies: u64,
+    diverged: u64,
+    /// Replies that agreed with the reference's, and then ended well before it.
+    pub ended_early: u64,
+    /// Requests that got no log-probabilities, though the reference's did.
+    pub unanswered: u64,
+    /// Requests whose prompt has no log-probabilities in the reference.
+    pub unpaired: u64,
+}
+
+fn requests_in<'a>(runs: impl Iterator<Item = &'a Run>) -> impl Iterator<Item = &'a RequestHashes> {
+    runs.flat_map(|run| &run.hashes)
+}
+
+impl LogprobDistance {
+    /// Each reply is held against the first that the latest sitting gave to its prompt.
+    pub fn between(paired: &PairedCell, cell: &CellRuns) -> Self {
+        let mut references = HashMap::new();
+        for request in requests_in(paired.latest().cell.valid()) {
+            if let Some(logprobs) = &request.logprobs {
+                references.entry(&request.prompt).or_insert(logprobs);
+            }
+        }
+        let mut distance = Self::default();
+        for request in requests_in(cell.valid()) {
+            match (references.get(&request.prompt), &request.logprobs) {
+                (Some(base), Some(new)) => distance.add(base, new),
+                (Some(_), None) => distance.unanswered += 1,
+                (None, _) => distance.unpaired += 1,
+            }
+        }
+        distance
+    }
+
+    /// Between each of the reference's replies and its one before to the same prompt.
+    fn within_reference(paired: &PairedCell) -> Self {
+        let mut distance = Self::default();
+        let mut previous = HashMap::new();
+        for request in requests_in(paired.base_runs()) {
+            if let Some(logprobs) = &request.logprobs
+                && let Some(earlier) = previous.insert(&request.prompt, logprobs)
+            {
+                distance.add(earlier, logprobs);
+            }
+        }
+        distance
+    }
+
+    /// After the first token that differs, the two are no longer continuing the same text.
+    fn add(&mut self, base: &Logprobs, new: &Logprobs) {
+        self.replies += 1;
+        let mut left_in_base = 0;
+        for position in base.positions().zip_longest(new.positions()) {
+            match position {
+                EitherOrBoth::Both(base, new) => {
+                    self.tokens += 1;
+                    self.nats += distance(&base, new[0]);
+                    if base[0].token != new[0].token {
+                        self.diverged += 1;
+                        return;
+                    }
+                }
+                EitherOrBoth::Left(_) => left_in_base += 1,
+                EitherOrBoth::Right(_) => {}
+            }
+        }
+        // Some replies list the token that ends them, and some do not.
+        self.ended_early += u64::from(left_in_base > 1);
+    }
+
+    pub fn drift(&self) -> Option<f64> {
+        ratio(self.nats, self.tokens as f64)
+    }
+
+    pub fn changes(&self, paired: &PairedCell) -> Option<LogprobChanges> {
+        Some(LogprobChanges {
+            drift: self.drift()?,
+            replies: self.replies,
+            diverged: self.diverged,
+            reference_drift: Self::within_reference(paired).drift(),
+        })
+    }
+}
+
+/// How far a token's log-probability is from the one that the reference gave it. If the reference
+/// did not list it, it gave it no more than its least candidate, nor more than they all left over.
+fn distance(reference: &[Candidate], chosen: Candidate) -> f64 {
+    if let Some(same) = reference
+        .iter()
+        .find(|candidate| candidate.token == chosen.token)
+    {
+        return (chosen.logprob - same.logprob).abs();
+    }
+    /// What the rounding of the listed chances could hide.
+    const LEAST_LEFT_OVER: f64 = 1e-4;
+    let listed: f64 = reference
+        .iter()
+        .map(|candidate| candidate.logprob.exp())
+        .sum();
+    let left_over = (1.0 - listed).max(LEAST_LEFT_OVER).ln();
+    let at_most = reference
+        .iter()
+        .map(|candidate| candidate.logprob)
+        .fold(left_over, f64::min);
+    (chosen.logprob - at_most).abs()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reply(positions: &[&[(u32, f64)]]) -> Logprobs {
+        let mut logprobs = Logprobs::default();
+        for candidates in positions {
+            logprobs.push(
+                &candidates
+                    .iter()
+                    .map(|&(token, logprob)| Candidate { token, logprob })
+                    .collect_vec(),
+            );
+        }
+        logprobs
+    }
+
+    fn from_reference(new: &[&[(u32, f64)]]) -> LogprobDistance {
+        let reference = reply(&[
+            &[(1, -0.5)],
+            &[(2, -1.0), (3, -2.0)],
+            &[(4, -0.25)],
+            &[(5, -0.25)],
+        ]);
+        let mut distance = LogprobDistance::default();
+        distance.add(&reference, &reply(new));
+        distance
+    }
+
+    #[test]
+    fn drift_is_the_mean_distance_up_to_and_including_the_first_divergence() {
+        let same_text = from_reference(&[&[(1, -0.75)], &[(2, -0.5)], &[(4, -0.25)]]);
+        assert_eq!(same_text.drift(), Some(0.25));
+        assert_eq!([same_text.diverged, same_text.ended_early], [0, 0]);
+
+        // The reference gave the second token -2. What follows it does not count.
+        let diverged = from_reference(&[&[(1, -0.5)], &[(3, -0.5)], &[(9, -7.0)]]);
+        assert_eq!(diverged.drift(), Some(0.75));
+        assert_eq!(diverged.diverged, 1);
+
+        assert_eq!(from_reference(&[&[(1, -0.5)]]).ended_early, 1);
+    }
+
+    #[test]
+    fn a_token_that_the_reference_did_not_list_had_at_most_what_it_could_have_had() {
+        assert_eq!(
+            from_reference(&[&[(1, -0.5)], &[(9, 0.0)]]).drift(),
+            Some(1.0)
+        );
+        let left_over = (1.0 - (-0.5f64).exp()).ln();
+        assert_eq!(from_reference(&[&[(9, 0.0)]]).drift(), Some(-left_over));
+    }
+}
