@@ -65,7 +65,7 @@ impl Agreement {
 }
 
 /// A mix has a temperature for each of its workloads.
-fn is_greedy(run: &Run) -> bool {
+pub fn is_greedy(run: &Run) -> bool {
     let temperatures: Vec<_> = run
         .terms
         .iter()

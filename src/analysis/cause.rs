@@ -76,6 +76,13 @@ impl Stretch {
 /// `loss` is the share by which the figure got worse. The server's times are of whole runs, so a
 /// gate's `part` is not told apart.
 pub fn diagnose(paired: &PairedCell, stretch: Option<Stretch>, loss: f64) -> Diagnosis {
+    let Some(stretch) = stretch else {
+        return Diagnosis {
+            cause: Cause::Unknown,
+            base_times: Breakdown::default(),
+            new_times: Breakdown::default(),
+        };
+    };
     let base_runs: Vec<&Run> = paired.pairs().map(|pair| pair.base).collect();
     let new_runs: Vec<&Run> = paired.new_runs().collect();
     let streams = mean(
@@ -89,7 +96,7 @@ pub fn diagnose(paired: &PairedCell, stretch: Option<Stretch>, loss: f64) -> Dia
         streams: streams.unwrap_or(1.0),
     };
     Diagnosis {
-        cause: stretch.map_or(Cause::Unknown, |stretch| shift.cause(stretch, loss)),
+        cause: shift.cause(stretch, loss),
         base_times: shift.base,
         new_times: shift.new,
     }

@@ -19,17 +19,17 @@ pub struct TokenChoice {
     pub likeliest: Vec<ScoredToken>,
 }
 
-/// None if the log-probability is null, as it is where a server did not work one out.
-fn scored(token: &str, logprob: &Value) -> Option<ScoredToken> {
-    Some(ScoredToken {
+/// JSON has no NaN, so a server sends one as null.
+fn scored(token: &str, logprob: &Value) -> ScoredToken {
+    ScoredToken {
         token: token.into(),
-        logprob: logprob.as_f64()?,
-    })
+        logprob: logprob.as_f64().unwrap_or(f64::NAN),
+    }
 }
 
 /// Part of a character has no text, so its `bytes` tell it from other such tokens.
 fn entry(fields: &Value) -> Option<ScoredToken> {
-    let mut entry = scored(fields["token"].as_str()?, &fields["logprob"])?;
+    let mut entry = scored(fields["token"].as_str()?, &fields["logprob"]);
     if let Ok(bytes) = serde_json::from_value(fields["bytes"].clone()) {
         entry.token = bytes;
     }
@@ -61,9 +61,9 @@ pub fn from_choice(logprobs: &Value) -> Vec<TokenChoice> {
             .into_iter()
             .flatten();
         Some(TokenChoice {
-            chosen: scored(token.as_str()?, &logprobs["token_logprobs"][position])?,
+            chosen: scored(token.as_str()?, &logprobs["token_logprobs"][position]),
             likeliest: likeliest
-                .filter_map(|(token, logprob)| scored(token, logprob))
+                .map(|(token, logprob)| scored(token, logprob))
                 .collect(),
         })
     };
@@ -76,7 +76,7 @@ pub fn from_choice(logprobs: &Value) -> Vec<TokenChoice> {
 
 /// SGLang's `meta_info`, in which a token is its log-probability, its id and its text.
 pub fn from_meta_info(meta: &Value) -> Vec<TokenChoice> {
-    let triple = |triple: &Value| scored(&triple[1].as_u64()?.to_string(), &triple[0]);
+    let triple = |triple: &Value| Some(scored(&triple[1].as_u64()?.to_string(), &triple[0]));
     let choice = |(position, chosen): (usize, &Value)| {
         let likeliest = items(&meta["output_top_logprobs"][position])
             .iter()

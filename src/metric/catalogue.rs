@@ -116,6 +116,8 @@ catalogue! {
         EmptyRate "empty_rate": Definition::new(Fraction, Lower, Success).in_parts(),
         /// The share of the replies with text that ended in a loop or were garbage.
         DegenerateRate "degenerate_rate": Definition::new(Fraction, Lower, Text).in_parts(),
+        /// The share of the replies that called a tool.
+        ToolCallRate "tool_call_rate": Definition::new(Fraction, Higher, Success).in_parts(),
         /// The share of the replies with tool calls whose calls all named an offered tool and fitted its schema.
         ToolValidRate "tool_valid_rate": Definition::new(Fraction, Higher, ToolCall).in_parts(),
         /// The share of the requests with an `expect` that met it.

@@ -48,6 +48,8 @@ pub enum ExpectError {
     /// The error's earlier lines quote the pattern, which may be private.
     #[error("not a regular expression: {}", .0.to_string().lines().last().unwrap_or_default())]
     Regex(#[from] regex::Error),
+    #[error("`expect.contains` gives no text, which every reply would contain")]
+    NothingToContain,
     #[error("`expect.number` gives no number")]
     NoNumber,
     #[error(
@@ -64,6 +66,7 @@ impl ExpectError {
         match self {
             Self::Template(_) => "expect",
             Self::Regex(_) => "expect.regex",
+            Self::NothingToContain => "expect.contains",
             Self::NoNumber => "expect.number",
             Self::NoLetter => "expect.choice",
             Self::Schema(_) => "expect.schema",
@@ -170,7 +173,11 @@ impl Expectation {
             expectation.equals = Some(render(text)?);
         }
         for text in expect.contains.iter() {
-            expectation.contains.push(render(text)?);
+            let wanted = render(text)?;
+            if wanted.is_empty() && !text.is_empty() {
+                return Err(ExpectError::NothingToContain);
+            }
+            expectation.contains.push(wanted);
         }
         if let Some(pattern) = &expect.regex
             && shared.regex.is_none()

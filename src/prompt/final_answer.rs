@@ -21,13 +21,31 @@ fn numbers_in(text: &str) -> impl Iterator<Item = f64> {
 }
 
 pub fn last_number(text: &str) -> Option<f64> {
-    numbers_in(text).last()
+    // A template writes a very small number with an exponent.
+    let whole = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite());
+    whole.or_else(|| numbers_in(text).last())
+}
+
+/// Without a reasoning parser, a server leaves the reasoning in the answer.
+fn after_reasoning(reply: &str) -> &str {
+    match reply.rsplit_once("</think>") {
+        Some((_, answer)) => answer.trim(),
+        None if reply.starts_with("<think>") => "",
+        None => reply,
+    }
 }
 
 /// The number after GSM8K's marker, or else the last one. A Markdown heading is no marker.
 pub fn final_number(reply: &str) -> Option<f64> {
     static MARKER: LazyLock<Regex> =
         LazyLock::new(|| regex(r"(?m)#### *(-?\$?[0-9][0-9,.]*)(?: *$|[^0-9,. ]| [a-z])"));
+    static OTHER_COMMA: LazyLock<Regex> = LazyLock::new(|| regex(r"\{,\}|,\\!|\\,|\u202f"));
+
+    let reply = &OTHER_COMMA.replace_all(after_reasoning(reply), ",");
     match MARKER.captures_iter(reply).last() {
         Some(marked) => numbers_in(&marked[1]).next(),
         None => last_number(reply),
@@ -45,8 +63,8 @@ pub fn only_letter(text: &str) -> Option<char> {
     Some(letter.to_ascii_uppercase())
 }
 
-/// The last letter that is called the answer, or else the one that the reply opens with, or else the
-/// only one that stands alone in it.
+/// The last letter that is called the answer. Failing that, the only one that opens a line, the one
+/// that the reply ends on, or the only one that stands alone in it.
 pub fn chosen_letter(reply: &str) -> Option<char> {
     static DECLARED: LazyLock<Regex> = LazyLock::new(|| {
         regex(
@@ -54,11 +72,15 @@ pub fn chosen_letter(reply: &str) -> Option<char> {
         )
     });
     static OPENING: LazyLock<Regex> =
-        LazyLock::new(|| regex(r"^[^0-9A-Za-z]*([A-Z])[*_]*(?:[).:\]]|\n)"));
+        LazyLock::new(|| regex(r"(?m)^[^0-9A-Za-z]*([A-Z])[*_]*(?:[).:\]]|$)"));
     // Before a word, `A` and `I` are words themselves.
     static ALONE: LazyLock<Regex> =
         LazyLock::new(|| regex(r"(?-u:\b)(?:[AI][ '’][a-z]|([A-Z])(?-u:\b))"));
 
+    static CLOSING: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"is[^0-9A-Za-z]{1,4}([A-Z])[^0-9A-Za-z]*$"));
+
+    let reply = after_reasoning(reply);
     let letters = |pattern: &Regex| {
         let found = pattern.captures_iter(reply);
         found
@@ -67,7 +89,8 @@ pub fn chosen_letter(reply: &str) -> Option<char> {
     };
     only_letter(reply)
         .or_else(|| letters(&DECLARED).pop())
-        .or_else(|| letters(&OPENING).pop())
+        .or_else(|| letters(&OPENING).into_iter().all_equal_value().ok())
+        .or_else(|| letters(&CLOSING).pop())
         .or_else(|| letters(&ALONE).into_iter().all_equal_value().ok())
 }
 
@@ -88,6 +111,8 @@ mod tests {
             ("Days 10-3", 3.0),
             ("Choose from 1,2,3", 3.0),
             ("About .5", 0.5),
+            (r"\boxed{70,\!000}", 70_000.0),
+            ("<think>#### 17 no</think>18", 18.0),
         ] {
             assert_eq!(final_number(reply), Some(number), "{reply}");
         }
@@ -99,6 +124,7 @@ mod tests {
         for reply in [
             "b",
             "(B)",
+            "A) 5 is small\nB) 7 is large\nSo the largest is B",
             "B. Paris",
             "**B)** Paris, not C",
             "A is wrong, and so is C. The answer is B.",

@@ -6,7 +6,6 @@ use serde_json::Value;
 use super::error::RecordError;
 use super::template::Templates;
 use super::variables::{BUILT_IN_VARIABLES, PROMPT_TEMPLATE_KEY, RECORD, templates_of};
-use crate::json::without_nulls;
 use crate::plan::Workload;
 use crate::text::suggest;
 
@@ -59,7 +58,8 @@ impl RecordTemplates {
         if self.is_empty() {
             return variables;
         }
-        let record = without_nulls(record.clone());
+        let mut record = record.clone();
+        drop_nulls(&mut record);
         let named = self
             .fields
             .iter()
@@ -100,5 +100,14 @@ impl RecordTemplates {
             });
         }
         Ok(())
+    }
+}
+
+fn drop_nulls(value: &mut Value) {
+    if let Value::Object(fields) = value {
+        fields.retain(|_, field| !field.is_null());
+        for field in fields.values_mut() {
+            drop_nulls(field);
+        }
     }
 }

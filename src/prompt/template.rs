@@ -119,7 +119,7 @@ pub struct Templates(Environment<'static>);
 impl Default for Templates {
     fn default() -> Self {
         let mut engine = engine(SyntaxConfig::builder().keep_trailing_newline(true).build());
-        engine.set_undefined_behavior(UndefinedBehavior::Strict);
+        engine.set_undefined_behavior(UndefinedBehavior::SemiStrict);
         engine.add_function("number", random_number);
         engine.add_function("date", random_date);
         Self(engine)

@@ -94,4 +94,25 @@ fn calls_that_no_longer_fit_pass_no_speed_gate() {
         TOOL,
     );
     outcome.exits(4).says("`tool_valid_rate` is worse");
+
+    let as_text = Mock::generating(|_| {
+        ok(
+            json!({ "choices": [{ "message": { "content": "<tool_call>" }, "finish_reason": "stop" }] }),
+        )
+    });
+    let (_, outcome) = replace(
+        &calling(600, "weather", r#"{"city": "Oslo"}"#),
+        &as_text,
+        TOOL,
+    );
+    outcome.exits(4).says("`tool_call_rate` is worse");
+}
+
+#[test]
+fn prose_in_place_of_a_tools_name_is_not_recorded() {
+    let mock = calling(0, "Sure, the patient has", "{}");
+    Project::new(&plan(&mock.url, "", TOOL, ""))
+        .run()
+        .exits(0)
+        .has_no("patient");
 }

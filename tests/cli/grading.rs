@@ -131,7 +131,7 @@ fn a_loss_is_paired_by_question_from_a_baseline_that_has_no_text() {
         .exits(1)
         .says("99.5% -> 80.5%, -19.0 points")
         .says("Of 200 questions, 39 turned wrong and 1 turned right")
-        .says("Turned wrong: record 1, record 2,")
+        .says("Turned wrong: record 1, 2, 3,")
         .says("Turned right: record 10")
         .says("count as 5 more tokens");
     project
@@ -266,4 +266,20 @@ fn a_speed_is_held_against_another_axis_with_the_cells_taking_turns() {
         .map(|run| run["cell"]["concurrency"].clone())
         .collect();
     assert_eq!(order, [1, 4, 4, 1, 1, 4, 4, 1]);
+}
+
+#[test]
+fn an_optional_field_can_be_tested_for_and_a_missing_label_cannot_be_met() {
+    let mock = model(20, right);
+    let workload = "prompts = { file = 'q.jsonl', template = '{% if record.hint %}Hint {% endif %}Q 1' }\nexpect.contains = '{{ record.a.text }}'";
+    let project = Project::new(&plan(&mock.url, "", workload, ""));
+    for (label, code) in [(json!("So"), 0), (json!(null), 2), (json!(""), 2)] {
+        project
+            .write(
+                "q.jsonl",
+                json!({ "hint": null, "a": { "text": label } }).to_string(),
+            )
+            .run()
+            .exits(code);
+    }
 }

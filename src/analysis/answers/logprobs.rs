@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use itertools::{EitherOrBoth, Itertools};
 
+use crate::analysis::agreement::is_greedy;
 use crate::analysis::cells::CellRuns;
 use crate::analysis::optional_math::ratio;
 use crate::analysis::pairing::PairedCell;
@@ -16,8 +17,10 @@ pub struct LogprobDistance {
     tokens: u64,
     pub replies: u64,
     diverged: u64,
-    /// Replies that agreed with the reference's, and then ended well before it.
-    pub ended_early: u64,
+    /// Those of them that agreed with the reference's until one of the two ended, with no token to show why.
+    pub other_lengths: u64,
+    /// Whether each side chose its likeliest tokens.
+    is_greedy: bool,
     /// Requests that got no log-probabilities, though the reference's did.
     pub unanswered: u64,
     /// Requests whose prompt has no log-probabilities in the reference.
@@ -29,6 +32,15 @@ fn requests_in<'a>(runs: impl Iterator<Item = &'a Run>) -> impl Iterator<Item = 
 }
 
 impl LogprobDistance {
+    fn new(paired: &PairedCell) -> Self {
+        Self {
+            is_greedy: paired
+                .pairs()
+                .all(|pair| is_greedy(pair.base) && is_greedy(pair.new)),
+            ..Self::default()
+        }
+    }
+
     /// Each reply is held against the first that the latest sitting gave to its prompt.
     pub fn between(paired: &PairedCell, cell: &CellRuns) -> Self {
         let mut references = HashMap::new();
@@ -37,7 +49,7 @@ impl LogprobDistance {
                 references.entry(&request.prompt).or_insert(logprobs);
             }
         }
-        let mut distance = Self::default();
+        let mut distance = Self::new(paired);
         for request in requests_in(cell.valid()) {
             match (references.get(&request.prompt), &request.logprobs) {
                 (Some(base), Some(new)) => distance.add(base, new),
@@ -50,7 +62,7 @@ impl LogprobDistance {
 
     /// Between each of the reference's replies and its one before to the same prompt.
     fn within_reference(paired: &PairedCell) -> Self {
-        let mut distance = Self::default();
+        let mut distance = Self::new(paired);
         let mut previous = HashMap::new();
         for request in requests_in(paired.base_runs()) {
             if let Some(logprobs) = &request.logprobs
@@ -65,23 +77,31 @@ impl LogprobDistance {
     /// After the first token that differs, the two are no longer continuing the same text.
     fn add(&mut self, base: &Logprobs, new: &Logprobs) {
         self.replies += 1;
-        let mut left_in_base = 0;
+        let mut left_over = 0;
         for position in base.positions().zip_longest(new.positions()) {
-            match position {
-                EitherOrBoth::Both(base, new) => {
-                    self.tokens += 1;
-                    self.nats += distance(&base, new[0]);
-                    if base[0].token != new[0].token {
-                        self.diverged += 1;
-                        return;
-                    }
-                }
-                EitherOrBoth::Left(_) => left_in_base += 1,
-                EitherOrBoth::Right(_) => {}
+            let EitherOrBoth::Both(base, new) = position else {
+                left_over += 1;
+                continue;
+            };
+            self.tokens += 1;
+            let in_reference = logprob_in(&base, new[0].token);
+            let mut distance = (new[0].logprob - in_reference).abs();
+            if self.is_greedy {
+                // For a runner-up to win, one of the two must have moved by half of what lay between
+                // them, whatever a broken sampler reports.
+                distance = distance.max((base[0].logprob - in_reference) / 2.0);
+            }
+            self.nats += distance;
+            if base[0].token != new[0].token {
+                self.diverged += 1;
+                return;
             }
         }
         // Some replies list the token that ends them, and some do not.
-        self.ended_early += u64::from(left_in_base > 1);
+        if left_over > 1 {
+            self.diverged += 1;
+            self.other_lengths += 1;
+        }
     }
 
     pub fn drift(&self) -> Option<f64> {
@@ -98,27 +118,24 @@ impl LogprobDistance {
     }
 }
 
-/// How far a token's log-probability is from the one that the reference gave it. If the reference
-/// did not list it, it gave it no more than its least candidate, nor more than they all left over.
-fn distance(reference: &[Candidate], chosen: Candidate) -> f64 {
-    if let Some(same) = reference
-        .iter()
-        .find(|candidate| candidate.token == chosen.token)
-    {
-        return (chosen.logprob - same.logprob).abs();
-    }
+/// The log-probability that the reference gave a token. If it did not list it, it gave it no more than
+/// its least candidate, nor more than they all left over.
+fn logprob_in(reference: &[Candidate], token: u32) -> f64 {
     /// What the rounding of the listed chances could hide.
     const LEAST_LEFT_OVER: f64 = 1e-4;
+
+    if let Some(same) = reference.iter().find(|candidate| candidate.token == token) {
+        return same.logprob;
+    }
     let listed: f64 = reference
         .iter()
         .map(|candidate| candidate.logprob.exp())
         .sum();
     let left_over = (1.0 - listed).max(LEAST_LEFT_OVER).ln();
-    let at_most = reference
+    reference
         .iter()
         .map(|candidate| candidate.logprob)
-        .fold(left_over, f64::min);
-    (chosen.logprob - at_most).abs()
+        .fold(left_over, f64::min)
 }
 
 #[cfg(test)]
@@ -145,7 +162,10 @@ mod tests {
             &[(4, -0.25)],
             &[(5, -0.25)],
         ]);
-        let mut distance = LogprobDistance::default();
+        let mut distance = LogprobDistance {
+            is_greedy: true,
+            ..LogprobDistance::default()
+        };
         distance.add(&reference, &reply(new));
         distance
     }
@@ -154,14 +174,22 @@ mod tests {
     fn drift_is_the_mean_distance_up_to_and_including_the_first_divergence() {
         let same_text = from_reference(&[&[(1, -0.75)], &[(2, -0.5)], &[(4, -0.25)]]);
         assert_eq!(same_text.drift(), Some(0.25));
-        assert_eq!([same_text.diverged, same_text.ended_early], [0, 0]);
+        assert_eq!([same_text.diverged, same_text.other_lengths], [0, 0]);
 
         // The reference gave the second token -2. What follows it does not count.
         let diverged = from_reference(&[&[(1, -0.5)], &[(3, -0.5)], &[(9, -7.0)]]);
         assert_eq!(diverged.drift(), Some(0.75));
         assert_eq!(diverged.diverged, 1);
 
-        assert_eq!(from_reference(&[&[(1, -0.5)]]).ended_early, 1);
+        assert_eq!(from_reference(&[&[(1, -0.5)]]).other_lengths, 1);
+    }
+
+    #[test]
+    fn a_greedy_sampler_that_takes_a_runner_up_has_drifted() {
+        assert_eq!(
+            from_reference(&[&[(1, -0.5)], &[(3, -2.0)]]).drift(),
+            Some(0.25)
+        );
     }
 
     #[test]

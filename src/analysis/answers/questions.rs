@@ -159,8 +159,16 @@ impl PairedQuestions {
             unpaired: Vec::new(),
         };
         for (prompt, new) in asked_in(cell.valid(), part) {
-            match base.get(prompt) {
-                Some(&base) => questions.pairs.push(QuestionPair { base, new }),
+            // A request that failed in the reference was not a wrong answer, to be won back.
+            let answered = base.get(prompt).map(|base| Asked {
+                grades: Grades {
+                    failed: 0,
+                    ..base.grades
+                },
+                ..*base
+            });
+            match answered.filter(|base| !base.grades.is_empty()) {
+                Some(base) => questions.pairs.push(QuestionPair { base, new }),
                 None => questions.unpaired.push(new.score()),
             }
         }

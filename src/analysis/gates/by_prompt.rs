@@ -48,8 +48,8 @@ impl Distance {
         let distance = LogprobDistance::between(paired, &cell.runs);
         let coverage = if distance.unanswered > 0 {
             Err(Unproved::NoLogprobs(distance.unanswered))
-        } else if 2 * distance.ended_early > distance.replies {
-            Err(Unproved::EndedEarly)
+        } else if 4 * distance.other_lengths > distance.replies {
+            Err(Unproved::OtherLengths)
         } else {
             check_shared(distance.replies, distance.replies + distance.unpaired)
         };
@@ -70,6 +70,9 @@ fn check_shared(shared: u64, sent: u64) -> Result<(), Unproved> {
 pub fn judge_questions(questions: &PairedQuestions, limit: LossLimit) -> Result<Verdict, Unproved> {
     let verdict = questions.judge(limit)?;
     if verdict == Verdict::Pass {
+        if questions.change(limit.allowed).base <= limit.allowed {
+            return Err(Unproved::NothingToLose);
+        }
         check_shared(questions.shared(), questions.asked())?;
         if questions.are_unpaired_worse(limit.allowed) {
             return Err(Unproved::UnpairedQuestions);

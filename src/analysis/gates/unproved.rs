@@ -99,9 +99,13 @@ pub enum Unproved {
     )]
     NoLogprobs(u64),
     #[error(
-        "most of its replies end well before the reference's, so little could be compared; gate `output_match` too"
+        "many of its replies end where the reference's go on, or the reverse, which log-probabilities cannot judge; compare them with `keep_text`"
     )]
-    EndedEarly,
+    OtherLengths,
+    #[error(
+        "the reference itself gets too few right for this loss to be possible; check the `expect`, or use easier questions"
+    )]
+    NothingToLose,
     #[error("every request with an `expect` failed, so no reply was checked; mend the errors")]
     NothingChecked,
     #[error(

@@ -37,6 +37,15 @@ impl WorkDone<'_> {
                 return Err(Unproved::BrokenAnswers(metric.into()));
             }
         }
+        // A broken parser sends calls as plain text, and leaves none to be invalid.
+        let calling = RunMetric::ToolCallRate;
+        if self
+            .base_runs()
+            .all(|run| run.metrics.of_run(calling).is_some())
+            && self.has_risen(calling, part)
+        {
+            return Err(Unproved::BrokenAnswers(calling.into()));
+        }
         match self.shortening(None).or_else(|| self.shortening(part)) {
             Some(share) if share > allowed_loss * MIN_SHARE_OF_ALLOWANCE => {
                 Err(Unproved::ShorterReplies(share))

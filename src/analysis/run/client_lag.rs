@@ -9,13 +9,35 @@ use crate::analysis::request_metrics::MeasuredRequest;
 use crate::metric::{Figure, Metrics, RequestMetric, RunMetric, Statistic};
 use crate::results::{Check, ClientStats, Run, RunSpec, micros, ms};
 
-/// Lag that could have moved a median by this share is worth a warning.
-const WARNING_SHARE: f64 = 0.01;
-/// By this share, it makes the run invalid.
-const INVALID_SHARE: f64 = 0.05;
-/// A wait is not spoiled by less lag than this, however short the wait.
-const WARNING_WAIT_MS: f64 = 1.0;
-const INVALID_WAIT_MS: f64 = 5.0;
+/// How far lag may have moved a median.
+struct Tolerance {
+    share: f64,
+    /// A wait is not spoiled by less lag than this, however short the wait.
+    wait_ms: f64,
+    /// Nor is a TPOT, which is next to nothing when a reply arrives all at once.
+    tpot_ms: f64,
+}
+
+impl Tolerance {
+    fn is_exceeded_by(&self, lag: &LagFinding) -> bool {
+        let least_ms = match lag.effect {
+            LagEffect::Tpot => self.tpot_ms,
+            LagEffect::Ttft | LagEffect::Send => self.wait_ms,
+        };
+        lag.share > self.share && lag.lag_ms > least_ms
+    }
+}
+
+const WITHOUT_WARNING: Tolerance = Tolerance {
+    share: 0.01,
+    wait_ms: 1.0,
+    tpot_ms: 0.01,
+};
+const IN_A_VALID_RUN: Tolerance = Tolerance {
+    share: 0.05,
+    wait_ms: 5.0,
+    tpot_ms: 0.01,
+};
 /// This keeps the bounds of a rate finite.
 const MAX_LOST_SHARE: f64 = 0.99;
 
@@ -136,13 +158,10 @@ pub fn check(
     }
     let mut check = Check::Verified;
     for lag in lags.into_iter().flatten() {
-        let exceeds = |share, wait_ms| {
-            lag.share > share && (lag.effect == LagEffect::Tpot || lag.lag_ms > wait_ms)
-        };
-        if exceeds(INVALID_SHARE, INVALID_WAIT_MS) {
+        if IN_A_VALID_RUN.is_exceeded_by(&lag) {
             findings.push(Finding::ClientFellBehind(lag));
             check = Check::Broken;
-        } else if exceeds(WARNING_SHARE, WARNING_WAIT_MS) {
+        } else if WITHOUT_WARNING.is_exceeded_by(&lag) {
             findings.push(Finding::ClientLagged(lag));
         }
     }

@@ -40,6 +40,7 @@ pub struct Tally {
     pub degenerate: Proportion,
     pub tools_valid: Proportion,
     short: u64,
+    calling: u64,
     pub slo: SloCounts,
     prompt_tokens: Total,
     output_tokens: Total,
@@ -86,6 +87,7 @@ impl Tally {
             self.miscounted_tokens = self.miscounted_tokens.saturating_add(tokens);
         }
         self.short += u64::from(request.flags.contains(&Flag::Short));
+        self.calling += u64::from(!request.tool_calls.is_empty());
         self.prompt_tokens.add(request.prompt_tokens);
         // What a filter took away was not delivered.
         let is_filtered = request.flags.contains(&Flag::Filtered);
@@ -175,6 +177,10 @@ impl Tally {
             ratio(self.empty as f64, self.requests as f64),
         );
         metrics.set(RunMetric::DegenerateRate, self.degenerate.share());
+        metrics.set(
+            RunMetric::ToolCallRate,
+            ratio(self.calling as f64, succeeded),
+        );
         metrics.set(RunMetric::ToolValidRate, self.tools_valid.share());
         let grades = self.grading.grades;
         metrics.set(

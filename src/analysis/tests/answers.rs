@@ -146,3 +146,34 @@ fn questions_with_no_partner_are_not_dropped() {
             .contains("only 300 of its 700")
     );
 }
+
+#[test]
+fn a_reference_that_failed_or_was_always_wrong_gives_nothing_away() {
+    let plan = plan_with(
+        "reps = 1\nmax_errors = '50%'",
+        "metric = 'correct_rate'\nmax_regression = '2%'",
+    );
+    let against = |base, new| {
+        first_verdict(
+            &plan,
+            &results_from(&plan, &[new]),
+            Some(&results_from(&plan, &[base])),
+        )
+    };
+    let mut with_failures = asking(0..400, |number| number >= 100);
+    for request in &mut with_failures[..100] {
+        request.ok = false;
+    }
+    assert_eq!(
+        against(with_failures, asking(0..400, |number| number < 320)).status,
+        Fail
+    );
+
+    let all_wrong = || asking(0..400, |_| false);
+    assert!(
+        against(all_wrong(), all_wrong())
+            .note
+            .unwrap()
+            .contains("too few right")
+    );
+}

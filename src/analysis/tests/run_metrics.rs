@@ -31,6 +31,7 @@ fn two_slots() -> Vec<Request> {
         request.asked.cached_tokens = Some(50);
     }
     requests[0].finish = Some("length".into());
+    requests[0].tool_calls.push("weather".into());
     requests[1].flags.push(Flag::Short);
     requests.push(failed(4, 1000.0, RequestErrorKind::Http));
     requests
@@ -165,6 +166,7 @@ fn every_run_metric_has_its_exact_value() {
             RunMetric::DegenerateRate => (&closed, 0.25),
             RunMetric::ToolValidRate => (&closed, 0.5),
             RunMetric::CutRate => (&closed, 0.25),
+            RunMetric::ToolCallRate => (&closed, 0.25),
             RunMetric::CorrectRate => (&closed, 0.75),
             RunMetric::ShortRate => (&closed, 0.25),
             RunMetric::CacheHitRate => (&closed, 0.4),

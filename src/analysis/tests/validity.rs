@@ -183,6 +183,21 @@ fn run_with_lag(lag: Value, open_loop: bool) -> Run {
 }
 
 #[test]
+fn a_few_microseconds_of_lag_spoil_no_tpot_however_short() {
+    // A hundred gaps of 0.125 ms.
+    let times_ms: Vec<_> = (0..=100).map(|n| 10.0 + f64::from(n) / 8.0).collect();
+    let load_check = |last_ms: f64| {
+        let request = Request {
+            lag: from_json(json!({"last_ms": last_ms})),
+            ..answered(1, 0.0, &times_ms)
+        };
+        analyse(closed_loop(1), &[request]).checks.load
+    };
+    assert_eq!(load_check(0.8), Verified);
+    assert_eq!(load_check(1.2), Broken);
+}
+
+#[test]
 fn client_lag_warns_above_one_percent_and_invalidates_above_five() {
     let cases = [
         ("first_ms", false, 1000.0, "median TTFT by 51.00 ms"),

@@ -2,7 +2,7 @@
 
 use super::reply_content::ReplyText;
 use crate::results::Request;
-use crate::secret::{redact_echo, redact_echo_in_json, without_quotations};
+use crate::secret::{HIDDEN, redact_echo, redact_echo_in_json, without_quotations};
 use crate::text::truncated;
 
 const MAX_MESSAGE_CHARS: usize = 2000;
@@ -17,6 +17,14 @@ pub fn redact(record: &mut Request, text: &ReplyText, private_body: Option<&[u8]
         if let Some(body) = private_body {
             error.message = without_quotations(&error.message, body);
         }
+    }
+    // A broken parser can put a reply's own words in a call's name.
+    for name in record.tool_calls.iter_mut().filter(|name| {
+        !name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-.:/".contains(c))
+    }) {
+        *name = HIDDEN.into();
     }
     for name in record.finish.iter_mut().chain(&mut record.tool_calls) {
         *name = truncated(&redact_echo(name), MAX_NAME_CHARS);

@@ -89,12 +89,16 @@ impl ReplyChecks {
         let Some(key) = self.token_key.filter(|_| record.ok) else {
             return;
         };
-        if !text.logprobs.is_empty() {
+        let has_all = text
+            .logprobs
+            .iter()
+            .all(|choice| !choice.chosen.logprob.is_nan());
+        if has_all && !text.logprobs.is_empty() {
             record.logprobs = Some(key.record(&text.logprobs));
         } else if record.output_bytes > Some(0) {
             record.ok = false;
             record.error = Some(RequestErrorKind::WrongKind.with_message(
-                "the server returned no log-probabilities, which `logprobs = true` asks for; try another `api`, or remove the key",
+                "the server returned no log-probabilities, or null ones, which `logprobs = true` asks for; try another `api`, or remove the key",
             ));
         }
     }

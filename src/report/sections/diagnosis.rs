@@ -36,6 +36,7 @@ pub fn describe_diagnosis(diagnosis: &Diagnosis) -> Vec<String> {
     ];
 
     let why_not = match (diagnosis.base_times.queue_ms, diagnosis.new_times.queue_ms) {
+        _ if diagnosis.new_times.e2e_ms.is_none() => "",
         (_, None) => " (the server does not report its own times)",
         (None, _) => " (the baseline does not have the server's own times)",
         _ => "",

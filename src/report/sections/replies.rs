@@ -59,7 +59,23 @@ fn describe_answers(answers: &AnswerChanges) -> Vec<String> {
 }
 
 fn list_places(places: &[PromptPlace]) -> String {
-    let listed = places.iter().take(MAX_PLACES).join(", ");
+    // A place of the same kind as the one before it needs only its number.
+    let number_of = |(before, place): (&PromptPlace, &PromptPlace)| match (before, place) {
+        (PromptPlace::Record(_), PromptPlace::Record(number))
+        | (PromptPlace::Request(_), PromptPlace::Request(number)) => number.to_string(),
+        _ => place.to_string(),
+    };
+    let later = places
+        .iter()
+        .take(MAX_PLACES)
+        .tuple_windows()
+        .map(number_of);
+    let listed = places
+        .first()
+        .map(ToString::to_string)
+        .into_iter()
+        .chain(later)
+        .join(", ");
     match places.len().saturating_sub(MAX_PLACES) {
         0 => listed,
         more => format!("{listed} and {more} more"),
