@@ -186,15 +186,15 @@ fn run_with_lag(lag: Value, open_loop: bool) -> Run {
 fn a_few_microseconds_of_lag_spoil_no_tpot_however_short() {
     // A hundred gaps of 0.125 ms.
     let times_ms: Vec<_> = (0..=100).map(|n| 10.0 + f64::from(n) / 8.0).collect();
-    let load_check = |last_ms: f64| {
+    let status_with = |last_ms: f64| {
         let request = Request {
             lag: from_json(json!({"last_ms": last_ms})),
             ..answered(1, 0.0, &times_ms)
         };
-        analyse(closed_loop(1), &[request]).checks.load
+        analyse(closed_loop(1), &[request]).status
     };
-    assert_eq!(load_check(0.8), Verified);
-    assert_eq!(load_check(1.2), Broken);
+    assert_eq!(status_with(0.8), Status::Ok);
+    assert_eq!(status_with(1.2), Status::Invalid);
 }
 
 #[test]
