@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use inferplan::plan::{Access, Files, LoadedPlan, Overrides, PlanSource};
+use inferplan::plan::{Access, Files, InputHashes, LoadedPlan, Overrides, PlanSource};
 use inferplan::planner::{CheckedPlan, Cost, WorkIdentity};
 use inferplan::results::Selection;
 
@@ -31,6 +31,6 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     };
     plan.cells.iter().take(100).map(Cost::of).sum::<Cost>();
     for cell in plan.cells.iter().take(3) {
-        WorkIdentity::as_recorded(&plan.loaded.recorded, cell);
+        WorkIdentity::planned(&plan.loaded.recorded, cell, &InputHashes::new());
     }
 });
