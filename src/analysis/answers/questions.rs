@@ -66,6 +66,15 @@ impl QuestionPair {
     }
 }
 
+/// Clopper and Pearson's exact interval of the share that `count` is of `total`.
+fn exact_share(count: f64, total: f64, tail: f64) -> Bounds {
+    let rest = total - count;
+    Bounds {
+        low: Beta::new(count, rest + 1.0).map_or(0.0, |beta| beta.inverse_cdf(tail)),
+        high: Beta::new(count + 1.0, rest).map_or(1.0, |beta| beta.inverse_cdf(1.0 - tail)),
+    }
+}
+
 /// Of some questions, how many turned wrong and how many right.
 #[derive(Clone, Copy)]
 struct Flips {
@@ -79,21 +88,12 @@ impl Flips {
         (self.lost - self.gained) / self.questions
     }
 
-    /// Clopper and Pearson's exact interval of the share that `count` is of the questions.
-    fn exact_share(self, count: f64, tail: f64) -> Bounds {
-        let rest = self.questions - count;
-        Bounds {
-            low: Beta::new(count, rest + 1.0).map_or(0.0, |beta| beta.inverse_cdf(tail)),
-            high: Beta::new(count + 1.0, rest).map_or(1.0, |beta| beta.inverse_cdf(1.0 - tail)),
-        }
-    }
-
     /// The interval of the loss. It joins the exact intervals of the two shares as Newcombe's method
     /// does, so it stays right with few flips or none, where a normal approximation has no width.
     fn interval(self, tail: f64) -> Bounds {
         if self.questions < MIN_QUESTIONS_TO_JOIN {
-            let of_lost = self.exact_share(self.lost, tail / 2.0);
-            let of_gained = self.exact_share(self.gained, tail / 2.0);
+            let of_lost = exact_share(self.lost, self.questions, tail / 2.0);
+            let of_gained = exact_share(self.gained, self.questions, tail / 2.0);
             return Bounds {
                 low: of_lost.low - of_gained.high,
                 high: of_lost.high - of_gained.low,
@@ -101,8 +101,8 @@ impl Flips {
         }
         let lost = self.lost / self.questions;
         let gained = self.gained / self.questions;
-        let of_lost = self.exact_share(self.lost, tail);
-        let of_gained = self.exact_share(self.gained, tail);
+        let of_lost = exact_share(self.lost, self.questions, tail);
+        let of_gained = exact_share(self.gained, self.questions, tail);
         // A question cannot turn both ways, which spreads the two shares further apart.
         let opposition = (lost * gained / ((1.0 - lost) * (1.0 - gained)))
             .sqrt()
@@ -202,20 +202,14 @@ impl PairedQuestions {
     /// Whether the questions with no partner were answered surely worse than the limit allows. They
     /// may be harder ones, so the reference's share is taken at its lowest.
     pub fn are_unpaired_worse(&self, allowed: f64) -> bool {
-        let share = |right: f64, questions: usize| {
-            Flips {
-                questions: questions as f64,
-                lost: 0.0,
-                gained: 0.0,
-            }
-            .exact_share(right, TAIL)
-        };
-        let base = share(
-            self.pairs.iter().map(|pair| pair.base.score()).sum(),
-            self.pairs.len(),
-        );
-        !self.unpaired.is_empty()
-            && share(self.unpaired.iter().sum(), self.unpaired.len()).high < base.low - allowed
+        if self.unpaired.is_empty() {
+            return false;
+        }
+        let right_in_base = self.pairs.iter().map(|pair| pair.base.score()).sum();
+        let base = exact_share(right_in_base, self.pairs.len() as f64, TAIL);
+        let right_unpaired = self.unpaired.iter().sum();
+        let unpaired = exact_share(right_unpaired, self.unpaired.len() as f64, TAIL);
+        unpaired.high < base.low - allowed
     }
 
     /// `allowed` is a gate's limit, or 0 in a comparison.
